@@ -14,13 +14,18 @@ _EXACT_ORDER = {"contract", "nnan", "nsz"}
 
 
 def compiled(
-    function: Callable[..., Any] | None = None, *, reorder: bool = False, inner: bool = False
+    function: Callable[..., Any] | None = None,
+    *,
+    reorder: bool = False,
+    inner: bool = False,
+    allocates: bool = False,
 ) -> Any:
     """Compile on first use, without the GIL, and keep the result on disk where that is possible.
 
     Numba's cache misses an edit to a callee in another file, so keep a call chain in one file.
     `reorder` lets sums be reordered, which a dot product needs to vectorise. An `inner` function
-    is called only from compiled code, and compiles faster for it.
+    is called only from compiled code. Only one that `allocates` may make an array: counting
+    references slows both the code and its compiling.
     """
     options: dict[str, Any] = {
         "nogil": True,
@@ -28,6 +33,8 @@ def compiled(
         "fastmath": _EXACT_ORDER | {"reassoc"} if reorder else _EXACT_ORDER,
         "no_cpython_wrapper": inner,
         "no_cfunc_wrapper": True,
+        "forceinline": inner,
+        "_nrt": allocates,
     }
 
     def decorate(plain: Callable[..., Any]) -> Any:

@@ -135,5 +135,5 @@ def spans(total: int, most: int) -> list[slice]:
         return [slice(0, total)] if total else []
     count = -(-total // most)
     size = -(-total // (count + count % 2))
-    size += -size % 32 if most >= 128 else 0
+    size += -size % 64 if most >= 128 else 0
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]

@@ -11,7 +11,9 @@ from allsvm import SVC
 from allsvm.backends.cache import ColumnCache
 from allsvm.kernels.expansion import Expansion, gram_matrix
 from allsvm.kernels.kernel import Kernel
+from allsvm.kernels.lattice import lattice_for
 from allsvm.kernels.spaces import space_for
+from allsvm.lanes import HAS_FAST_PAIRS
 from allsvm.resources import Workers
 
 
@@ -62,13 +64,39 @@ def test_the_cache_never_returns_another_vectors_column(requests):
         )
 
 
-@pytest.mark.parametrize("n_features", [1, 64, 150])
-@pytest.mark.parametrize("name", ["rbf", "laplacian"])
-def test_a_model_of_zeros_and_ones_scores_any_rows_by_the_formula(name, n_features):
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@settings(max_examples=15, deadline=None, derandomize=True)
+@given(
+    shape=st.tuples(st.integers(70, 300), st.integers(32, 200)),
+    levels=st.sampled_from([2, 3, 256]),
+    step=st.sampled_from([1.0, 1 / 256, 0.25]),
+)
+def test_whole_numbers_give_the_kernel_of_the_floats(dtype, shape, levels, step):
     random = np.random.default_rng(0)
-    X = random.integers(2, size=(1300, n_features)).astype(float)
-    model = SVC(kernel=name, gamma=0.05).fit(X[:90], np.arange(90) % 3)
-    X[-1, -1] = 0.5  # The last batch is no longer binary.
-    values = pairwise_kernels(X, model.support_vectors_, metric=name, gamma=0.05)
+    Z = ((random.integers(levels, size=shape) - 1) * step).astype(dtype)
+    kernel, rows = Kernel("rbf", gamma=1 / (shape[1] * float(Z.var()))), np.arange(len(Z))
+    space = lattice_for(kernel, Z, rows, Workers())
+    assert (space is not None) == (levels == 2 or HAS_FAST_PAIRS)
+    if space is not None:
+        gram = gram_matrix(space, space.embed(Z, rows, Workers()), Workers())
+        expected = pairwise_kernels(Z.astype(float), metric="rbf", gamma=kernel.gamma)
+        np.testing.assert_allclose(gram, expected, atol=3e-7)
+
+
+@pytest.mark.parametrize("stray", [1e-4, 0.5, 1e6])
+def test_one_stray_value_that_no_sample_sees_rules_out_a_lattice(stray):
+    Z = np.random.default_rng(0).integers(16, size=(1000, 40)).astype(float)
+    Z[501, 7] += stray
+    assert lattice_for(Kernel("rbf", gamma=1e-3), Z, np.arange(len(Z)), Workers()) is None
+
+
+@pytest.mark.parametrize("stray", [0.0, 0.3, 2.0, 40_000.0])
+@pytest.mark.parametrize("levels", [2, 256])
+def test_a_model_of_whole_numbers_scores_any_rows_by_the_formula(levels, stray):
+    X = np.random.default_rng(0).integers(levels, size=(1300, 75)) / (levels - 1)
+    model = SVC(gamma=0.05, precision="float32").fit(X[:200], np.arange(200) % 3)
+    X[-1, -1] += stray
+    values = pairwise_kernels(X, model.support_vectors_, metric="rbf", gamma=0.05)
     expected = values @ model.dual_coef_.T + model.intercept_
-    np.testing.assert_allclose(model.decision_function(X), expected, atol=1e-10)
+    for form in (np.asarray, np.asfortranarray, sparse.csr_array):
+        np.testing.assert_allclose(model.decision_function(form(X)), expected, atol=1e-5)

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from allsvm.backends.base import Block, Change, Request, Scale
-from allsvm.backends.cache import ColumnCache
+from allsvm.backends.cache import ColumnCache, memory_for
 from allsvm.backends.program import Problem
 from allsvm.backends.scan import weights_of
 from allsvm.backends.shard import Shard
-from allsvm.kernels.expansion import Expansion, mixed
+from allsvm.kernels.expansion import FIXED_COST, Expansion, mixed
 from allsvm.kernels.kernel import Kernel
+from allsvm.kernels.lattice import lattice_for
 from allsvm.kernels.spaces import Space, space_for
 from allsvm.resources import Workers, spans
 
@@ -34,6 +35,12 @@ class TrainingRows:
     def space(self, dtype: np.dtype) -> Space:
         return space_for(self.kernel, self.X, self.rows, dtype, self.origin)
 
+    def fastest_space(self, dtype: np.dtype, workers: Workers) -> Space:
+        """Like `space`, but perhaps one that holds no rows other than these."""
+        single = dtype == np.float32
+        lattice = lattice_for(self.kernel, self.X, self.rows, workers) if single else None
+        return lattice or self.space(dtype)
+
     def exact_scores(self, at: np.ndarray, weights: np.ndarray, workers: Workers) -> np.ndarray:
         """G[at] @ weights in float64, transposed, with no float64 copy of all the vectors."""
         space = self.space(np.dtype(np.float64))
@@ -49,10 +56,11 @@ class TrainingRows:
 
 
 class _SetAside(NamedTuple):
-    """Rows that shrinking has dropped, with their scores and all rows' weights at that time."""
+    """Rows that shrinking has dropped, with their scores and the vectors' weights at that time."""
 
     rows: np.ndarray
     scores: np.ndarray
+    vectors: np.ndarray
     weights: np.ndarray
 
 
@@ -80,7 +88,7 @@ class CpuBackend:
         if self._dtype is None or self._dtype != dtype:
             self.__dict__.pop("shard", None)  # Frees the cache before another is made.
             self._dtype, self._cache = dtype, None
-            self.space = self.data.space(dtype)
+            self.space = self.data.fastest_space(dtype, self.workers)
             self.points = self.space.embed(self.data.X, self.data.rows, self.workers)
             self._scale = Scale(self.space.largest(self.points), self.space.rounding(self.points))
         return self._scale
@@ -103,8 +111,8 @@ class CpuBackend:
     def _activate_all(self, scores: np.ndarray) -> None:
         n_rows, problem = scores.shape[1], self.problem
         if self._cache is None:
-            size = min(self.cache_bytes // self.space.dtype.itemsize, n_rows**2)
-            self._cache = ColumnCache(np.empty(size, self.space.dtype), n_rows, n_rows)
+            memory = memory_for(self.space, n_rows**2, self.cache_bytes)
+            self._cache = ColumnCache(memory, n_rows, n_rows)
         elif self._cache.columns.shape[1] != n_rows:
             self._cache = ColumnCache(self._cache.memory, n_rows, n_rows)
         self.shard = Shard(
@@ -126,7 +134,7 @@ class CpuBackend:
             self.weights[change.rows] += change.weights
             self._is_vector[change.rows] = True
             self._columns_applied += len(change.rows)
-            self.shard.apply(change, self.points, self.workers, self._lasting(change))
+            self.shard.apply(change, self.points, self.workers)
         if request.everywhere and self._set_aside:
             self._wake()
         self._violation, slackness = self.shard.scan(request.intercept, self.workers)
@@ -137,13 +145,6 @@ class CpuBackend:
         rows = self.shard.rows[places]
         return Block(rows, scores, self._violation, slackness, not self._set_aside)
 
-    def _lasting(self, change: Change) -> np.ndarray | None:
-        """A row whose multipliers are all at bounds seldom changes again: drop its cheap column."""
-        if self.space.cost > _CHEAP or not self.shrinking:
-            return None
-        caps = self.problem.bounds[change.rows, None]
-        return np.asarray(((change.alpha > 0) & (change.alpha < caps)).any(axis=1))
-
     def _shrink(self, least: int) -> None:
         shard = self.shard
         if not self.shrinking or len(shard.rows) <= least:
@@ -152,7 +153,8 @@ class CpuBackend:
         n_active = np.count_nonzero(stays)
         if not 0 < n_active <= (1 - _WORTH_SHRINKING) * len(stays):
             return
-        wake = np.count_nonzero(self._is_vector) * (self.space.cost + 30)
+        vectors = np.flatnonzero(self._is_vector)
+        wake = len(vectors) * (self.space.cost + FIXED_COST)
         # A row set aside must have its kernel values computed again, where an active one has them
         # cached. So dear values are given up only once reading them has cost as much.
         read = self._columns_applied * _COST_OF_CACHED_VALUE
@@ -161,9 +163,8 @@ class CpuBackend:
         if wake * (len(self.weights) - n_active) > self.longest_wake:
             return
         leaving = np.flatnonzero(~stays)
-        self._set_aside.append(
-            _SetAside(shard.rows[leaving], shard.scores.take(leaving, axis=1), self.weights.copy())
-        )
+        rows, scores = shard.rows[leaving], shard.scores.take(leaving, axis=1)
+        self._set_aside.append(_SetAside(rows, scores, vectors, self.weights[vectors]))
         self.shard = shard.subset(np.flatnonzero(stays))
         self._cache = self.shard.cache
 
@@ -178,11 +179,13 @@ class CpuBackend:
     def _wake(self) -> None:
         scores = np.empty(self.weights.shape[::-1], self.space.dtype)
         scores[:, self.shard.rows] = self.shard.scores
+        vectors = np.flatnonzero(self._is_vector)
         for group in self._set_aside:
-            since = self.weights - group.weights
+            since = self.weights[vectors]
+            since[np.searchsorted(vectors, group.vectors)] -= group.weights
             changed = np.flatnonzero(since.any(axis=1))
             changed = changed[mixed(len(changed))]
-            expansion = Expansion(self.space, self.points[changed], since[changed])
+            expansion = Expansion(self.space, self.points[vectors[changed]], since[changed])
             missed = expansion.at(self.points[group.rows], self.workers)
             scores[:, group.rows] = group.scores + missed
         self._activate_all(scores)

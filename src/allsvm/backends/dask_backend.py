@@ -68,7 +68,8 @@ class DaskBackend:
 
     def prepare(self, dtype: np.dtype) -> Scale:
         if self._dtype is None or self._dtype != dtype:
-            self._dtype, self._problem, self.space = dtype, None, self.data.space(dtype)
+            self._dtype, self._problem = dtype, None
+            self.space = self.data.fastest_space(dtype, self.workers)
             self._despite_losses(self._prepare, then=lambda: None)
         return self._scale
 
@@ -199,6 +200,8 @@ class DaskBackend:
             new = change.rows if self._overflowed else change.rows[~self._sent[change.rows]]
             sent = Sent(new, self._points(new, self.space)) if len(new) else None
             self._sent[new] = True
+            dtype = self.space.dtype  # A shard rounds them to this anyway.
+            change = Change(change.rows, change.alpha.astype(dtype), change.weights)
         answers = self._ask("step", change, sent, request)
         self._overflowed = any(overflowed for overflowed, _ in answers)
         return [candidates for _, candidates in answers]

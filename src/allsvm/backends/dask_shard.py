@@ -7,7 +7,7 @@ import numpy as np
 from distributed import get_worker
 
 from allsvm.backends.base import Change, Request, Scale
-from allsvm.backends.cache import ColumnCache
+from allsvm.backends.cache import ColumnCache, memory_for
 from allsvm.backends.finalists import CANDIDATES_A_ROW
 from allsvm.backends.program import Constraints
 from allsvm.backends.shard import Shard
@@ -59,8 +59,8 @@ class WorkerShard:
         self.space, n_rows = space, len(self.rows)
         with Workers(self.threads) as workers:
             self.points = space.embed(self.X, self.places, workers)
-        size = (self.automatic_cache if budget is None else budget) // space.dtype.itemsize
-        memory = np.empty(min(size, n_rows * n_vectors), space.dtype)
+        budget = self.automatic_cache if budget is None else budget
+        memory = memory_for(space, n_rows * n_vectors, budget)
         self.cache = ColumnCache(memory, n_rows, n_vectors)
         return Scale(space.largest(self.points), space.rounding(self.points))
 

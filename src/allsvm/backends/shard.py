@@ -10,14 +10,12 @@ from allsvm.backends.cache import ColumnCache
 from allsvm.backends.program import Constraints
 from allsvm.backends.scan import copy_changed, scan, scratch_for_scan
 from allsvm.kernels import loops
-from allsvm.kernels.expansion import Expansion, gram_matrix, mixed, row_spans, terms_of
+from allsvm.kernels.expansion import Expansion, Keep, add_known, gram_matrix, mixed, row_spans
 from allsvm.kernels.spaces import Points, Space
 from allsvm.resources import Workers, spans
 
 _STRETCH = 1.6
 _CONSTRAINTS_A_TASK = 400_000
-_CACHED_ROWS_A_TASK = 2048
-_CACHED_VALUES_WORTH_A_THREAD = 400_000
 
 
 class Shard:
@@ -69,13 +67,8 @@ class Shard:
         held = self.rows[places] == rows
         return held, places[held]
 
-    def apply(
-        self, change: Change, points_of: Any, workers: Workers, lasting: np.ndarray | None = None
-    ) -> None:
-        """`points_of[rows]` gives the points of changed rows, and is asked only for new ones.
-
-        `lasting` marks the changed rows whose columns are worth caching; None is all.
-        """
+    def apply(self, change: Change, points_of: Any, workers: Workers) -> None:
+        """`points_of[rows]` gives the points of changed rows, and is asked only for new ones."""
         held, places = self.places_of(change.rows)
         if change.steps is None:
             self.alpha[:, places] = change.alpha[held].T
@@ -85,39 +78,21 @@ class Shard:
         slots = self.cache.find(change.rows[order])
         found = slots >= 0
         if found.any():
-            terms = terms_of(change.weights, order[found], slots[found], self.space.dtype)
-            self._add_cached(terms, int(found.sum()), workers)
+            add_known(
+                self.cache.columns, slots[found], change.weights, order[found], self.scores, workers
+            )
         if not found.all():
             new = order[~found]
-            new = new if lasting is None else new[np.argsort(~lasting[new], kind="stable")]
-            to_cache = new if lasting is None else new[lasting[new]]
             expansion = Expansion(self.space, points_of[change.rows[new]], change.weights[new])
-            self._add_new(expansion, self.cache.claim(change.rows[to_cache]), workers)
-
-    def _add_cached(self, terms: tuple, n_vectors: int, workers: Workers) -> None:
-        n_rows = len(self.rows)
-        most = _CACHED_ROWS_A_TASK
-        if n_rows * n_vectors > _CACHED_VALUES_WORTH_A_THREAD:
-            most = min(most, (n_rows + 1) // 2)
-
-        def add(span: slice) -> None:
-            # Summed apart: added one by one to the larger scores, small terms would be rounded.
-            change = np.zeros((len(self.scores), span.stop - span.start), self.scores.dtype)
-            loops.add_products(self.cache.columns, span.start, terms, change)
-            self.scores[:, span] += change
-
-        workers.map(add, spans(n_rows, most))
+            self._add_new(expansion, self.cache.claim(change.rows[new]), workers)
 
     def _add_new(self, expansion: Expansion, slots: np.ndarray, workers: Workers) -> None:
-        def add(span: slice) -> None:
-            def store(vectors: slice, tile: np.ndarray) -> None:
-                loops.scatter(tile, slots[vectors], span.start, self.cache.columns)
-
-            self.scores[:, span] += expansion.at_tile(
-                self.tile(span), store if len(slots) else None
-            )
-
-        workers.map(add, row_spans(self.space, len(self.rows), expansion.n_vectors))
+        self.cache.touch_new_pages(workers)
+        keep = Keep(slots, self.cache.columns)
+        workers.map(
+            lambda span: expansion.add_to(self.scores, span.start, self.tile(span), keep),
+            row_spans(self.space, len(self.rows), expansion.n_vectors),
+        )
 
     def gram(self, rows: np.ndarray, workers: Workers) -> np.ndarray:
         """The kernel's values among some of its rows, from the cache where they are there."""

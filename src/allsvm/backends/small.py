@@ -6,8 +6,7 @@ from allsvm.backends.base import Block, Change, Request, Scale
 from allsvm.backends.cpu import TrainingRows
 from allsvm.backends.program import Problem
 from allsvm.backends.scan import scan, scratch_for_scan, weights_of
-from allsvm.kernels import loops
-from allsvm.kernels.expansion import gram_matrix, mixed, terms_of
+from allsvm.kernels.expansion import add_known, gram_matrix, mixed
 from allsvm.resources import Workers
 
 
@@ -21,7 +20,7 @@ class SmallBackend:
 
     def prepare(self, dtype: np.dtype) -> Scale:
         if self._gram is None or self._gram.dtype != dtype:
-            space = self.data.space(dtype)
+            space = self.data.fastest_space(dtype, self.workers)
             points = space.embed(self.data.X, self.data.rows, self.workers)
             self._gram = gram_matrix(space, points, self.workers)
             self._scale = Scale(space.largest(points), space.rounding(points))
@@ -40,8 +39,7 @@ class SmallBackend:
 
     def _add(self, rows: np.ndarray, weights: np.ndarray) -> None:
         order = mixed(len(rows))
-        terms = terms_of(weights, order, rows[order], self._scores.dtype)
-        loops.add_products(self._gram, 0, terms, self._scores)
+        add_known(self.gram(self._all), rows[order], weights, order, self._scores, self.workers)
 
     def step(self, change: Change | None, request: Request) -> Block:
         if change is not None:

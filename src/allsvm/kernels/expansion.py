@@ -1,19 +1,23 @@
 """The one heavy operation: scores += kernel(rows, vectors) @ weights, a tile at a time."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from allsvm.kernels import loops
+from allsvm.kernels import fused, loops
 from allsvm.kernels.spaces import Points, Space
 from allsvm.resources import Workers, spans
 
 ROWS_A_TILE = 1024
 # Costs are in multiply-adds. This is what a value costs beside its product, mostly for `exp`.
 FIXED_COST = 30
-_WORTH_A_THREAD = 2e7
+_WORTH_A_THREAD, _KNOWN_VALUES_WORTH_A_THREAD = 2e7, 1e6
+_FUSED_TASK = 1e8
+_LINES_A_BAND, _DEAR_TO_PICK = 192, 160
+_NO_LINES = np.empty(0, np.int64)
 # Cheap values want a tile that stays in the core's cache; for dear ones, BLAS wants a big one.
 _DEAR, _CHEAP_VECTORS_A_TILE, _DEAR_VECTORS_A_TILE = 100, 128, 512
 
@@ -32,7 +36,7 @@ def terms_of(
     lines: np.ndarray,
     dtype: np.dtype,
     chunk: int = _CHEAP_VECTORS_A_TILE,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, ...]:
     """The non-zeros of `weights[order]`, whose kernel values are these `lines` of a tile.
 
     They are listed a chunk of vectors at a time, and by output within it: (starts, lines, weights).
@@ -52,7 +56,22 @@ def row_spans(space: Space, n_rows: int, n_vectors: int) -> list[slice]:
         return spans(n_rows, ROWS_A_TILE)
     # Wide rows come in smaller tiles, so that Ctrl-C is seen soon.
     most = ROWS_A_TILE if space.cost < 10_000 else ROWS_A_TILE // 4
-    return spans(n_rows, min(most, max(128, (n_rows + 1) // 2)))
+    if space.factor is not None:  # It holds no tile, so a task may be as long as suits the threads.
+        most = max(most // 4, int(_FUSED_TASK / (1 + n_vectors * (space.cost + FIXED_COST))))
+    tiles = spans(n_rows, min(most, max(128, (n_rows + 1) // 2)))
+    if space.factor is None or len(tiles) < 4:
+        return tiles
+    # Short tasks go last, so that no thread waits long for another.
+    done = tiles[-2].start
+    last = spans(n_rows - done, max(128, tiles[0].stop // 3))
+    return tiles[:-2] + [slice(done + span.start, done + span.stop) for span in last]
+
+
+class Keep(NamedTuple):
+    """Where to keep kernel values: those of vector a < len(lines) in `matrix[lines[a]]`."""
+
+    lines: np.ndarray
+    matrix: np.ndarray
 
 
 class Expansion:
@@ -61,49 +80,82 @@ class Expansion:
     `weights` is dense or CSR. In float32, pass the vectors in `mixed` order.
     """
 
-    def __init__(self, space: Space, vectors: Points, weights: Any) -> None:
-        self.space = space
-        self.n_vectors, self.n_outputs = n_vectors, n_outputs = weights.shape
+    def __init__(self, space: Space, vectors: Any, weights: Any) -> None:
+        self.space, self._vectors = space, vectors
+        self.n_vectors, self.n_outputs = n_vectors, _ = weights.shape
         size = _CHEAP_VECTORS_A_TILE if space.cost < _DEAR else _DEAR_VECTORS_A_TILE
-        self._size = size = max(1, -(-n_vectors // -(-max(1, n_vectors) // size)))
-        chunks = [slice(start, start + size) for start in range(0, n_vectors, size)]
+        size = max(1, -(-n_vectors // -(-max(1, n_vectors) // size)))
+        self._size = size = size if space.factor is None else fused.VECTORS_A_CHUNK
         if sparse.issparse(weights):
-            terms = [_sparse_terms(weights[chunk], space.dtype) for chunk in chunks]
+            self._terms = _sparse_terms(weights, space.dtype, size)
         else:
             order = np.arange(n_vectors)
-            starts, *entries = terms_of(weights, order, order % size, space.dtype, size)
-            terms = [
-                (starts[k * n_outputs :][: n_outputs + 1], *entries) for k in range(len(chunks))
-            ]
-        self._chunks = [(c, vectors[c], listed) for c, listed in zip(chunks, terms, strict=True)]
+            self._terms = terms_of(weights, order, order % size, space.dtype, size)
 
-    def at_tile(
-        self, rows: Points, keep: Callable[[slice, np.ndarray], None] | None = None
-    ) -> np.ndarray:
-        """Their values at a few rows, of shape (outputs, rows). `keep` sees the kernel's."""
-        scores = np.zeros((self.n_outputs, len(rows)), self.space.dtype)
-        buffer = np.empty((self._size, len(rows)), scores.dtype)
-        for chunk, vectors, terms in self._chunks:
-            tile = buffer[: len(vectors)]
-            self.space.tile(vectors, rows, tile)
-            loops.add_products(tile, 0, terms, scores)
-            if keep is not None:
-                keep(chunk, tile)
-        return scores
+    @cached_property
+    def _chunks(self) -> list[Points]:
+        # Kept, as slicing sparse rows copies them.
+        heads = range(0, self.n_vectors, self._size)
+        return [self._vectors[head : head + self._size] for head in heads]
+
+    def add_to(self, scores: np.ndarray, offset: int, rows: Any, keep: Keep | None = None) -> None:
+        """Add their values at a few rows to the columns of `scores` from `offset` on."""
+        space, vectors, size, n_outputs = self.space, self._vectors, self._size, self.n_outputs
+        lines, matrix = keep or (_NO_LINES, scores)
+        if space.factor is not None:
+            fused.expand(vectors, rows, space.factor, self._terms, offset, scores, (lines, matrix))
+            return
+        buffer, (starts, *entries) = np.empty((size, len(rows)), space.dtype), self._terms
+        sums = np.zeros((n_outputs, len(rows)), space.dtype)
+        for k, chunk in enumerate(self._chunks):
+            tile = buffer[: len(chunk)]
+            space.tile(chunk, rows, tile)
+            terms = (starts[k * n_outputs :][: n_outputs + 1], *entries)
+            loops.add_products(tile, 0, terms, sums)
+            if len(lines) > k * size:
+                loops.scatter(tile, lines[k * size :][:size], offset, matrix)
+        scores[:, offset : offset + len(rows)] += sums
 
     def at(self, rows: Points, workers: Workers) -> np.ndarray:
-        """Their values at any number of rows."""
-        tiles = row_spans(self.space, len(rows), self.n_vectors) or [slice(0, 0)]
-        return np.concatenate(workers.map(lambda span: self.at_tile(rows[span]), tiles), axis=1)
+        """Their values at any number of rows, of shape (outputs, rows)."""
+        scores = np.zeros((self.n_outputs, len(rows)), self.space.dtype)
+        tiles = row_spans(self.space, len(rows), self.n_vectors)
+        workers.map(lambda span: self.add_to(scores, span.start, rows[span]), tiles)
+        return scores
 
 
-def _sparse_terms(weights: Any, dtype: np.dtype) -> tuple[np.ndarray, ...]:
-    listed = sparse.csc_array(weights)
-    return (
-        listed.indptr.astype(np.int64),
-        listed.indices.astype(np.int64),
-        listed.data.astype(dtype),
+def add_known(
+    matrix: np.ndarray,
+    lines: np.ndarray,
+    weights: np.ndarray,
+    order: np.ndarray,
+    scores: np.ndarray,
+    workers: Workers,
+) -> None:
+    """scores += weights[order]ᵀ @ matrix[lines]"""
+    terms, (n_outputs, n_rows) = terms_of(weights, order, lines, matrix.dtype), scores.shape
+    most = 2 * ROWS_A_TILE
+    if n_rows * len(lines) > _KNOWN_VALUES_WORTH_A_THREAD:
+        most = min(most, (n_rows + 1) // 2)
+
+    def add(span: slice) -> None:
+        # Summed apart: added one by one to the larger scores, small terms would be rounded.
+        change = np.zeros((n_outputs, span.stop - span.start), scores.dtype)
+        loops.add_products(matrix, span.start, terms, change)
+        scores[:, span] += change
+
+    workers.map(add, spans(n_rows, most))
+
+
+def _sparse_terms(weights: Any, dtype: np.dtype, chunk: int) -> tuple[np.ndarray, ...]:
+    """`terms_of` all lines of a sparse matrix, each chunk in a tile of its own."""
+    entries, (n_vectors, n_outputs) = sparse.coo_array(weights), weights.shape
+    chunks, lines = np.divmod(entries.row.astype(np.int64), chunk)
+    listed = sparse.csr_array(
+        (entries.data.astype(dtype), (chunks * n_outputs + entries.col, lines)),
+        shape=(-(-n_vectors // chunk) * n_outputs, chunk),
     )
+    return listed.indptr.astype(np.int64), listed.indices.astype(np.int64), listed.data
 
 
 def gram_matrix(
@@ -122,7 +174,16 @@ def gram_matrix(
     if n * n * (space.cost + FIXED_COST) < _WORTH_A_THREAD:
         space.tile(points[:], points, gram)
         return gram
-    bands = spans(n, _CHEAP_VECTORS_A_TILE)
+    bands = spans(n, _LINES_A_BAND)
+
+    def fuse(band: slice) -> None:
+        fused.tile(points[: band.stop], points[band], space.factor, gram, band.start)
+        loops.mirror(gram, band.start, band.stop)
+
+    # Picking values out of a cache costs more than computing cheap ones.
+    if space.factor is not None and (known is None or space.cost < _DEAR_TO_PICK):
+        workers.map(fuse, bands[::-1])
+        return gram
     if space.cost < _DEAR / 2:
         workers.map(lambda band: space.tile(points[band], points, gram[band]), bands)
         return gram
@@ -133,7 +194,7 @@ def gram_matrix(
         loops.scatter(tile, lines, lines[0], gram)
 
     missing = np.arange(n) if known is None else np.flatnonzero(~known)
-    workers.map(compute, [missing[band] for band in spans(len(missing), 192)])
+    workers.map(compute, [missing[band] for band in spans(len(missing), _LINES_A_BAND)])
     if fill_known is not None and len(missing) < n:
         workers.map(lambda band: fill_known(gram, band), bands)
     workers.map(lambda band: loops.mirror(gram, band.start, band.stop), bands[::-1])

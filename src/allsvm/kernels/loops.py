@@ -1,57 +1,21 @@
 """The compiled loops behind a tile of kernel values. A tile is (vectors, rows)."""
 
-import math
-
 import numpy as np
-from numpy import float32, float64, int32, int64, ndarray
+from numpy import ndarray
 
 from allsvm.compiled import compiled
+from allsvm.lanes import SQUARE, power_of_two, transpose
 
-
-def _power_of_two_series(degree: int) -> ndarray:
-    """Coefficients, highest first, of the near-best polynomial for 2^x on [−½, ½]."""
-    fitted = np.polynomial.Chebyshev.interpolate(np.exp2, degree, domain=[-0.5, 0.5])
-    return fitted.convert(kind=np.polynomial.Polynomial).coef[::-1]
-
-
-_SERIES_32 = tuple(_power_of_two_series(6).astype(float32))
-_SERIES_64 = tuple(math.log(2) ** k / math.factorial(k) for k in range(12, -1, -1))
-# Adding these rounds a number to a whole one, and leaves that in the lowest bits.
-_ROUND_32, _ROUND_64 = float32(1.5 * 2**23), 1.5 * 2**52
 _ROWS_AT_ONCE = 1024
 
 
 @compiled
-def radial_32(tile: ndarray, vector_norms: ndarray, row_norms: ndarray) -> None:
-    """tile ← 2^(tile − norm − norm). Numba's own `exp` does not vectorise."""
+def radial(tile: ndarray, vector_norms: ndarray, row_norms: ndarray) -> None:
+    """tile ← 2^(tile − norm − norm)"""
     for a in range(tile.shape[0]):
         line, norm = tile[a], vector_norms[a]
         for i in range(line.size):
-            # Far tails are clamped: denormal numbers are very slow.
-            x = min(max(line[i] - norm - row_norms[i], float32(-60)), float32(0))
-            whole = x + _ROUND_32
-            x -= whole - _ROUND_32
-            value = _SERIES_32[0]
-            for k in range(1, len(_SERIES_32)):
-                value = value * x + _SERIES_32[k]
-            bits = float32(value).view(int32) + (float32(whole).view(int32) << 23)
-            line[i] = int32(bits).view(float32)
-
-
-@compiled
-def radial_64(tile: ndarray, vector_norms: ndarray, row_norms: ndarray) -> None:
-    """`radial_32` in double precision."""
-    for a in range(tile.shape[0]):
-        line, norm = tile[a], vector_norms[a]
-        for i in range(line.size):
-            x = min(max(line[i] - norm - row_norms[i], -200.0), 0.0)
-            whole = x + _ROUND_64
-            x -= whole - _ROUND_64
-            value = _SERIES_64[0]
-            for k in range(1, len(_SERIES_64)):
-                value = value * x + _SERIES_64[k]
-            bits = float64(value).view(int64) + (float64(whole).view(int64) << 52)
-            line[i] = int64(bits).view(float64)
+            line[i] = power_of_two(line[i] - norm - row_norms[i])
 
 
 @compiled(reorder=True)
@@ -79,7 +43,7 @@ def negative_l1_distances(vectors: ndarray, rows_transposed: ndarray, tile: ndar
                 line[i] -= abs(feature[i] - value)
 
 
-@compiled
+@compiled(allocates=True)
 def add_sparse_matches(by_feature: tuple, by_row: tuple, l1: bool, tile: ndarray) -> None:
     """Add x·z, or what an overlap takes off ‖x‖₁ + ‖z‖₁, over features that are non-zero in both.
 
@@ -125,10 +89,16 @@ def gather_upper(
 @compiled
 def mirror(gram: ndarray, first: int, last: int) -> None:
     """Copy the upper triangle into the lower, for the lines in first:last."""
-    for start in range(0, last, 8):  # Eight source lines at a time, which the cache can hold.
-        for a in range(max(first, start), last):
-            for k in range(start, min(start + 8, a)):
-                gram[np.uint64(a), np.uint64(k)] = gram[np.uint64(k), np.uint64(a)]
+    n, side = len(gram), 4 * SQUARE  # Whole cache lines are read and written together.
+    for left in range(0, last, side):
+        for a in range(max(first, left), last, SQUARE):
+            for k in range(left, min(left + side, a + SQUARE), SQUARE):
+                if k + SQUARE <= a <= last - SQUARE:
+                    transpose(gram, k * n + a, n, gram, a * n + k, n)
+                    continue
+                for line in range(a, min(a + SQUARE, last)):
+                    for place in range(k, min(k + SQUARE, line)):
+                        gram[line, place] = gram[place, line]
 
 
 @compiled
@@ -152,11 +122,16 @@ def list_terms(weights: ndarray, order: ndarray, chunk: int, lines: ndarray, ter
                 ends[t] += 1
 
 
-@compiled
 def add_products(tile: ndarray, first: int, terms: tuple, scores: ndarray) -> None:
     """scores += weightsᵀ @ tile[:, first:], skipping the weights that are zero."""
+    _add_products(tile, first, terms, scores, np.empty(_ROWS_AT_ONCE, scores.dtype))
+
+
+@compiled
+def _add_products(
+    tile: ndarray, first: int, terms: tuple, scores: ndarray, partial: ndarray
+) -> None:
     starts, members, weights = terms
-    partial = np.empty(_ROWS_AT_ONCE, scores.dtype)
     for offset in range(0, scores.shape[1], _ROWS_AT_ONCE):
         width = min(_ROWS_AT_ONCE, scores.shape[1] - offset)
         left, right = first + offset, first + offset + width
@@ -193,3 +168,9 @@ def scatter(tile: ndarray, lines: ndarray, start: int, matrix: ndarray) -> None:
         source, target = tile[a], matrix[lines[a], start:]
         for i in range(source.size):
             target[i] = source[i]
+
+
+@compiled
+def clear(memory: ndarray, step: int) -> None:
+    for place in range(0, memory.size, step):
+        memory[place] = 0

@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from allsvm.kernels import loops
+from allsvm.kernels import fused, loops
 from allsvm.kernels.kernel import Kernel
 from allsvm.resources import Workers, spans
 
 # Above this share of non-zeros, BLAS on a dense column beats matching its entries.
 _FREQUENT = 0.2
+# BLAS is as fast on more features than this, and rounds less, as it sums them in pieces.
+_MOST_FUSED_FEATURES = 1024
 _ROWS_FOR_CENTRE = 256
 _VALUES_A_TASK = 2**17
 
@@ -28,11 +30,15 @@ class Points(Protocol):
 
 
 class Space(Protocol):
-    """A kernel in one precision. `cost` is about the multiply-adds that one value takes."""
+    """A kernel in one precision. `cost` is about the multiply-adds that one value takes.
+
+    A space whose values `fused.expand` can compute has the `factor` for it.
+    """
 
     kernel: Kernel
     dtype: np.dtype
     cost: float
+    factor: np.ndarray | None
 
     def embed(self, X: Any, rows: np.ndarray, workers: Workers) -> Any:
         """The `Points` of X[rows]."""
@@ -126,6 +132,8 @@ class FeatureSpace:
             # Centred first: ‖x‖² + ‖z‖² − 2x·z cancels far from the origin.
             origin = centre_of(X, rows) if kernel.is_radial else np.zeros(X.shape[1])
         self.centre = origin if self.frequent is None else origin[self.frequent]
+        fuses = kernel.name == "rbf" and self.frequent is None and self.cost <= _MOST_FUSED_FEATURES
+        self.factor = np.ones(1, dtype) if fuses else None
 
     def embed(self, X: Any, rows: np.ndarray, workers: Workers) -> Features:
         dense = np.empty((len(rows), len(self.centre)), self.dtype)
@@ -166,6 +174,9 @@ class FeatureSpace:
         return X[:, self.frequent].toarray(), rare, norms
 
     def tile(self, vectors: Features, rows: Features, out: np.ndarray) -> None:
+        if self.factor is not None:
+            fused.tile(vectors, rows, self.factor, out)
+            return
         kernel = self.kernel
         l1 = kernel.name == "laplacian"
         if l1:
@@ -175,8 +186,7 @@ class FeatureSpace:
         if rows.rare is not None:
             loops.add_sparse_matches(vectors.by_feature, _arrays(rows.rare), l1, out)
         if kernel.is_radial:
-            radial = loops.radial_32 if self.dtype == np.float32 else loops.radial_64
-            radial(out, vectors.norms, rows.norms)
+            loops.radial(out, vectors.norms, rows.norms)
         elif kernel.name == "sigmoid":
             out += kernel.coef0
             np.tanh(out, out=out)
@@ -230,6 +240,7 @@ class GivenSpace:
 
     kernel: Kernel
     dtype: np.dtype
+    factor: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         self.cost = 60.0 if self.kernel.function is None else 1000.0

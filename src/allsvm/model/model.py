@@ -1,6 +1,7 @@
 """A fitted model as plain data, and its scores."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -8,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from allsvm.kernels.binary import BinarySpace, is_binary
-from allsvm.kernels.expansion import Expansion, mixed, row_spans
+from allsvm.kernels.expansion import FIXED_COST, Expansion, mixed, row_spans
 from allsvm.kernels.kernel import Kernel
+from allsvm.kernels.lattice import OffLatticeError, lattice_for
 from allsvm.kernels.spaces import Selection, Space, space_for
 from allsvm.machines import Decoder
 from allsvm.resources import Workers, spans
@@ -74,9 +75,10 @@ class Model:
         width = X.nnz // n_rows if sparse.issparse(X) and sparse.issparse(self.vectors) else None
         most = _BYTES_A_BATCH // (8 * ((width or X.shape[-1]) + 4 * len(self.intercept)))
         if self.kernel.name != "linear":
-            space, n_vectors = self._expansion.space, self._expansion.n_vectors
+            expansion = self._lattice_expansion or self._expansion
+            space, n_vectors = expansion.space, expansion.n_vectors
             # About a third of a second's work at most, so that Ctrl-C is seen soon.
-            most = min(most, int(1e10 / (1 + n_vectors * (space.cost + 30))))
+            most = min(most, int(1e10 / (1 + n_vectors * (space.cost + FIXED_COST))))
             most = min(most, row_spans(space, n_rows, n_vectors)[0].stop)
         return spans(n_rows, max(most, 16))
 
@@ -92,16 +94,17 @@ class Model:
 
     def _expand(self, X: Any, span: slice) -> np.ndarray:
         rows = np.arange(span.start, span.stop)
+        if (expansion := self._lattice_expansion) is not None and isinstance(X, np.ndarray):
+            with suppress(OffLatticeError):
+                return expansion.at(expansion.space.embed(X, rows, Workers()), Workers()).T
         expansion = self._expansion
-        if self._binary_expansion is not None and is_binary(X[span]):
-            expansion, X, rows = self._binary_expansion, X[span], rows - span.start
         try:
             points = expansion.space.embed(X, rows, Workers())
         except OverflowError:
             if self.precision == "float32":
                 return replace(self, precision="float64")._expand(X, span)
             raise self.kernel.overflow() from None
-        return expansion.at_tile(points).T
+        return expansion.at(points, Workers()).T
 
     @cached_property
     def _weights_by_feature(self) -> Any:
@@ -114,11 +117,11 @@ class Model:
         return self._expansion_in(space_for(self.kernel, self.vectors, every, self.precision))
 
     @cached_property
-    def _binary_expansion(self) -> Expansion | None:
-        if not (self.kernel.is_radial and is_binary(self.vectors)):
+    def _lattice_expansion(self) -> Expansion | None:
+        if self.precision != "float32":
             return None
-        dtype = np.dtype(self.precision)
-        return self._expansion_in(BinarySpace(self.kernel, self.vectors.shape[1], dtype))
+        space = lattice_for(self.kernel, self.vectors, np.arange(self.vectors.shape[0]), Workers())
+        return None if space is None else self._expansion_in(space)
 
     def _expansion_in(self, space: Space) -> Expansion:
         order = mixed(self.vectors.shape[0])

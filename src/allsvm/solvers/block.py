@@ -9,13 +9,14 @@ from allsvm.backends.base import Block, Change
 from allsvm.backends.program import Problem
 from allsvm.kernels.spaces import Features
 from allsvm.solvers.certificate import gradients
+from allsvm.solvers.gram_steps import ascend_on_gram
 from allsvm.solvers.interior_point import solve_interior
 from allsvm.solvers.linear_steps import ascend_on_features
 from allsvm.solvers.live import Live, count_free, live_multipliers
 from allsvm.solvers.newton import solve_face
 from allsvm.solvers.quadratic import most_urgent, quadratic_of
 from allsvm.solvers.state import State, weights_for
-from allsvm.solvers.steps import DRIFT, ascend_on_gram
+from allsvm.solvers.steps import DRIFT
 
 # A block that holds only some of the free multipliers is solved roughly, as later blocks undo fine
 # work: to this share of the violation, in all but a share of its rows. Its steps also overshoot.
@@ -23,6 +24,9 @@ _ROUGHLY, _STRAGGLERS, _OVERSHOOT = 0.2, 0.25, 1.2
 # One that holds them all is solved to this share.
 _CLOSELY = 0.04
 _FEW_FREE = 400
+# Beyond this violation a block's rows all pull one way and lie far from the rest. Then a small ρ
+# would let them run up a Σβ that does more harm, to other rows, than the block did good.
+_FAR_OFF, _FAR_RHO = 4.0, 2.0
 # A stage cuts the violation to this share, on multipliers within this share of it of moving.
 _STAGE, _REACH = 0.1, 0.3
 # ρ as a share of the centred kernel's diagonal.
@@ -30,8 +34,10 @@ _RHO = 0.15
 # Far more rows share the work of meeting Σβ = 0 in a block of the linear kernel.
 _LINEAR_RHO = 0.2
 _ROWS_FOR_CENTRE = 64
+# Σβ as a share of the multipliers: one that no certificate notices, and one that rounding leaves.
+_ROUGH_BALANCE, _ROUNDING = 1e-3, 1e-11
 # Multiply-adds in about a third of a second, after which Python regains control.
-_LONGEST = 2e9
+_LONGEST, _PRICE_OF_A_STAGE = 2e9, 5e5
 _MOST_FOR_NEWTON, _NEWTON_TRIES, _FEWEST_FOR_INTERIOR = 2500, 12, 200
 _PATIENCE, _AFTER_STALL = 1.5, 0.2
 
@@ -58,14 +64,31 @@ class BlockSolver:
         self.imbalance = state.weights(problem).sum(axis=0)
         self.violations, self.is_free = np.empty(0), np.empty(0, bool)
         self.negative_curvature = self._crawls = False
-        self._rho = self._spent = self._mean_kernel = 0.0
+        self._rho = self._spent = self._mean_kernel = self._spread = 0.0
         self._stiffness = 20.0
-        self._free = count_free(problem.program.packed, problem.labels, problem.bounds, state.alpha)
+        self._free = count_free(problem.program, problem.labels, problem.bounds, state.alpha)
 
     def drift(self) -> float:
         """Σβ, on the scale of a violation."""
-        excess = float(np.abs(self.problem.program.outputs_of(self.imbalance)).max())
-        return DRIFT * self._rho * excess
+        return DRIFT * self._rho * self._excess()
+
+    def _excess(self) -> float:
+        return float(np.abs(self.problem.program.outputs_of(self.imbalance)).max())
+
+    def is_balanced(self, tol: float) -> bool:
+        """Whether Σβ is small beside each output's own multipliers, however small those are."""
+        program = self.problem.program
+        excess = np.abs(program.outputs_of(self.imbalance))
+        bounds = self.problem.bounds
+        least = min(bounds.min(initial=np.inf, where=bounds > 0), 1.0)
+        if excess.max() <= _ROUNDING * max(self.state.alpha.max(), least):
+            return True
+        mass = np.abs(program.outputs_of(self.state.weights(self.problem))).sum(axis=0)
+        return bool((excess <= max(tol, _ROUGH_BALANCE) * mass + _ROUNDING * mass.max()).all())
+
+    def stiffen(self, drift: float) -> None:
+        """Raise ρ until Σβ counts as this large a violation."""
+        self._rho = max(self._rho, drift / (DRIFT * self._excess()))
 
     def has_few_free(self) -> bool:
         """Whether one block can keep all free multipliers, with room to spare."""
@@ -85,6 +108,9 @@ class BlockSolver:
         task, (pull, centre) = self._task(block), self._centre(gram)
         worst = max(block.violation, self.drift())
         whole = len(block.rows) == len(self.problem.labels)
+        cautious = worst > _FAR_OFF and self._rho > 0 and not whole
+        if cautious and self._approach(task, (gram, pull, centre, 1.0), worst):
+            return task.alpha
         rough = not (covers or whole or self._crawls or self.has_few_free())
         goal = (_ROUGHLY if rough else 0.0 if whole else _CLOSELY) * worst
         goal = max(goal, (0.5 if rough else 0.9) * target)
@@ -115,13 +141,21 @@ class BlockSolver:
             if budget == _LONGEST or time.monotonic() > self.deadline:
                 return task.alpha
 
+    def _approach(self, task: _Task, kernel: tuple, worst: float) -> bool:
+        """Solve a far block roughly, with a large ρ. Returns False if steps crawl there."""
+        usual, self._rho = self._rho, max(self._rho, _FAR_RHO * self._spread)
+        solved = self._steps(task, kernel, worst, _ROUGHLY * worst, True, _LONGEST / 10)[0]
+        self._rho = usual
+        self._count_free(task)
+        return solved or not np.isfinite(task.scores).all()
+
     def _task(self, block: Block) -> _Task:
         problem, rows = self.problem, block.rows
         labels, bounds = problem.labels[rows], problem.bounds[rows]
         return _Task(rows, labels, bounds, self.state.alpha[rows], block.scores)
 
     def _count_free(self, task: _Task) -> int:
-        counts = count_free(self.problem.program.packed, task.labels, task.bounds, task.alpha)
+        counts = count_free(self.problem.program, task.labels, task.bounds, task.alpha)
         self._free[task.rows], self.is_free = counts, counts > 0
         return int(counts.sum())
 
@@ -136,6 +170,7 @@ class BlockSolver:
         if spread.min() < 0:
             self.negative_curvature |= bool(spread.min() < -1e-4 * np.abs(own).max())
         self._choose_rho(spread)
+        self._spread = max(self._spread, float(np.abs(spread).mean()))
         self._mean_kernel = centre
         return pull, centre
 
@@ -159,24 +194,31 @@ class BlockSolver:
         self, task: _Task, kernel: tuple, worst: float, goal: float, rough: bool, budget: float
     ) -> tuple[bool, float]:
         """Coordinate steps in stages. Returns whether they met `goal`, and the violation left."""
-        travel = np.inf if len(task.rows) == len(self.problem.labels) else 2 * _trusted(worst)
+        closing = len(task.rows) == len(self.problem.labels)
         while True:
             stage = goal if _STAGE * worst < 3 * goal else _STAGE * worst
-            live = self._live(task, _REACH * worst)
+            live, before = self._live(task, _REACH * worst), self.state.intercept.copy()
             left, budget = ascend_on_gram(
-                self.problem.program.packed,
-                tuple(live),
+                self.problem.program,
+                live,
                 kernel,
                 task.scores,
-                (self.state.intercept, self.imbalance, self._rho, travel),
+                (self.state.intercept, self.imbalance, self._rho, 2 * _trusted(worst)),
                 stage,
                 _STRAGGLERS if rough else 0.0,
                 float(budget),
             )
             live.write_to(task.alpha)
-            if stage == goal or not left <= stage:
-                return left <= stage, left
-            worst = stage
+            if not left <= stage or budget < 0:
+                return False, left
+            if stage > goal:
+                worst = stage
+                continue
+            # Multipliers left out may be in the way of an intercept that has moved far.
+            went_far = np.abs(self.state.intercept - before).max() > _REACH * worst
+            if not (closing and (went_far or self.drift() > goal)):
+                return True, left
+            budget -= _PRICE_OF_A_STAGE
 
     def _interior(
         self, task: _Task, kernel: tuple, n_free: int, worst: float, target: float

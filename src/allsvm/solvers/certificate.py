@@ -51,8 +51,9 @@ def bounds_on_optimum(
     if hard_margin:
         primal = _hard_primal(problem, gradient + error, norm_above)
     else:
+        scratch = np.empty(gradient.size, np.uint32), np.empty(labels.size + 1, np.int64)
         primal = _best_multiple(
-            problem.program.packed, labels, problem.bounds, gradient, norm_above, error
+            problem.program.packed, labels, problem.bounds, gradient, norm_above, error, scratch
         )
     return primal, _dual(problem, totals[0], totals[1], intercept, norm_above, largest_kernel)
 
@@ -112,13 +113,13 @@ def _best_multiple(
     gradient: ndarray,
     squared_norm: float,
     error: float,
+    scratch: tuple,
 ) -> float:
     """The least primal objective of t·f, for t near 1, or of f = 0. It is convex in t."""
     margins, costs, is_max = constraints[4], constraints[5], constraints[10]
     low, high = 0.9, 1.1
     # Only constraints that cost something at an end of the range can cost anything inside it.
-    costly = np.empty(gradient.size, np.uint32)
-    ends = np.empty(labels.size + 1, np.int64)
+    costly, ends = scratch
     count, at_zero = 0, 0.0
     ends[0] = 0
     for i in range(labels.size):

@@ -11,7 +11,7 @@ from allsvm.backends.program import Problem, Program
 from allsvm.solvers.steps import FULL
 
 _NO_CONSTRAINT = -1  # The row of zeros that ends `Program.code_matrix`.
-_MULTIPLIERS_TO_MOVE = 1024
+_MULTIPLIERS_TO_MOVE, _ENOUGH_FOR_A_CLASS = 1024, 16
 
 
 def _products(program: Program, codes: Any, weights: ndarray) -> ndarray:
@@ -85,6 +85,14 @@ def _free(problem: Problem, alpha: ndarray) -> _Free:
     return _Free(rows[free], columns[free], partner[free], room[free])
 
 
+def _roomiest(free: _Free, groups: ndarray, count: int) -> _Free:
+    """The `count` with most room in each group."""
+    order = np.argsort(groups + 1 / (2 + free.room / free.room.mean()))
+    rank = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    few = np.sort(order[rank < count])
+    return _Free(*(column[few] for column in free))
+
+
 def balance(problem: Problem, alpha: ndarray, imbalance: ndarray) -> tuple[ndarray, ndarray]:
     """Spread what is left of Σβ over free multipliers. Returns their rows and those rows' alpha.
 
@@ -94,10 +102,10 @@ def balance(problem: Problem, alpha: ndarray, imbalance: ndarray) -> tuple[ndarr
     if len(free.rows) > _MULTIPLIERS_TO_MOVE:
         # Each one moved costs a kernel column, so take the roomiest few of each constraint.
         kinds = problem.labels[free.rows] * program.n_constraints + free.columns
-        order = np.argsort(kinds + 1 / (2 + free.room / free.room.mean()))
-        rank = np.arange(len(order)) - np.searchsorted(kinds[order], kinds[order])
-        few = np.sort(order[rank <= _MULTIPLIERS_TO_MOVE // np.count_nonzero(rank == 0)])
-        free = _Free(*(column[few] for column in free))
+        n_kinds = np.count_nonzero(np.bincount(kinds))
+        free = _roomiest(free, kinds, 1 + _MULTIPLIERS_TO_MOVE // n_kinds)
+        if n_kinds > _MULTIPLIERS_TO_MOVE:
+            free = _roomiest(free, problem.labels[free.rows], _ENOUGH_FOR_A_CLASS)
     if not len(free.rows):
         return free.rows, alpha[:0]
     codes = free.codes(problem)
@@ -159,6 +167,8 @@ def move_to_centre(
         if decrement < 1e-7:
             return move
         move += directions @ step / (1 + decrement)
+        if np.abs(move).max() > 1e3 * (1 + distances.max()):
+            break
     return np.zeros(len(directions))  # The set is unbounded, and has no centre.
 
 

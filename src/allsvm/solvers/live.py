@@ -28,16 +28,22 @@ class Live(NamedTuple):
         _write(self.starts, self.columns, self.alpha, alpha)
 
 
-@compiled
-def count_free(constraints: tuple, labels: ndarray, bounds: ndarray, alpha: ndarray) -> ndarray:
+def count_free(program: Program, labels: ndarray, bounds: ndarray, alpha: ndarray) -> ndarray:
     """How many of each row's multipliers are between their bounds."""
-    costs, counts = constraints[5], np.zeros(labels.size, np.int64)
+    counts = np.empty(labels.size, np.int64)
+    _count_free(program.constraints.costs, labels, bounds, alpha, counts)
+    return counts
+
+
+@compiled
+def _count_free(
+    costs: ndarray, labels: ndarray, bounds: ndarray, alpha: ndarray, counts: ndarray
+) -> None:
     for i in range(labels.size):
         bound, count, cost, amounts = 0.999999 * bounds[i], 0, costs[labels[i]], alpha[i]
         for j in range(amounts.size):
             count += (amounts[j] > 0) & (amounts[j] < bound * cost[j])
         counts[i] = count
-    return counts
 
 
 def live_multipliers(

@@ -27,7 +27,7 @@ def solve_face(program: Quadratic) -> ndarray | None:
     return x
 
 
-@compiled
+@compiled(allocates=True)
 def _follow(
     inverse: ndarray,
     direction: ndarray,

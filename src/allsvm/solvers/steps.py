@@ -8,9 +8,10 @@ where g is the gradient and k the row's own kernel value. For most machines that
 """
 
 import numpy as np
-from numpy import ndarray, uint32
+from numpy import ndarray, uint32, uint64
 
 from allsvm.compiled import compiled, prefetch
+from allsvm.lanes import add, add_product, load, spread, store, width
 
 FAR = 1e300
 # Σβ counts as a violation of this many times ρ·Σβ.
@@ -18,10 +19,15 @@ DRIFT = 2.0
 # A "max" row whose multipliers sum to this share of its bound is at the bound.
 FULL = 1 - 1e-9
 # A sweep steps the rows whose violation is at least this share of the largest.
-_WORTH_A_STEP = 0.2
+_WORTH_A_STEP = 0.44
+# As shares of that: rows that may reach it by their turn, and multipliers that join in a step.
+_WORTH_A_LOOK, _WORTH_A_MOVE = 0.8, 0.32
 _STRAGGLERS_WITHIN = 5.0
+# Taken off a gradient that points through a bound. Float32 holds it.
+_WALL = 1e30
+_PRICE_OF_A_LOOK = 30
 # Steps slightly longer than the exact one converge faster.
-OVERSTEP = 1.1
+OVERSTEP = 1.15
 # Rows of `work`, the scratch space for one row's multipliers.
 GRADIENT, OLD, CAP, NEW = range(4)
 
@@ -105,7 +111,7 @@ def step_row(
 def _take_step(
     work: ndarray,
     n: int,
-    first: int,
+    members: ndarray,
     y: int,
     codes: tuple,
     alpha: ndarray,
@@ -116,10 +122,11 @@ def _take_step(
     shared_outputs, shared_values, outputs, values, metric = codes
     total, count = 0.0, 0
     for k in range(n):
-        delta, alpha[first + k] = work[NEW, k] - work[OLD, k], work[NEW, k]
+        v = members[k]
+        delta, alpha[v] = work[NEW, k] - work[OLD, k], work[NEW, k]
         total += delta
         for p in range(outputs.shape[1] if delta else 0):
-            touched[count], moves[count] = outputs[first + k, p], delta * values[first + k, p]
+            touched[count], moves[count] = outputs[v, p], delta * values[v, p]
             count += 1
     for p in range(shared_outputs.shape[1] if total else 0):
         t = shared_outputs[y, p]
@@ -137,20 +144,26 @@ def _violation(rise: float, fall: float, is_max: bool, room: float, bound: float
 
 
 @compiled(inner=True)
-def _shuffled_above(values: ndarray, least: float, order: ndarray, seed: int) -> tuple[int, int]:
-    """List the places of the values above `least`. Returns their count and the next seed.
+def _rows_above(urges: ndarray, least: float, owners: ndarray, order: ndarray) -> int:
+    """List the rows with a multiplier that violates by more than `least`, and count them."""
+    listed, count, last = 0, 0, -1
+    for v in range(urges.size):
+        order[uint64(listed)] = v
+        listed += urges[v] > least
+    for k in range(listed):
+        order[uint64(count)] = row = owners[order[k]]
+        count, last = count + (row != last), row
+    return count
 
-    They are shuffled, as steps in a fixed order can be hundreds of times slower.
-    """
-    count = 0
-    for i in range(values.size):
-        order[count] = i
-        count += values[i] > least
+
+@compiled(inner=True)
+def _shuffle(order: ndarray, count: int, seed: int) -> int:
+    """Steps in a fixed order can be hundreds of times slower. Returns the next seed."""
     for k in range(count - 1, 0, -1):
         seed = (seed * 1664525 + 1013904223) & 0xFFFFFFFF
         other = (seed * (k + 1)) >> 32
         order[k], order[other] = order[other], order[k]
-    return count, seed
+    return seed
 
 
 @compiled(inner=True)
@@ -168,105 +181,156 @@ def _excess(metric: ndarray, imbalance: ndarray) -> float:
 
 
 @compiled
-def ascend_on_gram(
+def list_readings(shared: tuple, live: tuple, stride: int, listed: tuple) -> None:
+    """Multiplier v's gradient is margins[v] − Σ_q factors[q, v] · heights[places[q, v]]."""
+    shared_outputs, shared_values = shared
+    labels, _, starts, ends, _, outputs, values, all_margins, caps, alpha, _ = live
+    owners, places, factors, margins, walls = listed
+    n_own = outputs.shape[1]
+    for i in range(labels.size):
+        for v in range(starts[i], ends[i]):
+            owners[v], margins[v] = i, all_margins[v]
+            walls[0, v], walls[1, v] = _WALL * (alpha[v] >= caps[v]), _WALL * (alpha[v] <= 0)
+            for p in range(n_own):
+                places[p, v], factors[p, v] = outputs[v, p] * stride + i, values[v, p]
+            for p in range(shared_outputs.shape[1]):
+                places[n_own + p, v] = shared_outputs[labels[i], p] * stride + i
+                factors[n_own + p, v] = shared_values[labels[i], p]
+
+
+@compiled(inner=True)
+def _measure(heights: ndarray, listed: tuple, live: tuple, is_max: bool, urges: ndarray) -> float:
+    """Set each multiplier's violation, or under "max" its row's. Returns the largest."""
+    _, places, factors, margins, walls = listed
+    read = margins
+    for q in range(len(places)):
+        for v in range(urges.size):
+            urges[v] = read[v] - factors[q, v] * heights[places[q, v]]
+        read = urges
+    _, bounds, starts, ends, _, _, _, _, _, alpha, _ = live
+    for i in range(bounds.size if is_max else 0):
+        rise, fall, room = -FAR, FAR, bounds[i]
+        for v in range(starts[i], ends[i]):
+            rise, fall = max(rise, urges[v]), min(fall, urges[v] + walls[1, v])
+            room -= alpha[v]
+        for v in range(starts[i], ends[i]):
+            urges[v] = _violation(rise, fall, True, room, bounds[i])
+    for v in range(0 if is_max else urges.size):
+        urges[v] = max(urges[v] - walls[0, v], -urges[v] - walls[1, v])
+    worst = urges.dtype.type(0)
+    for v in range(urges.size):
+        worst = max(worst, urges[v])
+    return worst
+
+
+@compiled(inner=True)
+def _add_line(
+    line: ndarray,
+    next_line: ndarray,
+    tilts: ndarray,
+    scalars: ndarray,
+    heights: ndarray,
+    first: int,
+    second: int,
+) -> None:
+    """heights[first:], heights[second:] += scalars[1], scalars[2] × (line + tilts + scalars[0])"""
+    lanes, whole = width(line), line.size - line.size % width(line)
+    shift, a, b = spread(scalars, 0), spread(scalars, 1), spread(scalars, 2)
+    for k in range(0, whole, lanes):
+        prefetch(next_line, k)
+        value = add(add(load(line, k), shift), load(tilts, k))
+        store(heights, first + k, add_product(load(heights, first + k), a, value))
+        if second >= 0:
+            store(heights, second + k, add_product(load(heights, second + k), b, value))
+    for k in range(uint64(whole), uint64(line.size)):
+        one = line[k] + scalars[0] + tilts[k]
+        heights[uint64(first) + k] += scalars[1] * one
+        if second >= 0:
+            heights[uint64(second) + k] += scalars[2] * one
+
+
+@compiled
+def sweep_on_gram(
     constraints: tuple,
     live: tuple,
     kernel: tuple,
-    scores: ndarray,
     balance: tuple,
+    listed: tuple,
+    scratch: tuple,
     target: float,
     stragglers: float,
     budget: float,
 ) -> tuple[float, float]:
-    """Improve the live multipliers until no violation exceeds `target`, or `budget` is spent.
-
-    `scores` (outputs, rows) are kept current, as are the intercept and Σβ in `balance`. With ρ > 0
-    the intercept is free: Σβ = 0 is met by the method of multipliers, which moves it `travel` at
-    most. On that plane the kernel may be centred, k − pull_i − pull_j + centre, which takes away
-    its largest eigenvalue and so lengthens every step.
-
-    Steps are taken as if the kernel were `overshoot` times smaller. A share `stragglers` of the
-    rows that have moved may stay above `target`. Returns the violation that is left and the budget
-    that is, in multiply-adds.
-    """
+    """See `ascend_on_gram`. Heights are scores under the centred kernel, with the intercept."""
     shared_outputs, shared_values = constraints[:2]
     norms, diagonal, coupling, metric, is_max = constraints[6:]
-    labels, bounds, starts, ends, _, outputs, values, margins, caps, alpha, violations = live
+    labels, bounds, starts, ends, _, outputs, values, _, caps, alpha, _ = live
     gram, pull, centre, overshoot = kernel
     intercept, imbalance, rho, travel = balance
-    least_travel = min(travel, 1.0) / 100
-    n_rows, n_shared, n_own = uint32(labels.size), shared_outputs.shape[1], outputs.shape[1]
-    work, order = np.empty((4, constraints[4].shape[1])), np.empty(n_rows, uint32)
-    seed, steepest, stepped = int(budget) & 0xFFFF, 0.0, 0
+    owners, places, factors, margins, walls = listed
+    heights, tilts, steepest, urges, scalars, has_stepped = scratch[:6]
+    order, members, touched, moves, work = scratch[6:]
+    n_rows, n_readings, stride = labels.size, len(places), heights.size // intercept.size
     codes = (shared_outputs, shared_values, outputs, values, metric)
-    touched = np.empty(n_shared + work.shape[1] * n_own, uint32)
-    moves = np.empty(touched.size)
-    tilts, has_stepped = np.empty(n_rows), np.zeros(n_rows, np.int64)
-    for row in range(n_rows):
-        tilts[row] = (centre - pull[row]) / overshoot
-        steepest = max(steepest, abs(tilts[row]))
-
-    # Sweeps take turns: one measures every row, and the next steps those found worth it.
-    stepping, count, threshold = False, np.int64(n_rows), 0.0
+    seed, stepped, least_travel = int(budget) & 0xFFFF, 0, min(travel, 1.0) / 100
     while True:
-        worst, unfinished = 0.0, 0
-        for turn in range(count):
-            i = order[turn] if stepping else uint32(turn)
-            y, first, tilt, common = labels[i], starts[i], tilts[i], 0.0
-            for p in range(n_shared):
-                t = shared_outputs[y, p]
-                common += shared_values[y, p] * (scores[t, i] + intercept[t] + tilt * imbalance[t])
-            rise, fall, room = -FAR, FAR, bounds[i]
-            for v in range(first, ends[i]):
-                t, g = outputs[v, 0], margins[v] - common
-                g -= values[v, 0] * (scores[t, i] + intercept[t] + tilt * imbalance[t])
-                for p in range(1, n_own):
-                    t = outputs[v, p]
-                    g -= values[v, p] * (scores[t, i] + intercept[t] + tilt * imbalance[t])
-                work[GRADIENT, v - first] = g
-                rise = max(rise, g - FAR * (alpha[v] >= caps[v]))
-                fall = min(fall, g + FAR * (alpha[v] <= 0))
-                room -= alpha[v]
-            violation = _violation(rise, fall, is_max, room, bounds[i])
-            violations[i], worst = violation, max(worst, violation)
-            unfinished += violation > target
-            if not stepping or violation <= threshold:
-                continue
-
-            n = np.int64(ends[i] - first)
-            for k in range(n):
-                work[OLD, k], work[CAP, k] = alpha[first + k], caps[first + k]
-            own = ((gram[i, i] - 2 * pull[i] + centre) / overshoot + rho) / OVERSTEP
-            room = max(room, 0.0) if is_max else FAR
-            step_row(work, n, own, norms[y], diagonal[y], coupling[y], room, bounds[i])
-            n_moves = _take_step(work, n, first, y, codes, alpha, touched, moves)
-            for k in range(n_moves):
-                t, amount = touched[k], scores.dtype.type(moves[k] / overshoot)
-                for other in range(n_rows):
-                    scores[t, other] += amount * gram[i, other]
-                imbalance[t] += moves[k]
-                intercept[t] += (rho - pull[i] / overshoot) * moves[k]
-            budget -= n_moves * (n_rows + 100.0) + 2000
-            stepped, has_stepped[i] = stepped + 1 - has_stepped[i], 1
-        if stepping:
-            stepping, count = False, np.int64(n_rows)
-            continue
-
-        budget -= 200 + 50 * (n_rows + alpha.size)
-        if unfinished <= stragglers * stepped and worst <= _STRAGGLERS_WITHIN * target:
-            worst = min(worst, target)
+        worst: float = np.float64(_measure(heights, listed, live, is_max, urges))
+        budget -= 200 + _PRICE_OF_A_LOOK * alpha.size
+        if stragglers and worst <= _STRAGGLERS_WITHIN * target:
+            few = _rows_above(urges, target, owners, order) <= stragglers * stepped
+            worst = min(worst, target) if few else worst
         excess = _excess(metric, imbalance)
         # While Σβ ≠ 0, the centred kernel's scores are not quite the true ones.
         left = max(worst + 2 * steepest * excess, DRIFT * rho * excess) if travel > 0 else worst
         if left <= target or budget <= 0:
             return left, budget
+
+        threshold = max(_WORTH_A_STEP * worst, target * (0.6 if worst > target else 0.05))
+        count = _rows_above(urges, _WORTH_A_LOOK * threshold, owners, order)
+        seed = _shuffle(order, count, seed)
+        for turn in range(count):
+            i, following = order[turn], order[min(turn + 1, count - 1)]
+            n, rise, fall, room = np.int64(0), -FAR, FAR, bounds[i]
+            for v in range(starts[i], ends[i]):
+                g = margins[v]
+                for q in range(n_readings):
+                    g -= factors[q, v] * heights[places[q, v]]
+                up, down = g - walls[0, v], g + walls[1, v]
+                rise, fall, room = max(rise, up), min(fall, down), room - alpha[v]
+                members[n], work[GRADIENT, n], work[OLD, n], work[CAP, n] = v, g, alpha[v], caps[v]
+                # Each multiplier that moves costs a pass over the block.
+                n += is_max | (max(up, -down) > _WORTH_A_MOVE * threshold)
+            if _violation(rise, fall, is_max, room, bounds[i]) <= threshold:
+                continue
+
+            y, own = labels[i], ((gram[i, i] - 2 * pull[i] + centre) / overshoot + rho) / OVERSTEP
+            room = max(room, 0.0) if is_max else FAR
+            step_row(work, n, own, norms[y], diagonal[y], coupling[y], room, bounds[i])
+            n_moves = _take_step(work, n, members, y, codes, alpha, touched, moves)
+            for v in members[:n]:
+                walls[0, v], walls[1, v] = _WALL * (alpha[v] >= caps[v]), _WALL * (alpha[v] <= 0)
+            scalars[0] = rho * overshoot - pull[i]
+            for k in range(n_moves):
+                imbalance[touched[k]] += moves[k]
+                intercept[touched[k]] += scalars[0] / overshoot * moves[k]
+            for k in range(0, n_moves, 2):
+                other = min(k + 1, n_moves - 1)
+                scalars[1], scalars[2] = moves[k] / overshoot, moves[other] / overshoot
+                second = touched[other] * stride if other > k else -1
+                _add_line(
+                    gram[i], gram[following], tilts, scalars, heights, touched[k] * stride, second
+                )
+            budget -= n_moves * (n_rows + 100.0) + 2000
+            stepped, has_stepped[i] = stepped + (has_stepped[i] == 0), 1
+
+        excess = _excess(metric, imbalance)
         if travel > 0 and (worst <= target or rho * excess > worst / 4):
             travel -= max(rho * excess, least_travel)
             for output in range(intercept.size):
                 intercept[output] += rho * imbalance[output]
-        threshold = max(_WORTH_A_STEP * worst, target * (0.5 if worst > target else 0.05))
-        stepping = True
-        count, seed = _shuffled_above(violations, threshold, order, seed)
+                line, shift = heights[output * stride :], gram.dtype.type(rho * imbalance[output])
+                for row in range(n_rows):
+                    line[row] += shift
 
 
 @compiled(reorder=True, inner=True)
@@ -277,7 +341,7 @@ def _dot(a: ndarray, i: int, b: ndarray, t: int) -> float:
     return total
 
 
-@compiled
+@compiled(allocates=True)
 def sweep_on_features(
     constraints: tuple,
     live: tuple,
@@ -303,7 +367,7 @@ def sweep_on_features(
     n_shared, n_own, most = shared_outputs.shape[1], outputs.shape[1], constraints[4].shape[1]
     work, touched = np.empty((4, most)), np.empty(n_shared + most * n_own, uint32)
     dense, entries, rare_columns, rare_values, dense_moves, rare_moves = features
-    sums, moves = np.empty(touched.size), np.empty(touched.size)
+    sums, moves, members = np.empty(touched.size), np.empty(touched.size), np.empty(most, uint32)
     codes = (shared_outputs, shared_values, outputs, values, metric)
     for turn in range(order.size):
         i, following = order[turn], order[min(turn + 1, order.size - 1)]
@@ -327,7 +391,8 @@ def sweep_on_features(
         for p in range(n_shared):
             common += shared_values[y, p] * (sums[p] + moved[touched[p]])
         for k in range(n):
-            v, g = first + k, margins[first + k] - common
+            members[k] = v = first + k
+            g = margins[v] - common
             for p in range(n_own):
                 g -= values[v, p] * (sums[n_shared + p * n + k] + moved[outputs[v, p]])
             work[GRADIENT, k], work[OLD, k], work[CAP, k] = g, alpha[v], caps[v]
@@ -339,7 +404,7 @@ def sweep_on_features(
         if violations[i] > threshold:
             room, own = max(room, 0.0) if is_max else FAR, (own_kernel[i] + rho) / OVERSTEP
             step_row(work, n, own, norms[y], diagonal[y], coupling[y], room, bounds[i])
-            for k in range(_take_step(work, n, first, y, codes, alpha, touched, moves)):
+            for k in range(_take_step(work, n, members, y, codes, alpha, touched, moves)):
                 t, amount = touched[k], dense.dtype.type(moves[k])
                 imbalance[t] += moves[k]
                 moved[t] += rho * moves[k]

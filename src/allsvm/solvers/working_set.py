@@ -21,6 +21,7 @@ from allsvm.solvers.state import Round, Settings, Solution, State
 
 _FIRST_BLOCK_ROWS, BLOCK_ROWS, _MOST_BLOCK_ROWS = 256, 1024, 2048
 _SHARE_TO_KEEP = 0.35
+_STIFF_DRIFT, _MOST_SWINGS = 0.1, 5
 # A hard margin narrower than 10⁻⁵ of the data's radius is lost in rounding.
 _HARD_BOUND = 1e11
 _NO_ROWS = np.empty(0, np.int64)
@@ -50,7 +51,10 @@ class _Fit:
         self.state = State.zero(problem) if start is None else feasible_start(problem, start)
         self.blocks = BlockSolver(problem, self.state, settings.deadline)
         backend.reset(problem, self.state.alpha)
-        self.rounds, self.size, self.kept = 0, _FIRST_BLOCK_ROWS, _NO_ROWS
+        self.rounds, self.swings, self.kept = 0, 0, _NO_ROWS
+        self.watches_all = False
+        # Small first blocks spare a cold start the columns of rows that it will not need.
+        self.size = _FIRST_BLOCK_ROWS if start is None else BLOCK_ROWS
         # Steps on w alone would take for ever to show that there is no hard margin.
         self.features = None
         if isinstance(backend, LinearBackend) and not self.hard_margin:
@@ -59,9 +63,19 @@ class _Fit:
             self.size = max(BLOCK_ROWS, int(1e9 / work_a_row))
 
     def run(self) -> Solution:
+        self._step(None)
+        stopped_by, error = self._converge()
+        ending = Ending(
+            self.block.violation, error, self.rounds, stopped_by, self.blocks.negative_curvature
+        )
+        scores, largest = self.backend.measure(), self.precision.scale.largest
+        tol = self.settings.tol
+        return conclude(self.problem, self.state, scores, ending, largest, tol, self.hard_margin)
+
+    def _converge(self) -> tuple[str | None, float]:
+        """Returns what stopped it early, if anything, and a bound on a gradient's error."""
         tol, error = self.settings.tol, 0.0
         target = 0.9 * tol
-        self._step(None)
         while True:
             stopped_by = self._descend_to(target)
             if self.problem.fit_intercept and not stopped_by:
@@ -69,25 +83,24 @@ class _Fit:
                 if self.block.violation + error > tol:
                     target *= 0.5
                     continue
+                if not self.blocks.is_balanced(tol):
+                    # A class of tiny weight cannot move the intercept while ρ suits the others.
+                    self._free_the_intercept(max(_STIFF_DRIFT, 2 * target))
+                    continue
             if not self.block.complete:
                 self._step(None, everywhere=True)
                 if self.block.violation + error > tol and not stopped_by:
                     continue
             error = self.precision.error(self.state.alpha)
             if self.block.violation + error <= tol or stopped_by:
-                break
+                return stopped_by, error
             if error <= 0.85 * tol:
                 target = min(target, 0.9 * (tol - error))
             elif self.precision.can_double:
                 error = 0.0
                 self._double_precision()
             else:
-                break
-        ending = Ending(
-            self.block.violation, error, self.rounds, stopped_by, self.blocks.negative_curvature
-        )
-        scores, largest = self.backend.measure(), self.precision.scale.largest
-        return conclude(self.problem, self.state, scores, ending, largest, tol, self.hard_margin)
+                return None, error
 
     def _descend_to(self, target: float) -> str | None:
         """Run rounds until no active row violates by more than `target`, or say why not."""
@@ -107,8 +120,28 @@ class _Fit:
                 # Only a block's Gram matrix lets the interior point take over.
                 self.features, self.size = None, BLOCK_ROWS
                 self._step(None)
+            before = self.blocks.drift()
             self._round(target)
+            self._adapt_rho(before, target)
         return None
+
+    def _adapt_rho(self, drift_before: float, target: float) -> None:
+        drift, violation = self.blocks.drift(), self.block.violation
+        if drift <= target:
+            return
+        if drift > 2 * violation and abs(drift - drift_before) < 0.01 * drift:
+            # No multiplier takes up Σβ, so the intercept has further to go than ρ takes it.
+            self._free_the_intercept(min(10 * drift, _STIFF_DRIFT))
+        elif drift > max(3 * drift_before, violation / 4, _STIFF_DRIFT / 3) and self.rounds > 1:
+            self.swings += 1
+            if 2 <= self.swings <= _MOST_SWINGS:
+                # Blocks with different centres are throwing Σβ back and forth.
+                self.blocks.stiffen(drift=3 * drift)
+
+    def _free_the_intercept(self, drift: float) -> None:
+        """Raise ρ, and watch all rows from now on: one far from its margin may be what stops it."""
+        self.blocks.stiffen(drift)
+        self.watches_all = True
 
     def _round(self, target: float) -> None:
         block = self.block
@@ -141,6 +174,7 @@ class _Fit:
             self.size = max(self.size, min(most, 3 * n_changed))
 
     def _step(self, change: Change | None, everywhere: bool = False) -> None:
+        everywhere |= self.watches_all
         request = Request(self.state.intercept, self.kept, self.size, everywhere)
         self.block: Block = self.backend.step(change, request)
         if not np.isfinite(self.block.scores).all():

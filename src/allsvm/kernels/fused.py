@@ -1,0 +1,169 @@
+"""The RBF kernel on dense rows: product, `exp` and weighted sum in one compiled pass.
+
+Rows go through a strip at a time and vectors a chunk at a time, so that a kernel value never leaves
+the core's own cache unless it is to be kept.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from allsvm.compiled import compiled, prefetch
+from allsvm.lanes import (
+    BYTES,
+    SQUARE,
+    add,
+    add_product,
+    aligned,
+    exponent,
+    load,
+    power_of_two,
+    spread,
+    store,
+    transpose,
+    width,
+    zeros,
+)
+
+# A panel is as many rows as there are lanes, stored feature by feature.
+_PANELS_A_STRIP = 4
+# Six vectors against a panel keep twelve registers busy, and a chunk is a multiple of that.
+VECTORS_A_CHUNK = 96
+# Narrower vectors stay in the cache.
+_FEATURES_WORTH_FETCHING = 64
+
+
+def tile(vectors: Any, rows: Any, factor: Any, out: ndarray, offset: int = 0) -> None:
+    """out[a, offset + i] ← k(vector a, row i)"""
+    terms = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, out.dtype)
+    expand(vectors, rows, factor, terms, offset, out[:0], (np.arange(len(vectors)), out))
+
+
+def expand(
+    vectors: Any, rows: Any, factor: Any, terms: tuple, offset: int, scores: ndarray, keep: tuple
+) -> None:
+    """scores[t, offset + i] += Σ_a weight[a, t] · 2^(factor · (vector_a·row_i − norm_a − norm_i))
+
+    `terms` lists the weights by chunk and output. `keep` is (lines, matrix): the values of vector
+    a < len(lines) go to `matrix[lines[a], offset:]`.
+    """
+    line, given = _PANELS_A_STRIP * BYTES // scores.itemsize, rows.dense.dtype
+    sizes = rows.dense.shape[1] * line, line, VECTORS_A_CHUNK * line, len(scores) * line
+    panels, norms, values, sums = aligned(scores.dtype, *sizes)
+    scratch = panels.view(given), norms.view(given), values, sums
+    points = (vectors.dense, vectors.norms), (rows.dense, rows.norms)
+    _expand(*points, factor, terms, offset, scores, keep, scratch)
+
+
+@compiled(inner=True)
+def _pack(rows: tuple, first: int, count: int, panels: ndarray, panel_norms: ndarray) -> None:
+    """The last row fills what is left of its panel."""
+    features, norms = rows
+    lanes, depth = width(panels), features.shape[1]
+    for i in range(count + -count % lanes):
+        row, place = first + min(i, count - 1), i // lanes * lanes * depth + i % lanes
+        panel_norms[i] = norms[row]
+        in_squares = depth - depth % SQUARE if i - i % SQUARE + SQUARE <= count else 0
+        for k in range(0, 0 if i % SQUARE else in_squares, SQUARE):
+            transpose(features, row * depth + k, depth, panels, place + k * lanes, lanes)
+        for k in range(in_squares, depth):
+            panels[np.uint64(place + k * lanes)] = features[np.uint64(row), np.uint64(k)]
+
+
+@compiled(inner=True)
+def _exponents(
+    vectors: tuple, first: int, count: int, strip: tuple, n_panels: int, values: ndarray
+) -> None:
+    """values[a, i] ← the exponent of vector `first + a` and the strip's row i."""
+    features, norms = vectors
+    panels, panel_norms, factor = strip
+    lanes, depth, last = width(panels), features.shape[1], first + count - 1
+    line, ahead = _PANELS_A_STRIP * lanes, 6 * depth // _PANELS_A_STRIP
+    ahead *= depth > _FEATURES_WORTH_FETCHING
+    for a in range(first, first + count, 6):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        e, f = min(a + 4, last), min(a + 5, last)
+        for panel in range(n_panels):
+            start = (a + 6) * depth + panel * ahead
+            for place in range(start, start + ahead, 64 // features.itemsize):
+                prefetch(features, place)
+            sa = sb = sc = sd = se = sf = zeros(panels)
+            for k in range(depth):
+                x = load(panels, (panel * depth + k) * lanes)
+                sa = add_product(sa, x, spread(features, a * depth + k))
+                sb = add_product(sb, x, spread(features, b * depth + k))
+                sc = add_product(sc, x, spread(features, c * depth + k))
+                sd = add_product(sd, x, spread(features, d * depth + k))
+                se = add_product(se, x, spread(features, e * depth + k))
+                sf = add_product(sf, x, spread(features, f * depth + k))
+            own, scale = load(panel_norms, panel * lanes), spread(factor, 0)
+            place = (a - first) * line + panel * lanes
+            store(values, place, exponent(sa, add(own, spread(norms, a)), scale))
+            store(values, place + line, exponent(sb, add(own, spread(norms, b)), scale))
+            store(values, place + 2 * line, exponent(sc, add(own, spread(norms, c)), scale))
+            store(values, place + 3 * line, exponent(sd, add(own, spread(norms, d)), scale))
+            store(values, place + 4 * line, exponent(se, add(own, spread(norms, e)), scale))
+            store(values, place + 5 * line, exponent(sf, add(own, spread(norms, f)), scale))
+
+
+@compiled(inner=True)
+def _add_terms(values: ndarray, terms: tuple, group: int, sums: ndarray, at: int) -> None:
+    """sums[at:] += Σ weight · values[member], over a group of terms."""
+    starts, members, weights = terms
+    lanes, begin, end = width(sums), starts[group], starts[group + 1]
+    if begin == end:
+        return
+    # Summed apart: added one by one to the larger total, small terms would be rounded.
+    p = q = r = s = zeros(sums)
+    for k in range(begin, end):
+        weight, place = spread(weights, k), members[np.uint64(k)] * _PANELS_A_STRIP * lanes
+        p = add_product(p, weight, load(values, place))
+        q = add_product(q, weight, load(values, place + lanes))
+        r = add_product(r, weight, load(values, place + 2 * lanes))
+        s = add_product(s, weight, load(values, place + 3 * lanes))
+    store(sums, at, add(p, load(sums, at)))
+    store(sums, at + lanes, add(q, load(sums, at + lanes)))
+    store(sums, at + 2 * lanes, add(r, load(sums, at + 2 * lanes)))
+    store(sums, at + 3 * lanes, add(s, load(sums, at + 3 * lanes)))
+
+
+@compiled
+def _expand(
+    vectors: tuple,
+    rows: tuple,
+    factor: ndarray,
+    terms: tuple,
+    offset: int,
+    scores: ndarray,
+    keep: tuple,
+    scratch: tuple,
+) -> None:
+    (lines, matrix), (panels, norms, values, sums) = keep, scratch
+    lanes, n_vectors, n_outputs = width(scores), vectors[1].size, scores.shape[0]
+    line = _PANELS_A_STRIP * lanes
+    for first in range(0, rows[1].size, line):
+        n_rows = min(line, rows[1].size - first)
+        n_panels = -(-n_rows // lanes)
+        _pack(rows, first, n_rows, panels, norms)
+        for head in range(0, n_vectors, VECTORS_A_CHUNK):
+            count = min(VECTORS_A_CHUNK, n_vectors - head)
+            _exponents(vectors, head, count, (panels, norms, factor), n_panels, values)
+            # A strip that is not full leaves gaps, which the second range steps over.
+            run = count * line if n_panels == _PANELS_A_STRIP else n_panels * lanes
+            for start in range(0, count * line, max(run, line)):
+                for place in range(start, start + run, lanes):
+                    store(values, place, power_of_two(load(values, place)))
+            for a in range(min(count, lines.size - head)):
+                target = lines[head + a] * matrix.shape[1] + offset + first
+                for panel in range(n_rows // lanes):
+                    store(matrix, target + panel * lanes, load(values, a * line + panel * lanes))
+                for i in range(n_rows // lanes * lanes, n_rows):
+                    matrix[lines[head + a], offset + first + i] = values[a * line + i]
+            for t in range(n_outputs):
+                group = head // VECTORS_A_CHUNK * n_outputs + t
+                _add_terms(values, terms, group, sums, t * line)
+        for t in range(n_outputs):
+            source, line_of_scores = sums[t * line :], scores[t, offset + first :]
+            for i in range(n_rows):
+                line_of_scores[i], source[i] = line_of_scores[i] + source[i], 0

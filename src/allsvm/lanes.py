@@ -1,0 +1,234 @@
+"""Vector registers for compiled code.
+
+Numba vectorises a simple loop, but cannot keep a dozen sums in registers, as a matrix product must.
+These are LLVM's portable vectors, two registers wide. Arrays are contiguous and indexed flat, and
+no bound is checked. Numba's cache misses an edit here, so delete the `*.nbi` files after one.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, register_model
+
+_FEATURES = numba.config.CPU_FEATURES or llvmlite.binding.get_host_cpu_features().flatten()
+BYTES = 128 if "+avx512bw" in _FEATURES else 64
+# Whether 16-bit integers multiply faster than floats.
+HAS_FAST_PAIRS = "+avx2" in _FEATURES
+SQUARE = 8
+_FLAGS = ("contract", "nnan", "nsz")
+
+
+class Lanes(types.Type):
+    """Numbers of one type that fill `BYTES`."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype, self.count = dtype, 8 * BYTES // dtype.bitwidth
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _InRegisters(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Lanes) -> None:
+        element = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.count))
+
+
+def aligned(dtype: np.dtype, *sizes: int) -> list[np.ndarray]:
+    """Arrays of zeros that begin on cache lines, so that no `load` straddles two."""
+    line = 64 // dtype.itemsize
+    memory = np.zeros(sum(sizes) + line * (len(sizes) + 1), dtype)
+    first, arrays = -memory.ctypes.data % 64 // dtype.itemsize, []
+    for size in sizes:
+        arrays.append(memory[first : first + size])
+        first += size + -size % line
+    return arrays
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, first: int = 0) -> Any:
+    """That of the array and the index which are the arguments from `first` on."""
+    kind, (array, index) = signature.args[first], arguments[first : first + 2]
+    if kind.layout != "C":
+        raise TypeError(f"Lanes need a C-ordered array, not {kind}.")
+    return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+
+
+def _all(like: Any, value: float) -> Any:
+    kind = like.type
+    return ir.Constant(kind, [value] * kind.count if isinstance(kind, ir.VectorType) else value)
+
+
+def _pick(builder: Any, places: Any, *vectors: Any) -> Any:
+    mask = ir.Constant(ir.VectorType(cgutils.int32_t, len(places)), list(places))
+    return builder.shuffle_vector(vectors[0], vectors[-1], mask)
+
+
+def _operation(result: Any, emit: Callable[..., Any], *operands: Any) -> Any:
+    return result(*operands), lambda _, builder, __, arguments: emit(builder, *arguments)
+
+
+@intrinsic
+def width(_: Any, array: Any) -> Any:
+    """How many of the array's numbers one `load` takes."""
+    return _operation(numba.intp, lambda *_: cgutils.intp_t(Lanes(array.dtype).count), array)
+
+
+@intrinsic
+def zeros(_: Any, array: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.get_constant_null(signature.return_type)
+
+    return Lanes(array.dtype)(array), emit
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = context.get_value_type(signature.return_type).as_pointer()
+        address = _address(context, builder, signature, arguments)
+        return builder.load(builder.bitcast(address, kind), align=4)
+
+    return Lanes(array.dtype)(array, numba.intp), emit
+
+
+@intrinsic
+def spread(_: Any, array: Any, index: Any) -> Any:
+    """One of the array's numbers, in every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value = builder.load(_address(context, builder, signature, arguments))
+        empty = context.get_constant_undef(signature.return_type)
+        first = builder.insert_element(empty, value, cgutils.int32_t(0))
+        return _pick(builder, [0] * signature.return_type.count, first)
+
+    return Lanes(array.dtype)(array, numba.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, signature, arguments)
+        builder.store(arguments[2], builder.bitcast(address, arguments[2].type.as_pointer()), 4)
+
+    return numba.void(array, numba.intp, Lanes(array.dtype)), emit
+
+
+@intrinsic
+def transpose(_: Any, source: Any, start: Any, step: Any, target: Any, at: Any, stride: Any) -> Any:
+    """target[at + i·stride + k] ← source[start + k·step + i], for i and k below `SQUARE`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.VectorType(context.get_value_type(source.dtype), SQUARE).as_pointer()
+
+        def line(array: int, number: int) -> Any:
+            first = _address(context, builder, signature, arguments, array)
+            offset = builder.mul(arguments[array + 2], cgutils.intp_t(number))
+            return builder.bitcast(builder.gep(first, [offset]), kind)
+
+        lines = [builder.load(line(0, k), align=4) for k in range(SQUARE)]
+        # Swaps one bit of the line's number with that bit of the place, for each bit in turn.
+        for bit in (1, 2, 4):
+            low = [SQUARE + i - bit if i & bit else i for i in range(SQUARE)]
+            for k in (k for k in range(SQUARE) if not k & bit):
+                pair = lines[k], lines[k + bit]
+                lines[k] = _pick(builder, low, *pair)
+                lines[k + bit] = _pick(builder, [place + bit for place in low], *pair)
+        for i in range(SQUARE):
+            builder.store(lines[i], line(3, i), 4)
+
+    whole = numba.intp
+    return numba.void(source, whole, whole, target, whole, whole), emit
+
+
+@intrinsic
+def add(_: Any, a: Any, b: Any) -> Any:
+    def emit(builder: Any, left: Any, right: Any) -> Any:
+        if isinstance(a.dtype, types.Integer):
+            return builder.add(left, right)
+        return builder.fadd(left, right, flags=_FLAGS)
+
+    return _operation(a, emit, a, a)
+
+
+@intrinsic
+def add_product(_: Any, total: Any, a: Any, b: Any) -> Any:
+    """total + a·b.
+
+    An int32 is a pair of int16, whose two products x86 adds in one instruction. A uint32 is 32
+    bits, and their "product" is the count of those that differ.
+    """
+
+    def of_floats(builder: Any, start: Any, left: Any, right: Any) -> Any:
+        return builder.fadd(start, builder.fmul(left, right, flags=_FLAGS), flags=_FLAGS)
+
+    def of_pairs(builder: Any, start: Any, *factors: Any) -> Any:
+        count = 2 * total.count
+        short, long = ir.VectorType(ir.IntType(16), count), ir.VectorType(ir.IntType(32), count)
+        products = builder.mul(*(builder.sext(builder.bitcast(x, short), long) for x in factors))
+        even, odd = (_pick(builder, range(first, count, 2), products) for first in (0, 1))
+        return builder.add(start, builder.add(even, odd))
+
+    def of_bits(builder: Any, start: Any, left: Any, right: Any) -> Any:
+        kind, name = ir.FunctionType(start.type, [start.type]), f"llvm.ctpop.v{total.count}i32"
+        count = cgutils.get_or_insert_function(builder.module, kind, name)
+        return builder.add(start, builder.call(count, [builder.xor(left, right)]))
+
+    emit = {numba.int32: of_pairs, numba.uint32: of_bits}.get(total.dtype, of_floats)
+    return _operation(total, emit, total, total, total)
+
+
+@intrinsic
+def exponent(_: Any, products: Any, norms: Any, factor: Any) -> Any:
+    """products − norms. Whole numbers become float32, times `factor`; floats come scaled."""
+
+    def of_floats(builder: Any, left: Any, right: Any, _: Any) -> Any:
+        return builder.fsub(left, right, flags=_FLAGS)
+
+    def of_integers(builder: Any, left: Any, right: Any, scale: Any) -> Any:
+        return builder.fmul(builder.sitofp(builder.sub(left, right), scale.type), scale)
+
+    emit = of_integers if isinstance(products.dtype, types.Integer) else of_floats
+    return _operation(factor, emit, products, products, factor)
+
+
+def _near_best_series(degree: int) -> list[float]:
+    fitted = np.polynomial.Chebyshev.interpolate(np.exp2, degree, domain=[-0.5, 0.5])
+    return fitted.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist()
+
+
+# By bits: those of the mantissa, the lowest exponent, and 2^x on [−½, ½], highest power first.
+# Far tails are clamped, as denormal numbers are very slow.
+_FORMATS = {
+    32: (23, -60.0, _near_best_series(6)),
+    64: (52, -200.0, [math.log(2) ** k / math.factorial(k) for k in range(12, -1, -1)]),
+}
+
+
+@intrinsic
+def power_of_two(_: Any, power: Any) -> Any:
+    """2^min(power, 0), of lanes or of one float. Numba's own `exp` does not vectorise."""
+    is_lanes = isinstance(power, Lanes)
+    bits = (power.dtype if is_lanes else power).bitwidth
+    mantissa, lowest, series = _FORMATS[bits]
+
+    def emit(builder: Any, x: Any) -> Any:
+        for test, limit in ((">", _all(x, lowest)), ("<", _all(x, 0.0))):
+            x = builder.select(builder.fcmp_ordered(test, x, limit), x, limit, _FLAGS)
+        # Adding this rounds a number to a whole one, and leaves that in the lowest bits.
+        rounder = _all(x, 1.5 * 2**mantissa)
+        whole = builder.fadd(x, rounder)
+        rest, value = builder.fsub(x, builder.fsub(whole, rounder)), _all(x, series[0])
+        for coefficient in series[1:]:
+            value = builder.fmul(value, rest, flags=_FLAGS)
+            value = builder.fadd(value, _all(x, coefficient), flags=_FLAGS)
+        integers = ir.VectorType(ir.IntType(bits), power.count) if is_lanes else ir.IntType(bits)
+        whole, value = builder.bitcast(whole, integers), builder.bitcast(value, integers)
+        scaled = builder.add(value, builder.shl(whole, _all(whole, mantissa)))
+        return builder.bitcast(scaled, x.type)
+
+    return _operation(power, emit, power)
