@@ -17,12 +17,14 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import allsvm
 from allsvm import SVC, TunedSVC, machines
+from allsvm.estimators import fold_solver
 from allsvm.estimators.fold_solver import FoldSolver
 from allsvm.estimators.folds import dealt_splits, folds_of
 from allsvm.estimators.inputs import checked_targets
 from allsvm.resources import Workers
 from allsvm.solvers.dispatch import Resources
 from allsvm.solvers.state import Settings
+from allsvm.solvers.working_set import solve
 
 X, y = make_blobs([45, 30, 15], n_features=3, cluster_std=5, random_state=0)
 X = X / 5
@@ -66,6 +68,16 @@ def test_so_are_those_of_precomputed_and_sparse_input(rows):
     svc = SVC(tol=1e-6, kernel="rbf" if sparse.issparse(rows) else "precomputed")
     cv = ShuffleSplit(3, train_size=0.5, test_size=0.3, random_state=0)
     assert_matches_cold_fits(TunedSVC(svc, cv=cv, **GRID).fit(rows, y), rows, y)
+
+
+def test_a_fit_that_no_bound_holds_back_serves_every_larger_c(monkeypatch):
+    X, y = make_blobs(90, centers=3, cluster_std=2.5, random_state=0)
+    Cs, gammas, solved = [1, 1e3, 1e4, 1e5], [2.0, 3.0], []
+    monkeypatch.setattr(fold_solver, "solve", lambda *given: solved.append(1) or solve(*given))
+    ours = TunedSVC(SVC(n_jobs=1), Cs=Cs, gammas=gammas, cv=KFold(3)).fit(X, y)
+    cold = GridSearchCV(SVC(), {"C": Cs, "gamma": gammas}, cv=KFold(3)).fit(X, y)
+    assert len(solved) == 2 * 2 * 3
+    np.testing.assert_allclose(*(each.cv_results_["mean_test_score"] for each in (ours, cold)))
 
 
 def test_with_two_classes_the_answer_is_scikit_learns():

@@ -14,11 +14,11 @@ from scipy.special import softmax
 
 from allsvm.estimators.fold_solver import FoldSolver
 from allsvm.estimators.folds import copies_as_groups, dealt_splits, folds_of
-from allsvm.estimators.placement import resources_for
+from allsvm.estimators.placement import resources_for, threads_for
 from allsvm.estimators.training import Job
 from allsvm.machines import CodeLoss, Decoder, Votes
 from allsvm.model.model import Model
-from allsvm.resources import Workers, thread_count
+from allsvm.resources import Workers
 from allsvm.solvers.state import Settings
 
 N_FOLDS = 5
@@ -65,7 +65,7 @@ def calibrate(svc: Any, job: Job, groups: Any, deadline: float) -> Calibration:
     weights = whole.sample_weight * whole.class_weight[whole.codes]
     settings = Settings(svc.tol, svc.max_iter, deadline, svc.precision)
     samples, scored = [], np.zeros(len(weights), bool)
-    with Workers(thread_count(svc.n_jobs)) as workers:
+    with Workers(threads_for(svc)) as workers:
         solver = FoldSolver(svc, X, whole, resources_for(svc, workers), settings)
         for fold in folds:
             if scored.sum() >= _ENOUGH_ROWS or time.monotonic() >= deadline:

@@ -15,6 +15,7 @@ from allsvm.estimators import placement
 from allsvm.estimators.folds import Fold
 from allsvm.estimators.inputs import Targets
 from allsvm.estimators.training import Job, Piece, Start, assemble, piece_of, solve_parts
+from allsvm.kernels.kernel import Kernel
 from allsvm.model.model import Model
 from allsvm.resources import Workers, spans
 from allsvm.solvers.dispatch import Resources, cpu_backend
@@ -36,6 +37,8 @@ class HeldOut:
     evaluate: Callable[[Callable[[np.ndarray], np.ndarray]], np.ndarray]
     converged: bool
     starts: list[Start]
+    # No multiplier is at its upper bound, so a larger C has the same optimum.
+    is_hard: bool = False
 
 
 class FoldSolver:
@@ -53,6 +56,7 @@ class FoldSolver:
         self._job: Job | None = None
         self._backends: dict[int, tuple[TrainingRows, Backend]] = {}
         self._needs_float64: set[int] = set()
+        self._hard: dict[Fold, tuple[Kernel, float, HeldOut]] = {}
         self._last: tuple[float, list[Start]] = (0.0, [])
 
     def fit(self, fold: Fold, C: float, own_starts: Sequence[Start] = ()) -> HeldOut:
@@ -71,6 +75,9 @@ class FoldSolver:
         if self._job is None or self._job.kernel != kernel:
             self._backends.clear()
         self._job = job = replace(job, targets=self.whole)
+        hard_kernel, hard_from, hard = self._hard.get(fold, (None, np.inf, None))
+        if hard is not None and hard_kernel == kernel and hard_from <= C:
+            return hard
         last_C, neighbour = self._last
         if not own_starts and last_C == C and self._may_start_from_another_fold(job):
             fitted = self._fit_shared(job, fold, settings, neighbour)
@@ -80,6 +87,8 @@ class FoldSolver:
         else:
             fitted = self._fit_shared(job, fold, settings, own_starts)
         self._last = (C, fitted.starts) if fitted.converged else (0.0, [])
+        if fitted.converged and fitted.is_hard:
+            self._hard[fold] = kernel, C, fitted
         return fitted
 
     def _can_share(self, job: Job, fold: Fold) -> bool:
@@ -128,7 +137,10 @@ class FoldSolver:
         place_of[self.whole.rows] = np.arange(len(self.whole.rows))
         outputs = parts[0].score_scale * solution.scores[place_of[fold.test]]
         decoding = Model(job.kernel, None, None, np.empty(0), fold.decoder, self.whole.present)
-        return HeldOut(decoding, lambda finish: finish(outputs), *_outcome(pieces))
+        used = solution.state.alpha.sum(axis=1)
+        least = parts[0].c_scale * parts[0].table.cost[parts[0].table.cost > 0].min(initial=1.0)
+        is_hard = bool((used <= 0.99 * least * costs).all())
+        return HeldOut(decoding, lambda finish: finish(outputs), *_outcome(pieces), is_hard)
 
     def _backend(
         self, job: Job, places: np.ndarray, number: int, n_parts: int

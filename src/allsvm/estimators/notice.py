@@ -50,11 +50,17 @@ def long_fit_notice(
             first = now.seconds, found
             return
         judged = True
+
+        def seconds_for(n_vectors: float, since: float, n_then: int) -> float:
+            done = now.part + min(1.0, max(found - n_then, 1) / (_PASSES * n_vectors))
+            return (now.seconds - since) * now.n_parts / done
+
+        if seconds_for(n_rows, *first) <= _VERY_LONG:  # Even if every row is a support vector.
+            return
         expected = _expected_support(job, parts[now.part])
         if now.n_parts == 1 and first[1] > expected / 2:
             return
-        done = now.part + min(1.0, max(found - first[1], 1) / (_PASSES * expected))
-        seconds = (now.seconds - first[0]) * now.n_parts / done
+        seconds = seconds_for(expected, *first)
         if seconds > _VERY_LONG:
             warnings.warn(
                 f"This exact fit of {n_rows:,} rows may take {_in_words(seconds)} or more. For a "

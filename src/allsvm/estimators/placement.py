@@ -22,6 +22,12 @@ MAX_COMPONENTS = 20_000
 _SHARE_OF_MEMORY = 0.85
 
 
+def threads_for(estimator: Any) -> int:
+    """A `LocalCluster` sets OMP_NUM_THREADS=1 for its workers in the driver's own environment."""
+    is_driver = estimator.backend == "dask" and estimator.n_jobs is None
+    return thread_count(-1 if is_driver else estimator.n_jobs)
+
+
 def resources_for(estimator: Any, workers: Workers) -> Resources:
     budget = cache_bytes(estimator.cache_size, workers.count)
     automatic = isinstance(estimator.cache_size, str)

@@ -15,9 +15,9 @@ from allsvm.estimators.fold_solver import FoldSolver, HeldOut, as_floats
 from allsvm.estimators.folds import Fold
 from allsvm.estimators.grid import Grid, Point
 from allsvm.estimators.inputs import Targets
-from allsvm.estimators.placement import resources_for
+from allsvm.estimators.placement import resources_for, threads_for
 from allsvm.estimators.training import Start
-from allsvm.resources import Workers, cache_bytes, thread_count
+from allsvm.resources import Workers, cache_bytes
 from allsvm.solvers.state import Settings
 
 
@@ -90,7 +90,7 @@ class Search:
         gammas = sorted({g for _, g in points}, key=lambda g: (abs(g - home), g))
         paths = [[point for point in points if point[1] == g] for g in gammas]
         paths = paths if len(paths) > 1 else [[point] for point in points]
-        threads = thread_count(self.svc.n_jobs)
+        threads = threads_for(self.svc)
         lanes = min(threads, len(paths)) if self.svc.backend == "cpu" else 1
         with Workers(lanes) as workers:
             last_starts = workers.map(partial(self._run_path, threads // lanes, lanes), paths)

@@ -33,7 +33,7 @@ from allsvm.estimators.progress import progress_bar
 from allsvm.estimators.training import Job, Piece, assemble, solve_parts
 from allsvm.kernels.kernel import Kernel
 from allsvm.machines import Machine, Part, Votes, resolve
-from allsvm.resources import Workers, thread_count
+from allsvm.resources import Workers
 from allsvm.solvers.state import Round, Settings
 
 _ADVICE = {
@@ -210,7 +210,7 @@ class SVC(ClassifierMixin, BaseEstimator):
                     "classes. Argmax needs one for each class; for other tables, define `decoder`."
                 )
             placement.check_supported(self, job, parts)
-            with Workers(thread_count(self.n_jobs)) as workers:
+            with Workers(placement.threads_for(self)) as workers:
                 pieces = self._solve(job, parts, settings, workers, checkpoint, callback)
                 fitted = assemble(job, pieces, decoder)
 
