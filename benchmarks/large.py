@@ -1,6 +1,6 @@
 """Large data: Nyström features, Dask workers and a torch device.
 
-python benchmarks/large.py nystroem [--rows 100000] [-C 1] [--alone]
+python benchmarks/large.py nystroem [--rows 100000] [--set clouds] [-C 1] [--alone]
 python benchmarks/large.py dask [--workload fashion-20k]
 python benchmarks/large.py costs [--rows 25000 50000 100000]
 python benchmarks/large.py torch [--workload fashion] [--device cuda]
@@ -20,6 +20,7 @@ from warnings import catch_warnings
 
 import numpy as np
 import workloads
+from sklearn.datasets import make_classification
 
 from allsvm import SVC
 
@@ -32,6 +33,12 @@ def overlapping(n_rows, seed=0):
     random = np.random.default_rng(seed + 1)
     clouds = random.integers(40, size=n_rows)
     return centres[clouds] + random.normal(size=(n_rows, 20)), clouds % 10
+
+
+def generated(n_rows):
+    """scikit-learn's own 20 features and 10 overlapping classes: a training and a test set."""
+    X, y = make_classification(n_rows + TEST_ROWS, n_informative=12, n_classes=10, random_state=0)
+    return (X[:n_rows], y[:n_rows]), (X[n_rows:], y[n_rows:])
 
 
 def timed(function, *arguments, repeats=1, **more):
@@ -57,13 +64,20 @@ def report(name, seconds, model, X_test, y_test, more=""):
 
 
 def nystroem(options):
-    (X, y), test = overlapping(options.rows), overlapping(TEST_ROWS, seed=1)
+    if options.set == "clouds":
+        (X, y), test = overlapping(options.rows), overlapping(TEST_ROWS, seed=1)
+    else:
+        (X, y), test = generated(options.rows)
     gamma = 1 / (X.shape[1] * X.var())
     SVC(n_components=50).fit(X[:3000], y[:3000])  # Compiles.
     ours, model = timed(SVC(options.C, gamma=gamma, n_components=1000).fit, X, y)
     report(f"allsvm, {len(X):,} rows", ours, model, *test, f"peak {peak_gigabytes():.2f} GB")
     if options.alone:
         return
+    # LinearSVC penalises ½Σ‖w‖² and the default machine Σ‖w‖², so its C counts half as much.
+    for machine, C in (("unified", 2 * options.C), ("ovr", options.C)):
+        other = SVC(C, machine=machine, gamma=gamma, n_components=1000)
+        report(f"allsvm, {machine}, C = {C:g}", *timed(other.fit, X, y), *test)
     from sklearn.kernel_approximation import Nystroem
     from sklearn.pipeline import make_pipeline
     from sklearn.svm import LinearSVC
@@ -82,7 +96,7 @@ def two_workers():
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     )
-    with cluster, Client(cluster) as client:
+    with cluster, Client(cluster, direct_to_workers=True) as client:
         yield client
 
 
@@ -176,6 +190,7 @@ def main():
     commands = parser.add_subparsers(required=True)
     command = commands.add_parser("nystroem", help="against Nystroem with LinearSVC")
     command.add_argument("--rows", type=int, default=100_000)
+    command.add_argument("--set", choices=("generated", "clouds"), default="generated")
     command.add_argument("-C", type=float, default=1.0)
     command.add_argument("--alone", action="store_true", help="leave scikit-learn out")
     command.set_defaults(run=nystroem)

@@ -136,7 +136,8 @@ class Benchmark:
     def resources(self):
         name, small = "fashion-20k", {"cache_size": 200, "predicts": False}
         runs = {
-            "allsvm": self("allsvm", name),
+            # Timed again beside the other, as a shared processor's speed wanders.
+            "allsvm, two threads": self("allsvm", name, predicts=False, n_jobs=2),
             "allsvm, one thread": self("allsvm", name, predicts=False, n_jobs=1),
             **{f"{lib}, 200 MB of cache": self(lib, name, **small) for lib in ("allsvm", *PEERS)},
         }
