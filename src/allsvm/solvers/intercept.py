@@ -102,7 +102,7 @@ def balance(problem: Problem, alpha: ndarray, imbalance: ndarray) -> tuple[ndarr
     if len(free.rows) > _MULTIPLIERS_TO_MOVE:
         # Each one moved costs a kernel column, so take the roomiest few of each constraint.
         kinds = problem.labels[free.rows] * program.n_constraints + free.columns
-        n_kinds = np.count_nonzero(np.bincount(kinds))
+        n_kinds = int(np.count_nonzero(np.bincount(kinds)))
         free = _roomiest(free, kinds, 1 + _MULTIPLIERS_TO_MOVE // n_kinds)
         if n_kinds > _MULTIPLIERS_TO_MOVE:
             free = _roomiest(free, problem.labels[free.rows], _ENOUGH_FOR_A_CLASS)
