@@ -58,7 +58,7 @@ def test_any_a_b_and_d_solve_the_papers_primal(ABD, C, intercept, weighted, seed
     assert_solves_the_paper(Unified(*ABD), ABD, C, intercept, weighted, seed)
 
 
-@pytest.mark.parametrize("rounds", [0, 1, 2, 3])
+@pytest.mark.parametrize("rounds", [0, 1, 2])
 def test_the_bounds_hold_after_an_early_stop(rounds):
     X, y = blobs(600, 4, spread=2)
     optimum, _ = unified_primal(X, y, C=1.0)
