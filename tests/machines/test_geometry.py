@@ -47,7 +47,8 @@ def test_the_hard_margin_reaches_the_optimum_of_its_primal(name, intercept):
     assert "k-svcr" in name or model.certificate_.gap < 1e-4
     np.testing.assert_allclose(outputs_of(model, X) - model.intercept_, outputs, atol=2e-4)
     # Lee–Lin–Wahba's lead is a sum over the rivals, each of which may be `tol` short.
-    assert model.is_decided(X, threshold=1 - 2 * model.tol).all()
+    allowance = 2 * model.tol if name == "lee-lin-wahba" else 0.0
+    assert model.is_decided(X, threshold=1 - allowance).all()
     assert not model.is_decided(X, threshold=1.01).all()
 
 

@@ -15,8 +15,9 @@ ROWS_A_TILE = 1024
 # Costs are in multiply-adds. This is what a value costs beside its product, mostly for `exp`.
 FIXED_COST = 30
 _WORTH_A_THREAD, _KNOWN_VALUES_WORTH_A_THREAD = 2e7, 1e6
-_FUSED_TASK = 1e8
-_LINES_A_BAND, _DEAR_TO_PICK = 192, 160
+_FUSED_TASK, _LINES_A_BAND = 1e8, 192
+# Picking a value out of a cache costs about as much as computing one of this cost.
+_DEAR_TO_PICK = 160
 _NO_LINES = np.empty(0, np.int64)
 # Cheap values want a tile that stays in the core's cache; for dear ones, BLAS wants a big one.
 _DEAR, _CHEAP_VECTORS_A_TILE, _DEAR_VECTORS_A_TILE = 100, 128, 512
@@ -180,7 +181,6 @@ def gram_matrix(
         fused.tile(points[: band.stop], points[band], space.factor, gram, band.start)
         loops.mirror(gram, band.start, band.stop)
 
-    # Picking values out of a cache costs more than computing cheap ones.
     if space.factor is not None and (known is None or space.cost < _DEAR_TO_PICK):
         workers.map(fuse, bands[::-1])
         return gram

@@ -273,13 +273,13 @@ def sweep_on_gram(
     n_rows, n_readings, stride = labels.size, len(places), heights.size // intercept.size
     codes = (shared_outputs, shared_values, outputs, values, metric)
     seed, stepped, least_travel = int(budget) & 0xFFFF, 0, min(travel, 1.0) / 100
+    excess = _excess(metric, imbalance)
     while True:
         worst: float = np.float64(_measure(heights, listed, live, is_max, urges))
         budget -= 200 + _PRICE_OF_A_LOOK * alpha.size
         if stragglers and worst <= _STRAGGLERS_WITHIN * target:
             few = _rows_above(urges, target, owners, order) <= stragglers * stepped
             worst = min(worst, target) if few else worst
-        excess = _excess(metric, imbalance)
         # While Σβ ≠ 0, the centred kernel's scores are not quite the true ones.
         left = max(worst + 2 * steepest * excess, DRIFT * rho * excess) if travel > 0 else worst
         if left <= target or budget <= 0:
