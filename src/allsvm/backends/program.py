@@ -141,3 +141,6 @@ class Problem:
     labels: np.ndarray
     bounds: np.ndarray
     fit_intercept: bool
+
+    def at(self, rows: np.ndarray) -> "Problem":
+        return Problem(self.program, self.labels[rows], self.bounds[rows], self.fit_intercept)

@@ -1,25 +1,35 @@
 """A problem small enough to be one block: the whole Gram matrix, and no selection or cache."""
 
+from collections import deque
+
 import numpy as np
 
 from allsvm.backends.base import Block, Change, Request, Scale
 from allsvm.backends.cpu import TrainingRows
-from allsvm.backends.program import Problem
+from allsvm.backends.program import Problem, Program
 from allsvm.backends.scan import scan, scratch_for_scan, weights_of
 from allsvm.kernels.expansion import add_known, gram_matrix, mixed
 from allsvm.resources import Workers
 
+_FITS_TO_REMEMBER = 10
+
 
 class SmallBackend:
-    """See `Backend`. The Gram matrix outlives a `reset`."""
+    """See `Backend`. The Gram matrix outlives a `reset`.
+
+    So do the last few fits' scores, as a search starts each fold from a multiple of its last fit.
+    """
 
     def __init__(self, data: TrainingRows, workers: Workers) -> None:
         self.data, self.workers = data, workers
         self._all = np.arange(len(data.rows))
         self._gram: np.ndarray | None = None
+        self._ended: deque[tuple[Program, np.ndarray, np.ndarray]] = deque(maxlen=_FITS_TO_REMEMBER)
 
     def prepare(self, dtype: np.dtype) -> Scale:
         if self._gram is None or self._gram.dtype != dtype:
+            self._gram = None  # Frees one matrix before the other is made.
+            self._ended.clear()
             space = self.data.fastest_space(dtype, self.workers)
             points = space.embed(self.data.X, self.data.rows, self.workers)
             self._gram = gram_matrix(space, points, self.workers)
@@ -28,9 +38,23 @@ class SmallBackend:
 
     def reset(self, problem: Problem, alpha: np.ndarray) -> None:
         self.problem, self.alpha = problem, alpha
-        self._scores = np.zeros((problem.program.n_working, len(alpha)), self.gram(self._all).dtype)
-        if alpha.any():
+        known = self._remembered_scores(alpha)
+        shape, dtype = (problem.program.n_working, len(alpha)), self.gram(self._all).dtype
+        self._scores = np.zeros(shape, dtype) if known is None else known
+        if known is None and alpha.any():
             self._add(self._all, self._weights())
+        self._ended.append(
+            (problem.program, alpha, self._scores)
+        )  # Both are kept current from here on.
+
+    def _remembered_scores(self, alpha: np.ndarray) -> np.ndarray | None:
+        largest = alpha.argmax()
+        for program, old, scores in self._ended:
+            if program is self.problem.program and np.array_equal(old > 0, alpha > 0):
+                factor = float(alpha.flat[largest] / (old.flat[largest] or 1.0))
+                if np.allclose(alpha, factor * old, rtol=1e-15, atol=0):
+                    return factor * scores
+        return None
 
     def _weights(self) -> np.ndarray:
         weights = np.zeros(self._scores.shape[::-1])

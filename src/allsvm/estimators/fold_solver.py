@@ -11,6 +11,7 @@ from scipy import sparse
 from allsvm.backends.base import Backend
 from allsvm.backends.cpu import TrainingRows
 from allsvm.backends.program import Problem, program_of
+from allsvm.backends.small import SmallBackend
 from allsvm.estimators import placement
 from allsvm.estimators.folds import Fold
 from allsvm.estimators.inputs import Targets
@@ -25,6 +26,8 @@ from allsvm.solvers.working_set import solve
 # Above this `tol`, a fit would keep too much of a start that has seen its held-out rows.
 _TOL_THAT_FORGETS = 1e-3
 _ROWS_A_BATCH = 2**16
+# Many fits share the cost of a whole Gram matrix, so it pays on more rows than for one.
+_WHOLE_GRAM_UP_TO_ROWS = 6_000
 # Shrinking empties the cache. It pays only where rows are many and their kernel values cheap.
 _SHRINK_FROM_ROWS, _SHRINK_UP_TO_FEATURES = 8_000, 100
 
@@ -157,7 +160,11 @@ class FoldSolver:
         if fits and (n_rows < _SHRINK_FROM_ROWS or width > _SHRINK_UP_TO_FEATURES):
             resources = replace(resources, shrinking=False)
         data = job.data_at(places)
-        made = data, cpu_backend(data, self.settings, resources)
+        made: tuple[TrainingRows, Backend]
+        if fits and n_rows <= _WHOLE_GRAM_UP_TO_ROWS and data.kernel.name != "linear":
+            made = data, SmallBackend(data, resources.workers)
+        else:
+            made = data, cpu_backend(data, self.settings, resources)
         if fits or n_parts == 1:
             self._backends[number] = made
         return made

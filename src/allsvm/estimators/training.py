@@ -24,25 +24,32 @@ from allsvm.solvers.state import Certificate, Round, Settings, Solution, State
 
 
 class Start(NamedTuple):
-    """A part's state, without its zeros, for a later fit to begin from."""
+    """A part's state, without its zeros, for a later fit to begin from.
+
+    `growth` is the multiple of it that would be best if multipliers had no upper bounds.
+    """
 
     shape: tuple[int, ...]
     places: np.ndarray
     amounts: np.ndarray
     intercept: np.ndarray
     C: float
+    growth: float = 1.0
 
     @classmethod
-    def of(cls, state: State, C: float) -> "Start":
+    def of(cls, state: State, C: float, growth: float = 1.0) -> "Start":
         alpha = state.alpha
         used = np.flatnonzero(alpha.ravel() != 0)
-        return cls(alpha.shape, used, alpha.ravel()[used], state.intercept.copy(), C)
+        return cls(alpha.shape, used, alpha.ravel()[used], state.intercept.copy(), C, growth)
 
     def state(self, C: float) -> State:
+        # Scaled, not clipped, which keeps Σβ = 0. Where the bounds held many multipliers back, all
+        # grow with C, so that those stay at their bounds.
+        ratio = C / self.C if max(C, self.C) < np.inf else 1.0
+        factor = ratio if ratio < 1 or self.growth > ratio**0.25 else 1.0
         alpha = np.zeros(self.shape)
-        # Scaled, not clipped, to a lower C, which keeps Σβ = 0.
-        alpha.flat[self.places] = self.amounts * (C / self.C if C < self.C < np.inf else 1.0)
-        return State(alpha, self.intercept)
+        alpha.flat[self.places] = self.amounts * factor
+        return State(alpha, self.intercept * max(factor, 1.0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,7 +214,7 @@ def piece_of(
         solution.precision,
         solution.stopped_by,
         solution.negative_curvature,
-        Start.of(solution.state, job.C),
+        Start.of(solution.state, job.C, solution.growth),
     )
 
 

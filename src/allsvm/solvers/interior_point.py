@@ -3,8 +3,8 @@
 import time
 
 import numpy as np
-from scipy.linalg import lapack
 
+from allsvm.solvers.cholesky import factorise, solve_factorised
 from allsvm.solvers.quadratic import Quadratic
 
 _MOST_ITERATIONS = 60
@@ -36,8 +36,7 @@ def solve_interior(program: Quadratic, target: float, deadline: float) -> np.nda
         system = hessian.copy()
         system[same_group] += ratio[n:][groups[same_group[0]]]
         system.flat[:: n + 1] += ratio[:n] * (1 + 1e-12) + ridge + 1e-14 * ratio[n:][groups]
-        factor, failed = lapack.dpotrf(system.T, lower=True, clean=False, overwrite_a=True)
-        if failed:
+        if not factorise(system):
             if np.linalg.eigvalsh(hessian)[0] < -1e-6 * curvature.sum():
                 return None
             ridge *= 100
@@ -46,7 +45,7 @@ def solve_interior(program: Quadratic, target: float, deadline: float) -> np.nda
         wanted = np.zeros_like(primal)  # Of primal × dual, entry by entry.
         for corrected in (False, True):
             pull = wanted / primal - dual
-            move = lapack.dpotrs(factor, residual + pull[:n] - pull[n:][groups], lower=True)[0]
+            move = solve_factorised(system, residual + pull[:n] - pull[n:][groups])
             move = np.concatenate([move, -np.bincount(groups, move)])
             dual_move = pull - ratio * move
             length = 1 / max(1.0, -(move / primal).min() / 0.995, -(dual_move / dual).min() / 0.995)

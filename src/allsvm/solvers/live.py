@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from allsvm.backends.program import Program
+from allsvm.backends.program import Problem
 from allsvm.compiled import compiled
 
 
@@ -27,11 +27,22 @@ class Live(NamedTuple):
     def write_to(self, alpha: ndarray) -> None:
         _write(self.starts, self.columns, self.alpha, alpha)
 
+    def rows(self) -> ndarray:
+        """Those that have any."""
+        return np.flatnonzero(self.ends > self.starts[:-1])
 
-def count_free(program: Program, labels: ndarray, bounds: ndarray, alpha: ndarray) -> ndarray:
+    def free(self) -> tuple[ndarray, ndarray]:
+        """The rows and the sizes of those between their bounds."""
+        rows = np.repeat(np.arange(len(self.ends)), self.ends - self.starts[:-1])
+        caps = np.minimum(self.caps, self.bounds[rows])
+        free = np.flatnonzero((self.alpha > 0) & (self.alpha < 0.999999 * caps))
+        return rows[free], self.alpha[free]
+
+
+def count_free(problem: Problem, alpha: ndarray) -> ndarray:
     """How many of each row's multipliers are between their bounds."""
-    counts = np.empty(labels.size, np.int64)
-    _count_free(program.constraints.costs, labels, bounds, alpha, counts)
+    counts = np.empty(len(alpha), np.int64)
+    _count_free(problem.program.constraints.costs, problem.labels, problem.bounds, alpha, counts)
     return counts
 
 
@@ -47,18 +58,13 @@ def _count_free(
 
 
 def live_multipliers(
-    program: Program,
-    labels: ndarray,
-    bounds: ndarray,
-    alpha: ndarray,
-    gradient: ndarray,
-    reach: float,
-    from_gradients: bool,
+    problem: Problem, alpha: ndarray, gradient: ndarray, reach: float, from_gradients: bool
 ) -> Live:
     """Those whose gradient is within `reach` of moving them.
 
     With `from_gradients`, the gradients stand in for the margins, so scores count from zero.
     """
+    program, labels, bounds = problem.program, problem.labels, problem.bounds
     starts, columns = np.empty(len(labels) + 1, np.uint32), np.empty(alpha.size + 1, np.uint32)
     _choose(program.packed, labels, bounds, alpha, gradient, reach, starts, columns)
     count, n_own = int(starts[-1]), program.constraints.outputs.shape[2]

@@ -16,12 +16,12 @@ from allsvm.errors import NotSeparableError
 from allsvm.solvers.block import BlockSolver
 from allsvm.solvers.finish import Ending, conclude, feasible_start
 from allsvm.solvers.intercept import balance
+from allsvm.solvers.penalty import Penalty
 from allsvm.solvers.precision import Precision
 from allsvm.solvers.state import Round, Settings, Solution, State
 
 _FIRST_BLOCK_ROWS, BLOCK_ROWS, _MOST_BLOCK_ROWS = 256, 1024, 2048
 _SHARE_TO_KEEP = 0.35
-_STIFF_DRIFT, _MOST_SWINGS = 0.1, 5
 # A hard margin narrower than 10⁻⁵ of the data's radius is lost in rounding.
 _HARD_BOUND = 1e11
 _NO_ROWS = np.empty(0, np.int64)
@@ -49,10 +49,10 @@ class _Fit:
             problem = replace(problem, bounds=np.minimum(problem.bounds, cap))
         self.problem = problem
         self.state = State.zero(problem) if start is None else feasible_start(problem, start)
-        self.blocks = BlockSolver(problem, self.state, settings.deadline)
+        self.penalty = Penalty(problem, self.state)
+        self.blocks = BlockSolver(self.penalty, settings.deadline)
         backend.reset(problem, self.state.alpha)
-        self.rounds, self.swings, self.kept = 0, 0, _NO_ROWS
-        self.watches_all = False
+        self.rounds, self.kept = 0, _NO_ROWS
         # Small first blocks spare a cold start the columns of rows that it will not need.
         self.size = _FIRST_BLOCK_ROWS if start is None else BLOCK_ROWS
         # Steps on w alone would take for ever to show that there is no hard margin.
@@ -83,9 +83,8 @@ class _Fit:
                 if self.block.violation + error > tol:
                     target *= 0.5
                     continue
-                if not self.blocks.is_balanced(tol):
-                    # A class of tiny weight cannot move the intercept while ρ suits the others.
-                    self._free_the_intercept(max(_STIFF_DRIFT, 2 * target))
+                if not self.penalty.is_balanced(tol):
+                    self.penalty.heed_light_classes(target)
                     continue
             if not self.block.complete:
                 self._step(None, everywhere=True)
@@ -105,7 +104,7 @@ class _Fit:
     def _descend_to(self, target: float) -> str | None:
         """Run rounds until no active row violates by more than `target`, or say why not."""
         best, best_round = np.inf, self.rounds
-        while (worst := max(self.block.violation, self.blocks.drift())) > target:
+        while (worst := max(self.block.violation, self.penalty.drift())) > target:
             if worst < 0.9 * best:
                 best, best_round = worst, self.rounds
             # Rounds without a new best violation, counted in passes over the rows.
@@ -120,28 +119,10 @@ class _Fit:
                 # Only a block's Gram matrix lets the interior point take over.
                 self.features, self.size = None, BLOCK_ROWS
                 self._step(None)
-            before = self.blocks.drift()
+            before = self.penalty.drift()
             self._round(target)
-            self._adapt_rho(before, target)
+            self.penalty.adapt(before, self.block.violation, target, self.rounds)
         return None
-
-    def _adapt_rho(self, drift_before: float, target: float) -> None:
-        drift, violation = self.blocks.drift(), self.block.violation
-        if drift <= target:
-            return
-        if drift > 2 * violation and abs(drift - drift_before) < 0.01 * drift:
-            # No multiplier takes up Σβ, so the intercept has further to go than ρ takes it.
-            self._free_the_intercept(min(10 * drift, _STIFF_DRIFT))
-        elif drift > max(3 * drift_before, violation / 4, _STIFF_DRIFT / 3) and self.rounds > 1:
-            self.swings += 1
-            if 2 <= self.swings <= _MOST_SWINGS:
-                # Blocks with different centres are throwing Σβ back and forth.
-                self.blocks.stiffen(drift=3 * drift)
-
-    def _free_the_intercept(self, drift: float) -> None:
-        """Raise ρ, and watch all rows from now on: one far from its margin may be what stops it."""
-        self.blocks.stiffen(drift)
-        self.watches_all = True
 
     def _round(self, target: float) -> None:
         block = self.block
@@ -174,7 +155,7 @@ class _Fit:
             self.size = max(self.size, min(most, 3 * n_changed))
 
     def _step(self, change: Change | None, everywhere: bool = False) -> None:
-        everywhere |= self.watches_all
+        everywhere |= self.penalty.is_loose
         request = Request(self.state.intercept, self.kept, self.size, everywhere)
         self.block: Block = self.backend.step(change, request)
         if not np.isfinite(self.block.scores).all():
@@ -196,10 +177,10 @@ class _Fit:
         return np.sort(block.rows[order[-count:]])
 
     def _balance(self) -> None:
-        rows, alpha = balance(self.problem, self.state.alpha, self.blocks.imbalance)
+        rows, alpha = balance(self.problem, self.state.alpha, self.penalty.imbalance)
         change = self.state.update(self.problem, rows, alpha)
         if len(change.rows):
-            self.blocks.absorb(change)
+            self.penalty.absorb(change)
             self._step(change)
 
     def _double_precision(self) -> None:

@@ -1,7 +1,7 @@
 """Newton's step on the free multipliers, bent at each bound that it meets.
 
 Coordinate steps are quick to find which multipliers to free, and slow to settle them when the
-kernel is ill-conditioned. This settles them at once.
+kernel is ill-conditioned. This settles them at once, and never loses ground.
 """
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy import ndarray
 from scipy.linalg import lapack
 
 from allsvm.compiled import compiled
+from allsvm.solvers.cholesky import factorise, solve_factorised
 from allsvm.solvers.quadratic import Quadratic
 
 
@@ -16,11 +17,10 @@ def solve_face(program: Quadratic) -> ndarray | None:
     """The optimum among points where no multiplier leaves a bound, or None if it is not convex."""
     system = program.hessian.copy()
     system.flat[:: len(system) + 1] *= 1 + 1e-11
-    factor, failed = lapack.dpotrf(system.T, lower=True, clean=False, overwrite_a=True)
-    if failed:
+    if not factorise(system):
         return None
-    direction = lapack.dpotrs(factor, program.slope, lower=True)[0]
-    inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
+    direction = solve_factorised(system, program.slope)
+    inverse = lapack.dpotri(system.T, lower=True, overwrite_c=True)[0].T
     x = program.old.copy()
     starts = np.searchsorted(program.groups, np.arange(len(program.limits) + 1))
     _follow(inverse, direction, x, starts, program.limits, np.empty_like(inverse))

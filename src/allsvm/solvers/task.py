@@ -1,0 +1,74 @@
+"""A block's own small program, as its solvers share it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy import ndarray
+
+from allsvm.backends.program import Problem
+from allsvm.kernels import loops
+from allsvm.kernels.expansion import add_known, mixed
+from allsvm.resources import Workers
+from allsvm.solvers.certificate import gradients
+from allsvm.solvers.penalty import Penalty
+from allsvm.solvers.state import weights_for
+
+_ROWS_FOR_CENTRE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """`problem` has the block's rows alone. `alpha`, `scores` and the intercept change in place.
+
+    `pull` is each row's product with a point amid the block, and `centre` that point's with itself.
+    """
+
+    problem: Problem
+    penalty: Penalty
+    alpha: ndarray
+    scores: ndarray
+    gram: ndarray
+    pull: ndarray
+    centre: float
+
+    @classmethod
+    def of(cls, penalty: Penalty, rows: ndarray, scores: ndarray, gram: ndarray) -> "Task":
+        pull, centre = np.zeros(len(gram)), 0.0
+        if penalty.problem.fit_intercept:
+            step = -(-len(gram) // _ROWS_FOR_CENTRE)
+            pull = gram[::step].sum(axis=0, dtype=np.float64) / len(gram[::step])
+            centre = float(pull[::step].sum()) / len(gram[::step])
+        alpha = penalty.state.alpha[rows]
+        return cls(penalty.problem.at(rows), penalty, alpha, scores, gram, pull, centre)
+
+    def at(self, places: ndarray) -> "Task":
+        """A copy with only some of the rows."""
+        gram = np.empty((len(places), len(places)), self.gram.dtype)
+        loops.gather(self.gram, places, places, gram)
+        return replace(
+            self,
+            problem=self.problem.at(places),
+            alpha=self.alpha[places],
+            scores=self.scores.take(places, axis=1),
+            gram=gram,
+            pull=self.pull[places],
+        )
+
+    @property
+    def intercept(self) -> ndarray:
+        return self.penalty.state.intercept
+
+    def spread(self) -> ndarray:
+        """Each row's own value of the centred kernel."""
+        return self.gram.diagonal() - 2 * self.pull + self.centre
+
+    def gradient(self) -> ndarray:
+        return gradients(self.problem.program, self.problem.labels, self.scores, self.intercept)
+
+    def move(self, rows: ndarray, alpha: ndarray) -> ndarray:
+        """Give some rows new multipliers. Returns the change in their columns' weights."""
+        weights = weights_for(self.problem, self.problem.labels[rows], alpha - self.alpha[rows])
+        self.alpha[rows], order = alpha, mixed(len(rows))
+        add_known(self.gram, rows[order], weights, order, self.scores, Workers())
+        self.penalty.imbalance += weights.sum(axis=0)
+        return weights
