@@ -214,8 +214,14 @@ def piece_of(
         solution.precision,
         solution.stopped_by,
         solution.negative_curvature,
-        Start.of(solution.state, job.C, solution.growth),
+        Start.of(solution.state, job.C, _best_multiple(solution)),
     )
+
+
+def _best_multiple(solution: Solution) -> float:
+    """The t at which t·Σα·margin − ½t²‖w‖², the dual objective of t·α, is largest."""
+    proof, norm = solution.certificate, float(solution.products.trace())
+    return 0.5 + proof.dual / norm if proof.converged and norm > 0 and proof.dual > 0 else 1.0
 
 
 class Assembled(NamedTuple):

@@ -74,10 +74,4 @@ def conclude(
         scores.dtype.name,
         ending.stopped_by,
         bool(negative_curvature),
-        growth=_dual_growth(problem, state.alpha, norm) if converged else 1.0,
     )
-
-
-def _dual_growth(problem: Problem, alpha: np.ndarray, squared_norm: float) -> float:
-    margins = problem.program.constraints.margins[problem.labels]
-    return float(np.vdot(alpha, margins)) / squared_norm if squared_norm > 0 else 1.0

@@ -130,7 +130,6 @@ class Solution:
     scores : (rows, outputs), f at every row of the problem, those of weight zero too
     stopped_by : None, "max_iter", "max_time" or "stall"
     weights : (outputs, features), the w_t of a linear kernel, if they are not Σ coefficients · x
-    growth : the multiple of the state that would be best if multipliers had no upper bounds
     """
 
     state: State
@@ -144,4 +143,3 @@ class Solution:
     stopped_by: str | None = None
     negative_curvature: bool = False
     weights: np.ndarray | None = None
-    growth: float = 1.0
