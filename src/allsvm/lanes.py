@@ -40,9 +40,12 @@ class _InRegisters(models.PrimitiveModel):
 
 
 def aligned(dtype: np.dtype, *sizes: int) -> list[np.ndarray]:
-    """Arrays of zeros that begin on cache lines, so that no `load` straddles two."""
+    """Arrays that begin on cache lines, so that no `load` straddles two.
+
+    They are not cleared: `np.zeros` gives up the GIL, and a thread waits long to get it back.
+    """
     line = 64 // dtype.itemsize
-    memory = np.zeros(sum(sizes) + line * (len(sizes) + 1), dtype)
+    memory = np.empty(sum(sizes) + line * (len(sizes) + 1), dtype)
     first, arrays = -memory.ctypes.data % 64 // dtype.itemsize, []
     for size in sizes:
         arrays.append(memory[first : first + size])

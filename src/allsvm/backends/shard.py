@@ -10,12 +10,12 @@ from allsvm.backends.cache import ColumnCache
 from allsvm.backends.program import Constraints
 from allsvm.backends.scan import copy_changed, scan, scratch_for_scan
 from allsvm.kernels import loops
-from allsvm.kernels.expansion import Expansion, Keep, add_known, gram_matrix, mixed, row_spans
+from allsvm.kernels.expansion import Expansion, Keep, add_known, gram_matrix, lots, mixed, row_spans
 from allsvm.kernels.spaces import Points, Space
 from allsvm.resources import Workers, spans
 
 _STRETCH = 1.6
-_CONSTRAINTS_A_TASK = 400_000
+_CONSTRAINTS_A_TASK = 200_000
 
 
 class Shard:
@@ -63,7 +63,9 @@ class Shard:
 
     def places_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of these rows it holds, and their places here."""
-        places = np.minimum(np.searchsorted(self.rows, rows), len(self.rows) - 1)
+        has_gaps = self.rows[-1] >= len(self.rows)
+        places = np.searchsorted(self.rows, rows) if has_gaps else rows
+        places = np.minimum(places, len(self.rows) - 1)
         held = self.rows[places] == rows
         return held, places[held]
 
@@ -140,4 +142,4 @@ class Shard:
     @cached_property
     def _tie_break(self) -> np.ndarray:
         """Spreads equal violators, as all rows are at the start, evenly over the classes."""
-        return (1 + 0.01 * (self.rows * 0.6180339887498949 % 1)).astype(self.space.dtype)
+        return (1 + 0.01 * lots(self.rows)).astype(self.space.dtype)

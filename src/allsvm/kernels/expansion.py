@@ -28,7 +28,12 @@ def mixed(count: int) -> np.ndarray:
 
     Summed class by class, terms of one sign pile up before they cancel, and float32 loses the rest.
     """
-    return np.argsort(np.arange(count, dtype=np.uint32) * np.uint32(0x9E3779B9))
+    return np.argsort(lots(np.arange(count)))
+
+
+def lots(numbers: np.ndarray) -> np.ndarray:
+    """A value from 0 to 1 for each number, spread evenly over any run of them."""
+    return numbers.astype(np.uint32) * np.uint32(0x9E3779B9) * 2.0**-32
 
 
 def terms_of(
@@ -194,7 +199,8 @@ def gram_matrix(
         loops.scatter(tile, lines, lines[0], gram)
 
     missing = np.arange(n) if known is None else np.flatnonzero(~known)
-    workers.map(compute, [missing[band] for band in spans(len(missing), _LINES_A_BAND)])
+    lines_a_task = min(_LINES_A_BAND, max(_LINES_A_BAND // 6, len(missing) // 4))
+    workers.map(compute, [missing[band] for band in spans(len(missing), lines_a_task)])
     if fill_known is not None and len(missing) < n:
         workers.map(lambda band: fill_known(gram, band), bands)
     workers.map(lambda band: loops.mirror(gram, band.start, band.stop), bands[::-1])

@@ -142,6 +142,7 @@ def _expand(
     (lines, matrix), (panels, norms, values, sums) = keep, scratch
     lanes, n_vectors, n_outputs = width(scores), vectors[1].size, scores.shape[0]
     line = _PANELS_A_STRIP * lanes
+    values[:], sums[:] = 0, 0
     for first in range(0, rows[1].size, line):
         n_rows = min(line, rows[1].size - first)
         n_panels = -(-n_rows // lanes)

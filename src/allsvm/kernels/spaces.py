@@ -98,7 +98,8 @@ class Features:
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Features":
         rare = None if self.rare is None else self.rare[rows]
-        return Features(self.dense[rows], rare, self.norms[rows])
+        dense = self.dense[rows] if isinstance(rows, slice) else self.dense.take(rows, axis=0)
+        return Features(dense, rare, self.norms[rows])
 
     @cached_property
     def by_feature(self) -> tuple[np.ndarray, ...]:

@@ -33,15 +33,10 @@ _LINEAR_RHO = 0.2
 _LONGEST, _PRICE_OF_A_STAGE = 2e9, 5e5
 # Steps get about the time of a second-order method, and less once one has been needed.
 _PATIENCE, _AFTER_STALL, _SHARE_BETWEEN_FORECASTS = 1.5, 0.2, 0.3
-# A large block of all rows is narrowed, below this violation, to the rows within a share of it of
-# moving, if they are this share of the block and each has this many steps to come.
-_NARROW_FROM_ROWS, _NARROW_BELOW, _NARROW_REACH, _NARROW_SHARE, _NARROW_STEPS = (
-    1000,
-    0.5,
-    0.7,
-    0.6,
-    3,
-)
+# A large block of all rows is narrowed, below this violation, to the rows this near to moving.
+_NARROW_FROM_ROWS, _NARROW_BELOW, _NARROW_REACH = 1000, 0.5, 0.7
+# Copying a line of the Gram matrix costs as much as this many steps on it.
+_STEPS_TO_COPY = 7
 
 
 class BlockSolver:
@@ -59,6 +54,7 @@ class BlockSolver:
         self._crawls = self._has_negative_spread = False
         self._spent = self._spread = 0.0
         self._free = count_free(self.problem, self.state.alpha)
+        self._n_free = int(self._free.sum())
 
     @property
     def negative_curvature(self) -> bool:
@@ -66,7 +62,7 @@ class BlockSolver:
 
     def has_few_free(self) -> bool:
         """Whether one block can keep all free multipliers, with room to spare."""
-        return bool(self._free.sum() < _FEW_FREE)
+        return self._n_free < _FEW_FREE
 
     def on_gram(self, block: Block, gram: np.ndarray, target: float, covers: bool) -> np.ndarray:
         """The block's new multipliers, from its Gram matrix. `target` is the whole fit's.
@@ -91,7 +87,7 @@ class BlockSolver:
         return task.alpha
 
     def _learn_scale(self, task: Task) -> None:
-        spread = task.spread()
+        spread = task.spread
         if spread.min() < 0:
             largest = np.abs(task.gram.diagonal()).max()
             self._has_negative_spread |= bool(spread.min() < -1e-4 * largest)
@@ -100,8 +96,9 @@ class BlockSolver:
         self._spread = max(self._spread, float(np.abs(spread).mean()))
 
     def _count_free(self, rows: np.ndarray, problem: Problem, alpha: np.ndarray) -> None:
-        self._free[rows] = counts = count_free(problem, alpha)
-        self.is_free = counts > 0
+        counts = count_free(problem, alpha)
+        self._n_free += int((counts - self._free[rows]).sum())
+        self._free[rows], self.is_free = counts, counts > 0
 
     def _approach(self, task: Task, worst: float) -> bool:
         """Solve a far block roughly, with a large ρ. Returns False if steps crawl there."""
@@ -163,10 +160,14 @@ class BlockSolver:
         n_rows = len(task.gram)
         if n_rows <= _NARROW_FROM_ROWS or worst > _NARROW_BELOW:
             return None
-        if len(live.rows()) >= min(_NARROW_SHARE * n_rows, n_steps / _NARROW_STEPS):
+
+        def pays(rows: np.ndarray) -> bool:
+            return 0 < _STEPS_TO_COPY * len(rows) < n_steps * (1 - len(rows) / n_rows)
+
+        if not pays(live.rows()):
             return None
         rows = self._live(task, _NARROW_REACH * worst).rows()
-        return rows if len(rows) < _NARROW_SHARE * n_rows else None
+        return rows if pays(rows) else None
 
     def _live(self, task: Task, reach: float) -> Live:
         return live_multipliers(task.problem, task.alpha, task.gradient(), reach, False)
@@ -198,7 +199,7 @@ class BlockSolver:
 
     def on_features(self, block: Block, points: Features, target: float) -> np.ndarray:
         """The block's new multipliers for a linear kernel, from all rows' centred features."""
-        problem, alpha = self.problem.at(block.rows), self.state.alpha[block.rows]
+        problem, alpha = self.problem.at(block.rows), self.state.alpha.take(block.rows, axis=0)
         penalty, program = self.penalty, problem.program
         penalty.begin(_LINEAR_RHO * 2 * points.norms[block.rows].astype(np.float64))
         worst = max(block.violation, penalty.drift())
@@ -218,7 +219,5 @@ def _forecast(task: Task, live: Live, cut: float) -> tuple[int, float]:
 
     A step moves one by its gradient over its curvature, so large ones on a curved kernel take many.
     """
-    rows, sizes = live.free()
-    norms = task.problem.program.constraints.norms[task.problem.labels[rows]]
-    stiffness = float(sizes @ (np.abs(task.spread()[rows]) * norms))
-    return len(rows), (len(rows) + stiffness) * math.log(max(cut, 1.0))
+    n_free, stiffness = live.weigh_free(task.curvatures)
+    return n_free, (n_free + stiffness) * math.log(max(cut, 1.0))

@@ -37,7 +37,7 @@ def ascend_on_gram(
     stride = 16 * (-(-n_rows // 16) | 1)
     sizes = len(scores) * stride, n_rows, n_live, n_live, 3, n_rows
     heights, tilts, margins, urges, scalars, has_stepped = aligned(dtype, *sizes)
-    tilts[:] = centre - pull
+    tilts[:], has_stepped[:] = centre - pull, 0
     by_output = heights.reshape(-1, stride)[:, :n_rows]
 
     def offsets() -> ndarray:

@@ -8,6 +8,8 @@ from numpy import ndarray
 from allsvm.backends.program import Problem
 from allsvm.compiled import compiled
 
+_NEARLY = 0.999999
+
 
 class Live(NamedTuple):
     """Row i has the multipliers `starts[i]:ends[i]`, each with a copy of its constraint."""
@@ -31,12 +33,21 @@ class Live(NamedTuple):
         """Those that have any."""
         return np.flatnonzero(self.ends > self.starts[:-1])
 
-    def free(self) -> tuple[ndarray, ndarray]:
-        """The rows and the sizes of those between their bounds."""
-        rows = np.repeat(np.arange(len(self.ends)), self.ends - self.starts[:-1])
-        caps = np.minimum(self.caps, self.bounds[rows])
-        free = np.flatnonzero((self.alpha > 0) & (self.alpha < 0.999999 * caps))
-        return rows[free], self.alpha[free]
+    def weigh_free(self, weights: ndarray) -> tuple[int, float]:
+        """How many are between their bounds, and the sum of those times their rows' weights."""
+        return _weigh_free(self.starts, self.bounds, self.caps, self.alpha, weights)
+
+
+@compiled
+def _weigh_free(
+    starts: ndarray, bounds: ndarray, caps: ndarray, alpha: ndarray, weights: ndarray
+) -> tuple[int, float]:
+    count, total = 0, 0.0
+    for i in range(bounds.size):
+        for v in range(starts[i], starts[i + 1]):
+            if 0 < alpha[v] < _NEARLY * min(caps[v], bounds[i]):
+                count, total = count + 1, total + alpha[v] * weights[i]
+    return count, total
 
 
 def count_free(problem: Problem, alpha: ndarray) -> ndarray:
@@ -51,7 +62,7 @@ def _count_free(
     costs: ndarray, labels: ndarray, bounds: ndarray, alpha: ndarray, counts: ndarray
 ) -> None:
     for i in range(labels.size):
-        bound, count, cost, amounts = 0.999999 * bounds[i], 0, costs[labels[i]], alpha[i]
+        bound, count, cost, amounts = _NEARLY * bounds[i], 0, costs[labels[i]], alpha[i]
         for j in range(amounts.size):
             count += (amounts[j] > 0) & (amounts[j] < bound * cost[j])
         counts[i] = count

@@ -1,6 +1,7 @@
 """A block's own small program, as its solvers share it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy import ndarray
@@ -38,7 +39,7 @@ class Task:
             step = -(-len(gram) // _ROWS_FOR_CENTRE)
             pull = gram[::step].sum(axis=0, dtype=np.float64) / len(gram[::step])
             centre = float(pull[::step].sum()) / len(gram[::step])
-        alpha = penalty.state.alpha[rows]
+        alpha = penalty.state.alpha.take(rows, axis=0)
         return cls(penalty.problem.at(rows), penalty, alpha, scores, gram, pull, centre)
 
     def at(self, places: ndarray) -> "Task":
@@ -58,9 +59,15 @@ class Task:
     def intercept(self) -> ndarray:
         return self.penalty.state.intercept
 
+    @cached_property
     def spread(self) -> ndarray:
         """Each row's own value of the centred kernel."""
         return self.gram.diagonal() - 2 * self.pull + self.centre
+
+    @cached_property
+    def curvatures(self) -> ndarray:
+        """Of the objective, along one multiplier of each row."""
+        return np.abs(self.spread) * self.problem.program.constraints.norms[self.problem.labels]
 
     def gradient(self) -> ndarray:
         return gradients(self.problem.program, self.problem.labels, self.scores, self.intercept)

@@ -13,6 +13,7 @@ from allsvm.backends.base import Backend, Block, Change, Request
 from allsvm.backends.linear import LinearBackend
 from allsvm.backends.program import Problem
 from allsvm.errors import NotSeparableError
+from allsvm.kernels.expansion import lots
 from allsvm.solvers.block import BlockSolver
 from allsvm.solvers.finish import Ending, conclude, feasible_start
 from allsvm.solvers.intercept import balance
@@ -169,7 +170,9 @@ class _Fit:
         if len(block.rows) == len(self.problem.labels):
             return _NO_ROWS
         nearness = np.minimum(self.blocks.violations, 0.0)
-        merit = 1 + block.rows * 0.7548776662 % 1 + ~np.isin(block.rows, self.kept, kind="table")
+        is_new = np.ones(len(self.problem.labels), bool)
+        is_new[self.kept] = False
+        merit = 1 + lots(block.rows**2) + is_new[block.rows]
         order = np.argsort(np.where(nearness < 0, nearness, merit + 2 * self.blocks.is_free))
         count = int(_SHARE_TO_KEEP * self.size)
         if self.blocks.has_few_free():
@@ -189,7 +192,7 @@ class _Fit:
         self._step(None)
 
     def _report(self) -> Round:
-        margins = self.problem.program.constraints.margins[self.problem.labels]
+        margins = self.problem.program.constraints.margins.take(self.problem.labels, axis=0)
         # At the optimum the objective lies between half of this sum and all of it.
         objective = max(0.0, 0.75 * float(np.vdot(self.state.alpha, margins)))
         slackness = max(self.block.slackness, 1e-300)
