@@ -18,6 +18,9 @@ _WORTH_A_THREAD, _KNOWN_VALUES_WORTH_A_THREAD = 2e7, 1e6
 _FUSED_TASK, _LINES_A_BAND = 1e8, 192
 # Picking a value out of a cache costs about as much as computing one of this cost.
 _DEAR_TO_PICK = 160
+# Memory is read fastest in a few long runs.
+_KNOWN_LINES_A_TILE, _KNOWN_ROWS_A_TILE = 64, 5120
+_GOLDEN = np.uint32(0x9E3779B9)
 _NO_LINES = np.empty(0, np.int64)
 # Cheap values want a tile that stays in the core's cache; for dear ones, BLAS wants a big one.
 _DEAR, _CHEAP_VECTORS_A_TILE, _DEAR_VECTORS_A_TILE = 100, 128, 512
@@ -28,12 +31,12 @@ def mixed(count: int) -> np.ndarray:
 
     Summed class by class, terms of one sign pile up before they cancel, and float32 loses the rest.
     """
-    return np.argsort(lots(np.arange(count)))
+    return np.argsort(np.arange(count, dtype=np.uint32) * _GOLDEN)
 
 
 def lots(numbers: np.ndarray) -> np.ndarray:
     """A value from 0 to 1 for each number, spread evenly over any run of them."""
-    return numbers.astype(np.uint32) * np.uint32(0x9E3779B9) * 2.0**-32
+    return numbers.astype(np.uint32) * _GOLDEN * 2.0**-32
 
 
 def terms_of(
@@ -41,7 +44,7 @@ def terms_of(
     order: np.ndarray,
     lines: np.ndarray,
     dtype: np.dtype,
-    chunk: int = _CHEAP_VECTORS_A_TILE,
+    chunk: int,
 ) -> tuple[np.ndarray, ...]:
     """The non-zeros of `weights[order]`, whose kernel values are these `lines` of a tile.
 
@@ -139,8 +142,8 @@ def add_known(
     workers: Workers,
 ) -> None:
     """scores += weights[order]ᵀ @ matrix[lines]"""
-    terms, (n_outputs, n_rows) = terms_of(weights, order, lines, matrix.dtype), scores.shape
-    most = 2 * ROWS_A_TILE
+    terms = terms_of(weights, order, lines, matrix.dtype, _KNOWN_LINES_A_TILE)
+    (n_outputs, n_rows), most = scores.shape, _KNOWN_ROWS_A_TILE
     if n_rows * len(lines) > _KNOWN_VALUES_WORTH_A_THREAD:
         most = min(most, (n_rows + 1) // 2)
 

@@ -6,8 +6,6 @@ from numpy import ndarray
 from allsvm.compiled import compiled
 from allsvm.lanes import SQUARE, power_of_two, transpose
 
-_ROWS_AT_ONCE = 1024
-
 
 @compiled
 def radial(tile: ndarray, vector_norms: ndarray, row_norms: ndarray) -> None:
@@ -124,7 +122,7 @@ def list_terms(weights: ndarray, order: ndarray, chunk: int, lines: ndarray, ter
 
 def add_products(tile: ndarray, first: int, terms: tuple, scores: ndarray) -> None:
     """scores += weightsᵀ @ tile[:, first:], skipping the weights that are zero."""
-    _add_products(tile, first, terms, scores, np.empty(_ROWS_AT_ONCE, scores.dtype))
+    _add_products(tile, first, terms, scores, np.empty(scores.shape[1], scores.dtype))
 
 
 @compiled
@@ -132,33 +130,32 @@ def _add_products(
     tile: ndarray, first: int, terms: tuple, scores: ndarray, partial: ndarray
 ) -> None:
     starts, members, weights = terms
-    for offset in range(0, scores.shape[1], _ROWS_AT_ONCE):
-        width = min(_ROWS_AT_ONCE, scores.shape[1] - offset)
-        left, right = first + offset, first + offset + width
-        for group in range(starts.size - 1):
-            k, end = starts[group], starts[group + 1]
-            if k == end:
-                continue
-            line = scores[group % scores.shape[0], offset:]
-            # Many terms are summed apart: the total is larger, and would round each of them more.
-            apart = end - k >= 12
-            target = partial if apart else line
-            for i in range(width if apart else 0):
-                partial[i] = 0
-            while k + 4 <= end:  # Four at a time, as loading and storing the target is the cost.
-                a, b = tile[members[k], left:right], tile[members[k + 1], left:right]
-                c, d = tile[members[k + 2], left:right], tile[members[k + 3], left:right]
-                p, q, r, s = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
-                for i in range(width):
-                    target[i] += p * a[i] + q * b[i] + r * c[i] + s * d[i]
-                k += 4
-            while k < end:
-                a, p = tile[members[k], left:right], weights[k]
-                for i in range(width):
-                    target[i] += p * a[i]
-                k += 1
-            for i in range(width if apart else 0):
-                line[i] += partial[i]
+    width = scores.shape[1]
+    left, right = first, first + width
+    for group in range(starts.size - 1):
+        k, end = starts[group], starts[group + 1]
+        if k == end:
+            continue
+        line = scores[group % scores.shape[0]]
+        # Many terms are summed apart: the total is larger, and would round each of them more.
+        apart = end - k >= 12
+        target = partial if apart else line
+        for i in range(width if apart else 0):
+            partial[i] = 0
+        while k + 4 <= end:  # Four at a time, as loading and storing the target is the cost.
+            a, b = tile[members[k], left:right], tile[members[k + 1], left:right]
+            c, d = tile[members[k + 2], left:right], tile[members[k + 3], left:right]
+            p, q, r, s = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
+            for i in range(width):
+                target[i] += p * a[i] + q * b[i] + r * c[i] + s * d[i]
+            k += 4
+        while k < end:
+            a, p = tile[members[k], left:right], weights[k]
+            for i in range(width):
+                target[i] += p * a[i]
+            k += 1
+        for i in range(width if apart else 0):
+            line[i] += partial[i]
 
 
 @compiled

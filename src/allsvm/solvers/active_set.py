@@ -35,6 +35,12 @@ class _Face(NamedTuple):
     columns: ndarray
     partners: ndarray
 
+    def distinct(self) -> tuple[ndarray, ndarray]:
+        """Its rows, each once, and each multiplier's place among them."""
+        is_first = np.ones(len(self.rows), bool)
+        is_first[1:] = self.rows[1:] != self.rows[:-1]
+        return self.rows[is_first], np.cumsum(is_first) - 1
+
 
 def solve_by_active_set(task: Task, worst: float, goal: float, deadline: float) -> bool:
     """Returns whether no violation is over `goal`. If one is, the task is left as it was."""
@@ -132,7 +138,7 @@ class _Newton:
         moves = self._solve(rows, codes, slope, damping) if len(rows) else slope
         if moves is None:
             return False
-        moved, places = np.unique(rows, return_inverse=True)
+        moved, places = face.distinct()
         alpha = task.alpha[moved]
         alpha[places, columns] += moves
         np.subtract.at(alpha, (places[paid], partners[paid]), moves[paid])
@@ -163,7 +169,7 @@ class _Newton:
 
     def _hold_within_bounds(self, face: _Face) -> int:
         """Returns how many rows had left them."""
-        task, rows = self.task, np.unique(face.rows)
+        task, rows = self.task, face.distinct()[0]
         old = task.alpha[rows]
         new = np.maximum(old, 0.0)
         if self.is_max:

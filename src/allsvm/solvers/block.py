@@ -32,7 +32,7 @@ _LINEAR_RHO = 0.2
 # Multiply-adds in about a third of a second, after which Python regains control.
 _LONGEST, _PRICE_OF_A_STAGE = 2e9, 5e5
 # Steps get about the time of a second-order method, and less once one has been needed.
-_PATIENCE, _AFTER_STALL, _SHARE_BETWEEN_FORECASTS = 1.5, 0.2, 0.3
+_PATIENCE, _AFTER_STALL, _SHARE_BETWEEN_FORECASTS = 1.5, 0.2, 0.5
 # A large block of all rows is narrowed, below this violation, to the rows this near to moving.
 _NARROW_FROM_ROWS, _NARROW_BELOW, _NARROW_REACH = 1000, 0.5, 0.7
 # Copying a line of the Gram matrix costs as much as this many steps on it.
@@ -162,7 +162,9 @@ class BlockSolver:
             return None
 
         def pays(rows: np.ndarray) -> bool:
-            return 0 < _STEPS_TO_COPY * len(rows) < n_steps * (1 - len(rows) / n_rows)
+            return (
+                0 < len(rows) < min(n_rows / 2, n_steps / _STEPS_TO_COPY * (1 - len(rows) / n_rows))
+            )
 
         if not pays(live.rows()):
             return None

@@ -7,29 +7,48 @@ from allsvm.backends.program import Problem, Program
 from allsvm.compiled import compiled
 from allsvm.solvers.intercept import balancing_factors
 
-_STEPS_TO_BEST_MULTIPLE = 30
+_STEPS_TO_BEST_MULTIPLE, _ROWS_A_RUN = 30, 64
 
 
 def gradients(program: Program, labels: ndarray, scores: ndarray, intercept: ndarray) -> ndarray:
     """margin − code · f for every constraint, of shape (rows, constraints), from working scores."""
     result = np.empty((len(labels), program.n_constraints))
-    by_row = np.add(scores.T, intercept, order="C")
-    _fill_gradients(program.packed, labels, by_row, result)
+    _fill_gradients(program.packed, labels, scores, intercept, result, np.empty(_ROWS_A_RUN))
     return result
 
 
 @compiled
-def _fill_gradients(constraints: tuple, labels: ndarray, scores: ndarray, out: ndarray) -> None:
+def _fill_gradients(
+    constraints: tuple,
+    labels: ndarray,
+    scores: ndarray,
+    intercept: ndarray,
+    out: ndarray,
+    common: ndarray,
+) -> None:
+    """A run of rows of one class at a time, as they read the same outputs."""
     shared_outputs, shared_values, outputs, values, margins = constraints[:5]
-    for i in range(labels.size):
-        y, common = labels[i], 0.0
+    start = 0
+    while start < labels.size:
+        y, stop = labels[start], start + 1
+        while stop < min(labels.size, start + common.size) and labels[stop] == y:
+            stop += 1
+        run, n = out[start:stop], stop - start
+        for i in range(n):
+            common[i] = 0.0
         for p in range(shared_outputs.shape[1]):
-            common += shared_values[y, p] * scores[i, shared_outputs[y, p]]
+            t, value = shared_outputs[y, p], shared_values[y, p]
+            score, shift = scores[t, start:stop], intercept[t]
+            for i in range(n):
+                common[i] += value * (score[i] + shift)
         for j in range(out.shape[1]):
-            g = margins[y, j] - common
             for p in range(outputs.shape[2]):
-                g -= values[y, j, p] * scores[i, outputs[y, j, p]]
-            out[i, j] = g
+                t, value, margin = outputs[y, j, p], values[y, j, p], margins[y, j]
+                score, shift = scores[t, start:stop], intercept[t]
+                for i in range(n):
+                    g = run[i, j] if p else margin - common[i]
+                    run[i, j] = g - value * (score[i] + shift)
+        start = stop
 
 
 def bounds_on_optimum(

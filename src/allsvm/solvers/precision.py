@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from allsvm.backends.base import Backend, Change
+from allsvm.backends.base import Backend
 from allsvm.solvers.state import Settings
 
 _FLOAT64_UP_TO_ROWS = 1000
@@ -12,6 +12,8 @@ _ROWS_TO_RECHECK = 128
 _SAFETY = 2.5
 # A score that is added to many times ends about this many roundings off.
 _ROUNDINGS = 20
+# The measured error is mostly below this many times its estimate.
+_USUAL_ERROR = 3
 
 
 class Precision:
@@ -42,12 +44,16 @@ class Precision:
     def _estimate(self, alpha: np.ndarray) -> float:
         return self.scale.rounding * float(np.sqrt(np.vdot(alpha, alpha)))
 
-    def is_outgrown(self, change: Change, scores: np.ndarray) -> bool:
+    def likely_error(self, alpha: np.ndarray) -> float:
+        """What to leave room for, so that the check at the end seldom sends a fit back."""
+        return min(_USUAL_ERROR * self._estimate(alpha), 0.5 * self.tol)
+
+    def is_outgrown(self, alpha: np.ndarray, scores: np.ndarray) -> bool:
         """Whether these multipliers or scores alone are too large for float32 to pass its check."""
         if not self.can_double:
             return False
         of_scores = _ROUNDINGS * float(np.finfo(self.dtype).eps * np.abs(scores).max(initial=0))
-        return max(self._estimate(change.alpha), of_scores) > 0.7 * self.tol
+        return max(self._estimate(alpha), of_scores) > 0.7 * self.tol
 
     def error(self, alpha: np.ndarray) -> float:
         """A bound on any gradient's error, from the rows where it is likeliest and some others."""

@@ -22,7 +22,7 @@ from allsvm.solvers.precision import Precision
 from allsvm.solvers.state import Round, Settings, Solution, State
 
 _FIRST_BLOCK_ROWS, BLOCK_ROWS, _MOST_BLOCK_ROWS = 256, 1024, 2048
-_SHARE_TO_KEEP = 0.35
+_SHARE_TO_KEEP, _NEAR_THE_END = 0.35, 30
 # A hard margin narrower than 10⁻⁵ of the data's radius is lost in rounding.
 _HARD_BOUND = 1e11
 _NO_ROWS = np.empty(0, np.int64)
@@ -52,6 +52,8 @@ class _Fit:
         self.state = State.zero(problem) if start is None else feasible_start(problem, start)
         self.penalty = Penalty(problem, self.state)
         self.blocks = BlockSolver(self.penalty, settings.deadline)
+        if start is not None and self.precision.is_outgrown(self.state.alpha, np.empty(0)):
+            self.precision.double()
         backend.reset(problem, self.state.alpha)
         self.rounds, self.kept = 0, _NO_ROWS
         # Small first blocks spare a cold start the columns of rows that it will not need.
@@ -104,8 +106,11 @@ class _Fit:
 
     def _descend_to(self, target: float) -> str | None:
         """Run rounds until no active row violates by more than `target`, or say why not."""
-        best, best_round = np.inf, self.rounds
+        best, best_round, has_allowed = np.inf, self.rounds, False
         while (worst := max(self.block.violation, self.penalty.drift())) > target:
+            if not has_allowed and (worst < _NEAR_THE_END * target or not self.rounds):
+                room = self.settings.tol - self.precision.likely_error(self.state.alpha)
+                target, has_allowed = min(target, room), self.rounds > 0
             if worst < 0.9 * best:
                 best, best_round = worst, self.rounds
             # Rounds without a new best violation, counted in passes over the rows.
@@ -138,7 +143,7 @@ class _Fit:
         self._grow_block(len(change.rows))
         self.kept = self._rows_to_keep(block)
         self._step(change)
-        if self.features is None and self.precision.is_outgrown(change, self.block.scores):
+        if self.features is None and self.precision.is_outgrown(change.alpha, self.block.scores):
             self._double_precision()
         if self.hard_margin and self.state.alpha.max() >= 0.1 * self.problem.bounds.max():
             raise NotSeparableError(
