@@ -15,17 +15,20 @@ from allsvm.kernels.spaces import Features
 from allsvm.resources import Workers, spans
 
 # A landmark that adds less than this share of the largest kernel value only amplifies rounding.
-_LEAST_PIVOT = 1e-10
+LEAST_PIVOT = 1e-10
 # The relative error of features up to which float32 may compute them, as well as store them.
 _SINGLE_ERROR = 1e-5
 _SAMPLE_ROWS = 256
 _ROWS_A_TASK = 1024
 _COLUMNS_A_PRODUCT = 256
+# Choosing takes 8 bytes for each pair of a landmark and a candidate.
+_CHOOSE_FROM_ROWS, _CANDIDATES_A_LANDMARK, _MOST_PAIRS = 10_000, 8, 50_000_000
 
 
 class Approximation(NamedTuple):
     """What to approximate a kernel with. `landmarks` are places among a fit's rows.
 
+    So are `candidates`, which include them, where better landmarks are to be chosen among those.
     Unless `whitened`, the features are plain k(x, l): a linear program's are the kernel's columns.
     """
 
@@ -33,13 +36,43 @@ class Approximation(NamedTuple):
     threads: int = 1
     in_float64: bool = False
     whitened: bool = True
+    candidates: np.ndarray | None = None
 
 
-def draw_landmarks(weights: np.ndarray, count: int, random: np.random.RandomState) -> np.ndarray:
-    """`count` different places, ascending, each drawn in proportion to its weight."""
+def draw_landmarks(
+    weights: np.ndarray, count: int, random: np.random.RandomState
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """`count` different places, ascending, each drawn in proportion to its weight.
+
+    Also the candidates, if there are enough rows to choose by, and room for enough candidates.
+    """
     if count >= len(weights):
-        return np.arange(len(weights))
-    return np.sort(np.argpartition(random.exponential(size=len(weights)) / weights, count)[:count])
+        return np.arange(len(weights)), None
+    keys = random.exponential(size=len(weights)) / weights
+
+    def first(number: int) -> np.ndarray:
+        return np.sort(np.argpartition(keys, number)[:number])
+
+    n_candidates = min(_CANDIDATES_A_LANDMARK * count, len(keys) - 1, _MOST_PAIRS // count)
+    chooses = len(keys) >= _CHOOSE_FROM_ROWS and n_candidates >= 2 * count
+    return first(count), first(n_candidates) if chooses else None
+
+
+def rows_of(data: TrainingRows, rows: np.ndarray) -> Any:
+    """X[rows], as floats: a memory-mapped array may be of any real type."""
+    picked = data.X[rows]
+    plain = picked.dtype in (np.float32, np.float64, object)
+    return picked if plain else picked.astype(np.float64)
+
+
+def points_of(data: TrainingRows, places: np.ndarray, dtype: Any) -> tuple[Any, Any]:
+    """The kernel's space around the rows at these places, and their points in it."""
+    rows = data.rows[places]
+    if data.kernel.name != "precomputed":
+        data = TrainingRows(data.kernel, rows_of(data, rows), np.arange(len(rows)))
+        rows = data.rows
+    space = data.space(np.dtype(dtype))
+    return space, space.embed(data.X, rows, Workers())
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +103,7 @@ class NystroemFeatures:
             else:
                 self.landmarks = approximation.landmarks
                 self._inverse = np.eye(len(self.landmarks))
-            sample = self._rows(data.rows[:: -(-len(data.rows) // _SAMPLE_ROWS)])
+            sample = rows_of(data, data.rows[:: -(-len(data.rows) // _SAMPLE_ROWS)])
             mapping = self._mapping(np.float64)
             exact = mapping(sample)
             if not np.abs(exact).max() < np.finfo(np.float32).max ** 0.25:
@@ -82,7 +115,7 @@ class NystroemFeatures:
             order = np.argsort(data.rows)  # A memory-mapped file is read from front to back.
 
             def fill(span: slice) -> None:
-                mapped = mapping(self._rows(data.rows[order[span]]))
+                mapped = mapping(rows_of(data, data.rows[order[span]]))
                 mapped -= self.centre.astype(mapped.dtype)
                 if not np.isfinite(mapped.sum()):
                     raise OverflowError
@@ -94,35 +127,21 @@ class NystroemFeatures:
         """Linear functions of the features, as coefficients of the landmarks and an intercept."""
         return weights @ self._inverse.T, intercept - weights @ self.centre
 
-    def _rows(self, rows: np.ndarray) -> Any:
-        picked = self._data.X[rows]
-        plain = picked.dtype in (np.float32, np.float64, object)
-        return picked if plain else picked.astype(np.float64)
-
-    def _vectors(self, landmarks: np.ndarray, dtype: Any) -> tuple[Any, Any]:
-        """The kernel's space around these landmarks, and their points in it."""
-        data, rows = self._data, self._data.rows[landmarks]
-        if data.kernel.name != "precomputed":
-            data = TrainingRows(data.kernel, self._rows(rows), np.arange(len(rows)))
-            rows = data.rows
-        space = data.space(np.dtype(dtype))
-        return space, space.embed(data.X, rows, Workers())
-
     def _factorise(self, candidates: np.ndarray, workers: Workers) -> None:
-        gram = gram_matrix(*self._vectors(candidates, np.float64), workers)
+        gram = gram_matrix(*points_of(self._data, candidates, np.float64), workers)
         if not np.isfinite(gram).all():
             raise OverflowError
         largest = gram.diagonal().max()
         if not largest > 0:
             self.landmarks, self._inverse = candidates[:1], np.zeros((1, 1))
             return
-        factor, order, rank, _ = lapack.dpstrf(gram.T, tol=_LEAST_PIVOT * largest, overwrite_a=True)
+        factor, order, rank, _ = lapack.dpstrf(gram.T, tol=LEAST_PIVOT * largest, overwrite_a=True)
         self.landmarks = candidates[order[:rank] - 1]
         self._inverse = np.triu(lapack.dtrtri(factor[:rank, :rank], overwrite_c=True)[0])
 
     def _mapping(self, dtype: Any) -> Any:
         """φ, computed in this precision."""
-        space, vectors = self._vectors(self.landmarks, dtype)
+        space, vectors = points_of(self._data, self.landmarks, dtype)
         inverse = self._inverse.astype(dtype, copy=False)
 
         def apply(X: Any) -> np.ndarray:

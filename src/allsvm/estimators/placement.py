@@ -39,10 +39,12 @@ def approximation_for(estimator: Any, targets: Targets) -> Approximation | None:
     if estimator.n_components is None or estimator.kernel == "linear":
         return None
     seed = 0 if estimator.random_state is None else estimator.random_state
-    landmarks = draw_landmarks(targets.weights, estimator.n_components, check_random_state(seed))
+    random = check_random_state(seed)
+    landmarks, candidates = draw_landmarks(targets.weights, estimator.n_components, random)
     in_float64 = estimator.precision == "float64" or estimator.tol < 1e-4
     whitened = resolve(estimator.machine).parts(targets.for_machine())[0].penalty == "l2"
-    return Approximation(landmarks, thread_count(estimator.n_jobs), in_float64, whitened)
+    threads = thread_count(estimator.n_jobs)
+    return Approximation(landmarks, threads, in_float64, whitened, candidates if whitened else None)
 
 
 def check_supported(estimator: Any, job: Job, parts: Sequence[Part]) -> None:

@@ -14,6 +14,7 @@ from allsvm.backends.cpu import TrainingRows
 from allsvm.backends.linear import combine
 from allsvm.backends.nystroem import Approximation, MappedRows, NystroemFeatures
 from allsvm.estimators.inputs import Targets
+from allsvm.estimators.landmarks import with_chosen_landmarks
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.spaces import centre_of
 from allsvm.machines import Argmax, Decoder, Part, Votes
@@ -90,6 +91,18 @@ class Job:
         except OverflowError:
             raise self.kernel.overflow() from None
 
+    def with_chosen_landmarks(self, limits: Settings) -> "Job":
+        if self.approximation is None:
+            return self
+        data = TrainingRows(self.kernel, self.X, self.targets.rows)
+        try:
+            chosen = with_chosen_landmarks(
+                self.approximation, data, self.targets, self.C, self.fit_intercept, limits
+            )
+        except OverflowError:
+            raise self.kernel.overflow() from None
+        return replace(self, approximation=chosen)
+
     def rows_of(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
         """The places in `targets.rows` that a part sees, and their classes in its table."""
         labels = self.targets.labels
@@ -121,6 +134,7 @@ def solve_parts(
 ) -> list[Piece]:
     """One part gets all the threads. Many parts get one each, and run side by side."""
     workers, lock, failed = resources.workers, threading.Lock(), threading.Event()
+    job = job.with_chosen_landmarks(settings)
     _ = job.nystroem  # Once, before the threads begin.
     if len(parts) > 1:
         resources = replace(
