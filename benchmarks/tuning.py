@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import workloads
+from measure import best_time
 from sklearn import svm
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.metrics import log_loss
@@ -32,11 +33,11 @@ def search(folder: Path, peers: list[str]) -> None:
     for precision in ("float32", "float64"):  # Loads the compiled code.
         SVC(100, gamma=0.1, precision=precision).fit(data.X[::2], data.y[::2])
     ours = TunedSVC(SVC(n_jobs=2), Cs=GRID["C"], gammas=GRID["gamma"], cv=cv)
-    seconds = timed_fit(ours, data.X, data.y)
+    seconds, _ = best_time(lambda: ours.fit(data.X, data.y))
     print(f"TunedSVC: {seconds:.1f} s, {ours.best_params_}, {ours.best_score_:.4f}", flush=True)
     for name in peers:
         peer = GridSearchCV(svm.SVC() if name == "scikit-learn" else SVC(), GRID, cv=cv, n_jobs=2)
-        theirs = timed_fit(peer, data.X, data.y)
+        theirs, _ = best_time(lambda peer=peer: peer.fit(data.X, data.y))
         print(
             f"GridSearchCV of {name}'s SVC: {theirs:.1f} s, {theirs / seconds:.1f} times as long",
             flush=True,

@@ -17,6 +17,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import allsvm
 from allsvm import SVC, TunedSVC, machines
+from allsvm.backends.small import SmallBackend
 from allsvm.estimators import fold_solver
 from allsvm.estimators.fold_solver import FoldSolver
 from allsvm.estimators.folds import dealt_splits, folds_of
@@ -241,3 +242,19 @@ def test_it_pickles_and_is_saved_as_its_best_estimator(tmp_path):
 @pytest.mark.filterwarnings("ignore")
 def test_it_passes_scikit_learns_checks():
     check_estimator(TunedSVC(SVC(tol=1e-10), Cs=[1, 4], gammas=[0.1], cv=2))
+
+
+def test_a_folds_scores_are_carried_along_c_and_stay_those_of_cold_fits(monkeypatch):
+    X, y = make_blobs(2700, n_features=5, centers=4, cluster_std=6, random_state=0)
+    recalled, recall = [], SmallBackend._remembered_scores
+
+    def spy(backend, alpha):
+        scores = recall(backend, alpha)
+        recalled.append(scores is not None)
+        return scores
+
+    monkeypatch.setattr(SmallBackend, "_remembered_scores", spy)
+    grid = {"Cs": [0.1, 1, 10], "gammas": [0.002, 0.02]}
+    tuned = TunedSVC(SVC(tol=1e-6, n_jobs=1), cv=3, **grid).fit(X, y)
+    assert sum(recalled) == 2 * 2 * 3
+    assert_matches_cold_fits(tuned, X, y)

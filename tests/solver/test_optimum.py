@@ -13,6 +13,7 @@ from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 
 from allsvm import SVC
 from allsvm.machines import Unified
+from allsvm.solvers.task import Task
 
 PAPER = {
     "weston-watkins": (0.5, 0, 2),
@@ -152,3 +153,25 @@ def test_a_warm_start_at_the_optimum_needs_few_rounds():
     model = SVC(warm_start=True).fit(X, y)
     cold = model.n_iter_[0]
     assert model.fit(X, y).n_iter_[0] <= 2 < cold
+
+
+def test_a_whole_block_that_is_narrowed_is_still_optimal_on_all_rows(monkeypatch):
+    X, y = blobs(2000, 4, 8, spread=0.9)
+    sizes, narrow = [], Task.at
+    monkeypatch.setattr(
+        Task, "at", lambda task, rows: sizes.append(len(rows)) or narrow(task, rows)
+    )
+    model = SVC(30, gamma=0.2).fit(X, y)
+    assert sizes and max(sizes) < len(X) / 2
+    assert violation_in_float64(model, rbf_kernel(X, gamma=0.2), y) <= 1e-3
+
+
+@pytest.mark.parametrize("spread", [0.3, 2.0], ids=["apart", "overlapping"])
+def test_a_warm_start_along_c_reaches_each_optimum(spread):
+    X, y = blobs(80, 3, spread=spread)
+    features, model = features_of(rbf_kernel(X, gamma=0.1)), SVC(gamma=0.1, warm_start=True)
+    for C in (0.01, 0.1, 100, 1e4, 1):
+        optimum, scores = unified_primal(features, y, C)
+        model.set_params(C=C, tol=1e-7).fit(X, y)
+        assert_brackets(model.certificate_, optimum)
+        np.testing.assert_allclose(model.decision_function(X) - model.intercept_, scores, atol=1e-3)

@@ -4,9 +4,8 @@ import numpy as np
 
 from allsvm.kernels import loops
 from allsvm.kernels.spaces import Space
-from allsvm.resources import Workers, spans
+from allsvm.resources import spans
 
-_PAGE, _BYTES_A_TASK = 2**12, 2**23
 # Fused kernel values that cost no more than this are computed as fast as they are read back.
 _NOT_WORTH_CACHING = 20
 
@@ -28,7 +27,7 @@ class ColumnCache:
         self.slot_of = np.full(n_vectors, -1, np.int32)
         self.owner = np.full(capacity, -1)
         self.last_use = np.zeros(capacity, np.int64)
-        self.filled = self.clock = self.touched = 0
+        self.filled = self.clock = 0
         self.overflowed = False
 
     def find(self, vectors: np.ndarray) -> np.ndarray:
@@ -56,22 +55,13 @@ class ColumnCache:
         self.last_use[slots] = self.clock
         return slots
 
-    def touch_new_pages(self, workers: Workers) -> None:
-        """Threads that fill columns side by side would each wait for every new page."""
-        fresh = self.columns[self.touched : self.filled].reshape(-1).view(np.uint8)
-        self.touched = self.filled
-        if len(fresh) > _BYTES_A_TASK:
-            workers.map(
-                lambda span: loops.clear(fresh[span], _PAGE), spans(len(fresh), _BYTES_A_TASK)
-            )
-
     def narrowed(self, rows: np.ndarray, wanted: np.ndarray) -> "ColumnCache":
         """A cache over some of the rows, in the same memory. It keeps the `wanted` vectors."""
         cache = ColumnCache(self.memory, len(rows), len(self.slot_of))
         old = np.sort(self.slot_of[wanted]).astype(np.int64)
         old = old[old >= 0]
         cache.claim(self.owner[old])
-        cache.touched, cache.last_use[: len(old)] = len(old), self.last_use[old]
+        cache.last_use[: len(old)] = self.last_use[old]
         cache.clock, cache.overflowed = self.clock, self.overflowed
         # In place: every value moves towards the front, and they move in order.
         for span in spans(len(old), 1024):

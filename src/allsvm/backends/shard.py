@@ -89,7 +89,6 @@ class Shard:
             self._add_new(expansion, self.cache.claim(change.rows[new]), workers)
 
     def _add_new(self, expansion: Expansion, slots: np.ndarray, workers: Workers) -> None:
-        self.cache.touch_new_pages(workers)
         keep = Keep(slots, self.cache.columns)
         workers.map(
             lambda span: expansion.add_to(self.scores, span.start, self.tile(span), keep),

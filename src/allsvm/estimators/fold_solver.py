@@ -27,7 +27,7 @@ from allsvm.solvers.working_set import solve
 _TOL_THAT_FORGETS = 1e-3
 _ROWS_A_BATCH = 2**16
 # Many fits share the cost of a whole Gram matrix, so it pays on more rows than for one.
-_WHOLE_GRAM_UP_TO_ROWS = 6_000
+_WHOLE_GRAM_UP_TO_ROWS, _WHOLE_GRAM_UP_TO_FEATURES = 6_000, 1024
 # Shrinking empties the cache. It pays only where rows are many and their kernel values cheap.
 _SHRINK_FROM_ROWS, _SHRINK_UP_TO_FEATURES = 8_000, 100
 
@@ -161,7 +161,9 @@ class FoldSolver:
             resources = replace(resources, shrinking=False)
         data = job.data_at(places)
         made: tuple[TrainingRows, Backend]
-        if fits and n_rows <= _WHOLE_GRAM_UP_TO_ROWS and data.kernel.name != "linear":
+        is_cheap = data.kernel.name == "precomputed" or width <= _WHOLE_GRAM_UP_TO_FEATURES
+        is_cheap &= data.kernel.name not in ("linear", "callable")
+        if fits and is_cheap and n_rows <= _WHOLE_GRAM_UP_TO_ROWS:
             made = data, SmallBackend(data, resources.workers)
         else:
             made = data, cpu_backend(data, self.settings, resources)

@@ -197,7 +197,8 @@ def piece_of(
         else:
             weights = coefficients @ data.X[data.rows[support]]
         if data.origin is not None:
-            weights -= np.outer(coefficients.sum(axis=1), data.origin)
+            shifted = np.flatnonzero(data.origin)  # Of sparse features, only the frequent ones.
+            weights[:, shifted] -= np.outer(coefficients.sum(axis=1), data.origin[shifted])
     if weights is not None and data.origin is not None:
         intercept = intercept - weights @ data.origin
     support = places[support]

@@ -165,9 +165,3 @@ def scatter(tile: ndarray, lines: ndarray, start: int, matrix: ndarray) -> None:
         source, target = tile[a], matrix[lines[a], start:]
         for i in range(source.size):
             target[i] = source[i]
-
-
-@compiled
-def clear(memory: ndarray, step: int) -> None:
-    for place in range(0, memory.size, step):
-        memory[place] = 0
