@@ -6,6 +6,7 @@ import numpy as np
 
 from allsvm.backends.program import Program
 from allsvm.kernels.spaces import Features
+from allsvm.lanes import BYTES
 from allsvm.solvers.live import Live
 from allsvm.solvers.steps import sweep_on_features
 
@@ -75,8 +76,9 @@ def _features(points: Features, n_outputs: int) -> tuple:
     else:
         arrays = _unsigned(rare.indptr), _unsigned(rare.indices), rare.data
     n_rare = 0 if rare is None else rare.shape[1]
-    moves = np.zeros((n_outputs, dense.shape[1]), dtype), np.zeros((n_rare, n_outputs), dtype)
-    return (dense, *arrays, *moves)
+    # A vector register that is loaded with the last feature's weights reaches past their end.
+    rare_moves = np.zeros((n_rare + BYTES, n_outputs), dtype)
+    return (dense, *arrays, np.zeros((n_outputs, dense.shape[1]), dtype), rare_moves)
 
 
 def _unsigned(indices: np.ndarray) -> np.ndarray:

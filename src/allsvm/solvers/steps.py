@@ -11,7 +11,7 @@ import numpy as np
 from numpy import ndarray, uint32, uint64
 
 from allsvm.compiled import compiled, prefetch
-from allsvm.lanes import add, add_product, load, spread, store, width
+from allsvm.lanes import add, add_product, load, spread, store, width, zeros
 
 FAR = 1e300
 # Σβ counts as a violation of this many times ρ·Σβ.
@@ -369,6 +369,8 @@ def sweep_on_features(
     dense, entries, rare_columns, rare_values, dense_moves, rare_moves = features
     sums, moves, members = np.empty(touched.size), np.empty(touched.size), np.empty(most, uint32)
     codes = (shared_outputs, shared_values, outputs, values, metric)
+    lanes = width(rare_moves)
+    of_rare, summed_in = np.empty(moved.size + lanes, dense.dtype), np.full(moved.size, -1)
     for turn in range(order.size):
         i, following = order[turn], order[min(turn + 1, order.size - 1)]
         row = rows[i]
@@ -383,10 +385,17 @@ def sweep_on_features(
             for k in range(n):
                 touched[n_shared + p * n + k] = outputs[first + k, p]
         for k in range(n_shared + n * n_own if n else 0):
-            t, product = touched[k], dense.dtype.type(0)
-            for entry in range(entries[row], entries[row + 1]):
-                product += rare_values[entry] * rare_moves[rare_columns[entry], t]
-            sums[k] = product + _dot(dense, row, dense_moves, t) if dense.shape[1] else product
+            t = touched[k]
+            first_lane = t - t % lanes
+            if summed_in[first_lane] != turn:  # A run of outputs costs as little as one.
+                summed_in[first_lane], total = turn, zeros(rare_moves)
+                for entry in range(entries[row], entries[row + 1]):
+                    weights = load(rare_moves, rare_columns[entry] * moved.size + first_lane)
+                    total = add_product(total, spread(rare_values, entry), weights)
+                store(of_rare, first_lane, total)
+            sums[k] = (
+                of_rare[t] + _dot(dense, row, dense_moves, t) if dense.shape[1] else of_rare[t]
+            )
         common, rise, fall, room = 0.0, -FAR, FAR, bounds[i]
         for p in range(n_shared):
             common += shared_values[y, p] * (sums[p] + moved[touched[p]])
