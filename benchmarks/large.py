@@ -69,15 +69,11 @@ def nystroem(options):
     else:
         (X, y), test = generated(options.rows)
     gamma = 1 / (X.shape[1] * X.var())
-    SVC(n_components=50).fit(X[:3000], y[:3000])  # Compiles.
+    SVC(n_components=50).fit(X[:12000], y[:12000])  # Compiles.
     ours, model = timed(SVC(options.C, gamma=gamma, n_components=1000).fit, X, y)
     report(f"allsvm, {len(X):,} rows", ours, model, *test, f"peak {peak_gigabytes():.2f} GB")
     if options.alone:
         return
-    # LinearSVC penalises ½Σ‖w‖² and the default machine Σ‖w‖², so its C counts half as much.
-    for machine, C in (("unified", 2 * options.C), ("ovr", options.C)):
-        other = SVC(C, machine=machine, gamma=gamma, n_components=1000)
-        report(f"allsvm, {machine}, C = {C:g}", *timed(other.fit, X, y), *test)
     from sklearn.kernel_approximation import Nystroem
     from sklearn.pipeline import make_pipeline
     from sklearn.svm import LinearSVC

@@ -30,7 +30,7 @@ _STAGE, _REACH = 0.1, 0.3
 # Far more rows share the work of meeting Σβ = 0 in a block of the linear kernel.
 _LINEAR_RHO = 0.2
 # Multiply-adds in about a third of a second, after which Python regains control.
-_LONGEST, _PRICE_OF_A_STAGE = 2e9, 5e5
+_LONGEST, _PRICE_OF_A_STAGE, _PRICE_OF_A_STEP = 2e9, 5e5, 2200
 # Steps get about the time of a second-order method, and less once one has been needed.
 _PATIENCE, _AFTER_STALL, _SHARE_BETWEEN_FORECASTS = 1.5, 0.2, 0.5
 # A large block of all rows is narrowed, below this violation, to the rows this near to moving.
@@ -125,7 +125,8 @@ class BlockSolver:
             n_free, n_steps = _forecast(task, live, worst / goal)
             price = price_of(task, n_free)
             patience = (_AFTER_STALL if self._crawls else _PATIENCE) * price - self._spent
-            will_crawl = n_steps * (2 * min(len(task.gram), 2 * n_free) + 2200) > price
+            # A step passes over two outputs of the rows that narrowing would leave.
+            will_crawl = n_steps * (2 * min(len(task.gram), 2 * n_free) + _PRICE_OF_A_STEP) > price
             is_due = patience <= 0 or (will_crawl and worst <= _FAR_OFF)
             if is_due and not tries and second_order.solve(task, n_free, worst, goal):
                 self._crawls, self._spent, tries, worst = True, 0.0, 1, goal
@@ -162,9 +163,8 @@ class BlockSolver:
             return None
 
         def pays(rows: np.ndarray) -> bool:
-            return (
-                0 < len(rows) < min(n_rows / 2, n_steps / _STEPS_TO_COPY * (1 - len(rows) / n_rows))
-            )
+            steps_saved = n_steps * (1 - len(rows) / n_rows)
+            return 0 < len(rows) < min(n_rows / 2, steps_saved / _STEPS_TO_COPY)
 
         if not pays(live.rows()):
             return None
