@@ -18,10 +18,13 @@ class SmallBackend:
     """See `Backend`. The Gram matrix outlives a `reset`.
 
     So do the last few fits' scores, as a search starts each fold from a multiple of its last fit.
+    `memory` is room for the matrix in float64.
     """
 
-    def __init__(self, data: TrainingRows, workers: Workers) -> None:
-        self.data, self.workers = data, workers
+    def __init__(
+        self, data: TrainingRows, workers: Workers, memory: np.ndarray | None = None
+    ) -> None:
+        self.data, self.workers, self._memory = data, workers, memory
         self._all = np.arange(len(data.rows))
         self._gram: np.ndarray | None = None
         self._ended: deque[tuple[Program, np.ndarray, np.ndarray]] = deque(maxlen=_FITS_TO_REMEMBER)
@@ -32,7 +35,7 @@ class SmallBackend:
             self._ended.clear()
             space = self.data.fastest_space(dtype, self.workers)
             points = space.embed(self.data.X, self.data.rows, self.workers)
-            self._gram = gram_matrix(space, points, self.workers)
+            self._gram = gram_matrix(space, points, self.workers, memory=self._memory)
             self._scale = Scale(space.largest(points), space.rounding(points))
         return self._scale
 

@@ -49,13 +49,23 @@ class FoldSolver:
 
     Where it can, it solves every fold on all the rows, with bounds of zero on those held out. One
     backend then serves all folds and values of C, and has the held-out scores when it is done.
+
+    `memory` keeps each part's room for a Gram matrix. A later solver on the same rows may take it
+    over, as fresh pages cost as much as the values.
     """
 
     def __init__(
-        self, svc: Any, X: Any, whole: Targets, resources: Resources, settings: Settings
+        self,
+        svc: Any,
+        X: Any,
+        whole: Targets,
+        resources: Resources,
+        settings: Settings,
+        memory: dict[int, np.ndarray] | None = None,
     ) -> None:
         self.svc, self.X, self.whole = svc, X, whole
         self.resources, self.settings = resources, settings
+        self._memory = {} if memory is None else memory
         self._job: Job | None = None
         self._backends: dict[int, tuple[TrainingRows, Backend]] = {}
         self._needs_float64: set[int] = set()
@@ -164,7 +174,9 @@ class FoldSolver:
         is_cheap = data.kernel.name == "precomputed" or width <= _WHOLE_GRAM_UP_TO_FEATURES
         is_cheap &= data.kernel.name not in ("linear", "callable")
         if fits and is_cheap and n_rows <= _WHOLE_GRAM_UP_TO_ROWS:
-            made = data, SmallBackend(data, resources.workers)
+            if number not in self._memory:
+                self._memory[number] = np.empty(n_rows**2)
+            made = data, SmallBackend(data, resources.workers, self._memory[number])
         else:
             made = data, cpu_backend(data, self.settings, resources)
         if fits or n_parts == 1:

@@ -70,7 +70,7 @@ class Search:
 
     def __post_init__(self) -> None:
         self._starts: dict[int, list[list[Start]]] = {}
-        self._failed = threading.Event()
+        self._failed, self._lane = threading.Event(), threading.local()
         asks = np.ravel(getattr(self.scorer, "_response_method", "anything")).tolist()
         self._scores_suffice = self.scorer is None or {"predict", "decision_function"} & set(asks)
         self._needs_probabilities = asks == ["predict_proba"]
@@ -94,6 +94,7 @@ class Search:
         lanes = min(threads, len(paths)) if self.svc.backend == "cpu" else 1
         with Workers(lanes) as workers:
             last_starts = workers.map(partial(self._run_path, threads // lanes, lanes), paths)
+        self._lane = threading.local()  # Frees the memory of this thread's lane.
         self._starts.update(zip((path[0][1] for path in paths), last_starts, strict=True))
 
     def _run_path(self, threads: int, lanes: int, path: list[Point]) -> list[list[Start]]:
@@ -106,7 +107,11 @@ class Search:
         settings = replace(settings, cancelled=self._failed.is_set)
         try:
             with Workers(threads) as workers:
-                solver = FoldSolver(svc, self.X, self.whole, resources_for(svc, workers), settings)
+                resources, memory = (
+                    resources_for(svc, workers),
+                    vars(self._lane).setdefault("memory", {}),
+                )
+                solver = FoldSolver(svc, self.X, self.whole, resources, settings, memory)
                 for point in path:
                     trial = self._try(solver, self.grid.Cs.values[point[0]], starts)
                     if trial is None:

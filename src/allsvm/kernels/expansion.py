@@ -173,13 +173,15 @@ def gram_matrix(
     workers: Workers,
     known: np.ndarray | None = None,
     fill_known: Callable[[np.ndarray, slice], None] | None = None,
+    memory: np.ndarray | None = None,
 ) -> np.ndarray:
     """The kernel's values among `points`.
 
     `fill_known(gram, band)` can supply the `known` lines of a band, from the diagonal on.
+    `memory` is room for the result.
     """
     n = len(points)
-    gram = np.empty((n, n), space.dtype)
+    gram = np.ndarray((n, n), space.dtype, memory)
     if n * n * (space.cost + FIXED_COST) < _WORTH_A_THREAD:
         space.tile(points[:], points, gram)
         return gram
