@@ -20,6 +20,7 @@ from warnings import catch_warnings
 
 import numpy as np
 import workloads
+from sklearn.base import clone
 from sklearn.datasets import make_classification
 
 from allsvm import SVC
@@ -101,17 +102,24 @@ def dask(options):
 
     data = workloads.load(options.workload, options.data, options.fashion)
     test = data.X_test, data.y_test
-    threads, reference = timed(SVC(n_jobs=2, **data.parameters).fit, data.X, data.y, repeats=3)
-    report("two threads", threads, reference, *test)
+    reference = SVC(n_jobs=2, **data.parameters)
+    best = {"two threads": timed(reference.fit, data.X, data.y)[0]}
     with two_workers() as client:
         model = SVC(backend="dask", **data.parameters)
         chunks = client.scatter(np.array_split(data.X, 2))
         shapes = [part.shape for part in np.array_split(data.X, 2)]
         held = [dask.array.from_delayed(*pair, float) for pair in zip(chunks, shapes, strict=True)]
-        for name, X in (("NumPy", data.X), ("Dask", dask.array.concatenate(held))):
-            seconds, _ = timed(model.fit, X, data.y, repeats=2)
-            ratio = f"{seconds / threads:.2f} times two threads"
-            report(f"two workers, {name} array", seconds, model, *test, ratio)
+        fits = {
+            "two workers, NumPy array": (model, data.X),
+            "two threads": (reference, data.X),
+            "two workers, Dask array": (clone(model), dask.array.concatenate(held)),
+        }
+        for _ in range(3):  # In turns, as a shared processor's speed wanders.
+            for name, (estimator, X) in fits.items():
+                best[name] = min(best.get(name, np.inf), timed(estimator.fit, X, data.y)[0])
+        for name, seconds in best.items():
+            ratio = f"{seconds / best['two threads']:.2f} times two threads"
+            report(name, seconds, fits[name][0], *test, ratio)
         for n_rows in (50_000, 500_000):
             traffic = bytes_a_round(*overlapping(n_rows))
             print(f"{n_rows:,} rows: at most {traffic / 1e6:.2f} MB in a round")
