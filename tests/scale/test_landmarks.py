@@ -20,8 +20,8 @@ def always_chosen(monkeypatch):
     monkeypatch.setattr(nystroem, "_CHOOSE_FROM_ROWS", 0)
 
 
-def pursuit_on(X, gamma, candidates):
-    return Pursuit(TrainingRows(Kernel("rbf", gamma), X, np.arange(len(X))), candidates)
+def pursuit_on(X, gamma, candidates, is_late=lambda: False):
+    return Pursuit(TrainingRows(Kernel("rbf", gamma), X, np.arange(len(X))), candidates, is_late)
 
 
 @settings(derandomize=True, deadline=None, max_examples=15)
@@ -42,6 +42,13 @@ def test_pursuit_takes_no_row_twice_and_stops_when_none_adds_anything():
     X = np.repeat(np.random.default_rng(0).normal(size=(7, 3)), 40, axis=0)
     chosen = pursuit_on(X, 1.0, np.arange(280)).choose(20, np.zeros((280, 2)))
     assert sorted(chosen // 40) == list(range(7))
+
+
+def test_pursuit_stops_once_it_is_late():
+    X = np.random.default_rng(0).normal(size=(400, 30))
+    pursuit = pursuit_on(X, 0.1, np.arange(400), is_late=lambda: True)
+    assert not pursuit.values_of(np.ones((400, 2)), Workers()).any()
+    assert len(pursuit.choose(50, np.ones((400, 2)))) == 0
 
 
 @pytest.mark.parametrize(("C", "gamma"), [(1, 0.03), (30, 0.4)], ids=["smooth", "narrow"])

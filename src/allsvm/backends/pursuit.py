@@ -4,6 +4,8 @@ This is orthogonal matching pursuit: a Cholesky factorisation of the candidates'
 takes as its next pivot the one that adds most of w.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy import ndarray
 from scipy.linalg import solve_triangular
@@ -17,17 +19,20 @@ from allsvm.resources import Workers, spans
 _FINALISTS, _PICKS = 192, 48
 # A candidate that is nearly in the span adds its part of w only with a huge coefficient.
 _SOFTENING = 0.05
-_ROWS_A_TILE, _SHARES = 128, 8
+_ROWS_A_TILE, _TILES_A_WAVE = 128, 8
 
 
 class Pursuit:
     """`candidates` are places among the rows.
 
     Each has a part outside the span: `lengths` is its square, and `products` its product with w.
+    Once `is_late`, the work is cut short and its result is of no use.
     """
 
-    def __init__(self, data: TrainingRows, candidates: ndarray) -> None:
-        self.data, self.candidates = data, candidates
+    def __init__(
+        self, data: TrainingRows, candidates: ndarray, is_late: Callable[[], bool]
+    ) -> None:
+        self.data, self.candidates, self.is_late = data, candidates, is_late
         self.space, self.points = points_of(data, candidates, np.float64)
         pieces = (self.points[span] for span in spans(len(candidates), _ROWS_A_TILE))
         self.lengths = np.concatenate([self._tile(few, few).diagonal() for few in pieces])
@@ -42,18 +47,18 @@ class Pursuit:
         """Σ_i weights_i k(x_i, ·) at the candidates."""
         support = np.flatnonzero(weights.any(axis=1))
 
-        def add_up(share: slice) -> ndarray:
-            total = np.zeros((len(self.points), weights.shape[1]))
-            for span in spans(share.stop - share.start, _ROWS_A_TILE):
-                places = support[share][span]
-                X = rows_of(self.data, self.data.rows[places])
-                rows = self.space.embed(X, np.arange(len(places)), Workers())
-                total += self._tile(self.points, rows) @ weights[places]
-            return total
+        def values_from(span: slice) -> ndarray:
+            places = support[span]
+            X = rows_of(self.data, self.data.rows[places])
+            rows = self.space.embed(X, np.arange(len(places)), Workers())
+            return self._tile(self.points, rows) @ weights[places]
 
-        shares = spans(len(support), max(_ROWS_A_TILE, len(support) // _SHARES))
-        start = np.zeros((len(self.points), weights.shape[1]))
-        values = sum(workers.map(add_up, shares), start)
+        tiles = spans(len(support), _ROWS_A_TILE)
+        values = np.zeros((len(self.points), weights.shape[1]))
+        for wave in spans(len(tiles), _TILES_A_WAVE):
+            if self.is_late():
+                break
+            values = sum(workers.map(values_from, tiles[wave]), values)
         if not (np.isfinite(values).all() and np.isfinite(self.lengths).all()):
             raise OverflowError
         return values
@@ -62,7 +67,7 @@ class Pursuit:
         """Up to `count` candidates, ascending, for the w that has these values at them."""
         self.products, self.picked = values.copy(), np.empty(0, np.int64)
         self.factor = np.empty((count, len(values)))
-        while len(self.picked) < count and len(picks := self._next_picks()):
+        while len(self.picked) < count and not self.is_late() and len(picks := self._next_picks()):
             self._take(picks)
         return np.sort(self.candidates[self.picked])
 

@@ -21,7 +21,7 @@ from allsvm.solvers.state import Settings
 
 _ROWS_A_LANDMARK, _ENOUGH_ROWS = 200, 50_000
 _ROUGH_TOL, _ROUGH_ROUNDS, _LARGEST_C = 0.5, 2, 100.0
-_SHARE_OF_TIME = 0.25
+_SHARE_OF_TIME = 0.5
 _USEFUL_MARGINS = 2.0
 
 
@@ -33,8 +33,8 @@ def with_chosen_landmarks(
     fit_intercept: bool,
     limits: Settings,
 ) -> Approximation:
-    """`drawn` itself if it has no candidates, or if the rough fit takes too much of the time."""
-    if drawn.candidates is None:
+    """`drawn` itself if it has no candidates, or if choosing takes too much of the time."""
+    if drawn.candidates is None or limits.is_late():
         return drawn
     n_rows, count, now = len(data.rows), len(drawn.landmarks), time.monotonic()
     stride = -(-n_rows // max(_ROWS_A_LANDMARK * count, _ENOUGH_ROWS))
@@ -55,14 +55,16 @@ def with_chosen_landmarks(
             Resources(workers, cache_bytes=0),
         )
         del features
-        if rough.limit_reached(-1):
+        if rough.is_late():
             return drawn
         candidates = np.searchsorted(places, drawn.candidates)
-        pursuit = Pursuit(sample, candidates)
+        pursuit = Pursuit(sample, candidates, rough.is_late)
         exact = pursuit.values_of(solution.coefficients, workers)
         is_landmark = np.isin(candidates, landmarks)
         chosen = pursuit.choose(count, _aim(solution.scores[candidates], exact, is_landmark))
-    return drawn._replace(landmarks=places[chosen]) if len(chosen) else drawn
+    if rough.is_late() or not len(chosen):
+        return drawn
+    return drawn._replace(landmarks=places[chosen])
 
 
 def _aim(fitted: np.ndarray, exact: np.ndarray, is_landmark: np.ndarray) -> np.ndarray:

@@ -129,7 +129,7 @@ class Search:
         trial = Trial()
         for number, fold in enumerate(self.folds):
             began = time.monotonic()
-            if solver.settings.limit_reached(-1):
+            if solver.settings.is_late():
                 return None
             try:
                 if self._scores_suffice:
@@ -142,7 +142,7 @@ class Search:
                     score = self._score(model, as_floats(self.X[fold.test]), fold)
             except ValueError as error:  # Such as an overflow, which other points may not have.
                 return replace(trial, error=error.with_traceback(None), converged=False)
-            if not converged and solver.settings.limit_reached(-1):
+            if not converged and solver.settings.is_late():
                 return None
             trial.scores.append(score)
             trial.seconds.append(time.monotonic() - began)

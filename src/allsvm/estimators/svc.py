@@ -89,7 +89,7 @@ class SVC(ClassifierMixin, BaseEstimator):
     precision : "auto", "float32" or "float64"
         "auto" keeps float32 only where a check in float64 finds that `tol` is safe.
     n_components : int or None
-        Approximate the kernel with this many Nyström features, for very many rows. The rows drawn
+        Approximate the kernel with this many Nyström features, for very many rows. The rows picked
         for them, the landmarks, stand as the support vectors. The linear kernel ignores it.
     backend : "cpu", "torch", "torch:DEVICE" or "dask"
         "torch" takes a CUDA device if there is one, and "dask" the current client's workers.

@@ -97,7 +97,10 @@ class Settings:
     def limit_reached(self, rounds: int) -> str | None:
         if 0 <= self.max_rounds <= rounds:
             return "max_iter"
-        return "max_time" if time.monotonic() >= self.deadline or self.cancelled() else None
+        return "max_time" if self.is_late() else None
+
+    def is_late(self) -> bool:
+        return time.monotonic() >= self.deadline or self.cancelled()
 
 
 @dataclass(frozen=True)
