@@ -9,6 +9,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 from allsvm import SVC
 from allsvm.backends.cache import ColumnCache
+from allsvm.kernels import loops
 from allsvm.kernels.expansion import Expansion, gram_matrix
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.lattice import lattice_for
@@ -100,3 +101,15 @@ def test_a_model_of_whole_numbers_scores_any_rows_by_the_formula(levels, stray):
     expected = values @ model.dual_coef_.T + model.intercept_
     for form in (np.asarray, np.asfortranarray, sparse.csr_array):
         np.testing.assert_allclose(model.decision_function(form(X)), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("width", [4, 8, 19])
+def test_norms_do_not_depend_on_where_the_arrays_lie(width):
+    X, results = np.random.default_rng(0).normal(size=(40, width)), set()
+    for gap in (0, 4, 16, 1000):
+        memory, norms = np.ones(41 * width + gap), np.empty(40)
+        centre, out = memory[:width], memory[width + gap :].reshape(X.shape)
+        loops.shift_and_scale(X, np.arange(40), centre, 0.7, out, norms)
+        results.add(norms.tobytes())
+    np.testing.assert_allclose(norms, (((X - 1) * 0.7) ** 2).sum(axis=1) / 2)
+    assert len(results) == 1

@@ -24,8 +24,10 @@ def shift_and_scale(
     for i in range(rows.size):
         source, target, total = X[rows[i]], out[i], 0.0
         for k in range(centre.size):
+            target[k] = (source[k] - centre[k]) * scale
+        # Beside a store, the order of this sum would depend on where the arrays lie in memory.
+        for k in range(centre.size):
             value = (source[k] - centre[k]) * scale
-            target[k] = value
             total += value * value
         norms[i] = total / 2
 
