@@ -9,6 +9,7 @@ from scipy import sparse
 
 from allsvm.kernels import fused, loops
 from allsvm.kernels.spaces import Points, Space
+from allsvm.lanes import BYTES
 from allsvm.resources import Workers, spans
 
 ROWS_A_TILE = 1024
@@ -16,8 +17,9 @@ ROWS_A_TILE = 1024
 FIXED_COST = 30
 _WORTH_A_THREAD, _KNOWN_VALUES_WORTH_A_THREAD = 2e7, 1e6
 _FUSED_TASK, _LINES_A_BAND = 1e8, 192
-# Picking a value out of a cache costs about as much as computing one of this cost.
-_DEAR_TO_PICK = 160
+# Picking a value out of a cache costs about as much as computing one of this cost, by AVX-512
+# or otherwise.
+_DEAR_TO_PICK = 640 if BYTES > 64 else 160
 # Memory is read fastest in a few long runs.
 _KNOWN_LINES_A_TILE, _KNOWN_ROWS_A_TILE = 64, 5120
 _GOLDEN = np.uint32(0x9E3779B9)

@@ -4,6 +4,7 @@ Rows go through a strip at a time and vectors a chunk at a time, so that a kerne
 the core's own cache unless it is to be kept.
 """
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ _PANELS_A_STRIP = 4
 VECTORS_A_CHUNK = 96
 # Narrower vectors stay in the cache.
 _FEATURES_WORTH_FETCHING = 64
+_kept = threading.local()
 
 
 def tile(vectors: Any, rows: Any, factor: Any, out: ndarray, offset: int = 0) -> None:
@@ -48,12 +50,21 @@ def expand(
     `terms` lists the weights by chunk and output. `keep` is (lines, matrix): the values of vector
     a < len(lines) go to `matrix[lines[a], offset:]`.
     """
-    line, given = _PANELS_A_STRIP * BYTES // scores.itemsize, rows.dense.dtype
-    sizes = rows.dense.shape[1] * line, line, VECTORS_A_CHUNK * line, len(scores) * line
-    panels, norms, values, sums = aligned(scores.dtype, *sizes)
-    scratch = panels.view(given), norms.view(given), values, sums
+    scratch = _scratch(rows.dense.shape[1], len(scores), rows.dense.dtype, scores.dtype)
     points = (vectors.dense, vectors.norms), (rows.dense, rows.norms)
     _expand(*points, factor, terms, offset, scores, keep, scratch)
+
+
+def _scratch(depth: int, n_outputs: int, given: np.dtype, dtype: np.dtype) -> tuple[ndarray, ...]:
+    """Each thread keeps its own: a Dask worker hands freed memory back, and faults it in again."""
+    shape = depth, given, dtype
+    if getattr(_kept, "shape", None) != shape or _kept.n_outputs < n_outputs:
+        line = _PANELS_A_STRIP * BYTES // dtype.itemsize
+        sizes = depth * line, line, VECTORS_A_CHUNK * line, n_outputs * line
+        panels, norms, values, sums = aligned(dtype, *sizes)
+        _kept.scratch = panels.view(given), norms.view(given), values, sums
+        _kept.shape, _kept.n_outputs = shape, n_outputs
+    return _kept.scratch
 
 
 @compiled(inner=True)
@@ -142,7 +153,7 @@ def _expand(
     (lines, matrix), (panels, norms, values, sums) = keep, scratch
     lanes, n_vectors, n_outputs = width(scores), vectors[1].size, scores.shape[0]
     line = _PANELS_A_STRIP * lanes
-    values[:], sums[:] = 0, 0
+    values[:], sums[: n_outputs * line] = 0, 0
     for first in range(0, rows[1].size, line):
         n_rows = min(line, rows[1].size - first)
         n_panels = -(-n_rows // lanes)
