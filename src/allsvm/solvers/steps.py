@@ -11,7 +11,7 @@ import numpy as np
 from numpy import ndarray, uint32, uint64
 
 from allsvm.compiled import compiled, prefetch
-from allsvm.lanes import add, add_product, load, spread, store, width, zeros
+from allsvm.lanes import BYTES, add, add_product, load, spread, store, width, zeros
 
 FAR = 1e300
 # Σβ counts as a violation of this many times ρ·Σβ.
@@ -238,6 +238,8 @@ def _add_line(
     shift, a, b = spread(scalars, 0), spread(scalars, 1), spread(scalars, 2)
     for k in range(0, whole, lanes):
         prefetch(next_line, k)
+        if BYTES > 64:  # Then a load spans two cache lines.
+            prefetch(next_line, k + lanes // 2)
         value = add(add(load(line, k), shift), load(tilts, k))
         store(heights, first + k, add_product(load(heights, first + k), a, value))
         if second >= 0:
@@ -247,6 +249,29 @@ def _add_line(
         heights[uint64(first) + k] += scalars[1] * one
         if second >= 0:
             heights[uint64(second) + k] += scalars[2] * one
+
+
+@compiled(inner=True)
+def _look(
+    i: int, heights: ndarray, listed: tuple, live: tuple, is_max: bool, least: float, out: tuple
+) -> tuple:
+    """List row i's multipliers that violate by over `least` in `out`, which is (members, work).
+
+    Returns the row's violation, their number and the room under its bound.
+    """
+    (_, places, factors, margins, walls), (members, work) = listed, out
+    _, bounds, starts, ends, _, _, _, _, caps, alpha, _ = live
+    n, rise, fall, room = np.int64(0), -FAR, FAR, bounds[i]
+    for v in range(starts[i], ends[i]):
+        g = margins[v]
+        for q in range(len(places)):
+            g -= factors[q, v] * heights[places[q, v]]
+        up, down = g - walls[0, v], g + walls[1, v]
+        rise, fall, room = max(rise, up), min(fall, down), room - alpha[v]
+        members[n], work[GRADIENT, n], work[OLD, n], work[CAP, n] = v, g, alpha[v], caps[v]
+        # Each multiplier that moves costs a pass over the block.
+        n += is_max | (max(up, -down) > least)
+    return _violation(rise, fall, is_max, room, bounds[i]), n, room
 
 
 @compiled
@@ -264,13 +289,13 @@ def sweep_on_gram(
     """See `ascend_on_gram`. Heights are scores under the centred kernel, with the intercept."""
     shared_outputs, shared_values = constraints[:2]
     norms, diagonal, coupling, metric, is_max = constraints[6:]
-    labels, bounds, starts, ends, _, outputs, values, _, caps, alpha, _ = live
+    labels, bounds, _, _, _, outputs, values, _, caps, alpha, _ = live
     gram, pull, centre, overshoot = kernel
     intercept, imbalance, rho, travel = balance
-    owners, places, factors, margins, walls = listed
+    owners, walls = listed[0], listed[4]
     heights, tilts, steepest, urges, scalars, has_stepped = scratch[:6]
     order, members, touched, moves, work = scratch[6:]
-    n_rows, n_readings, stride = labels.size, len(places), heights.size // intercept.size
+    n_rows, stride, chosen = labels.size, heights.size // intercept.size, (members, work)
     codes = (shared_outputs, shared_values, outputs, values, metric)
     seed, stepped, least_travel = int(budget) & 0xFFFF, 0, min(travel, 1.0) / 100
     excess = _excess(metric, imbalance)
@@ -288,19 +313,11 @@ def sweep_on_gram(
         threshold = max(_WORTH_A_STEP * worst, target * (0.6 if worst > target else 0.05))
         count = _rows_above(urges, _WORTH_A_LOOK * threshold, owners, order)
         seed = _shuffle(order, count, seed)
-        for turn in range(count):
-            i, following = order[turn], order[min(turn + 1, count - 1)]
-            n, rise, fall, room = np.int64(0), -FAR, FAR, bounds[i]
-            for v in range(starts[i], ends[i]):
-                g = margins[v]
-                for q in range(n_readings):
-                    g -= factors[q, v] * heights[places[q, v]]
-                up, down = g - walls[0, v], g + walls[1, v]
-                rise, fall, room = max(rise, up), min(fall, down), room - alpha[v]
-                members[n], work[GRADIENT, n], work[OLD, n], work[CAP, n] = v, g, alpha[v], caps[v]
-                # Each multiplier that moves costs a pass over the block.
-                n += is_max | (max(up, -down) > _WORTH_A_MOVE * threshold)
-            if _violation(rise, fall, is_max, room, bounds[i]) <= threshold:
+        turn, least = 0, _WORTH_A_MOVE * threshold
+        while turn < count:
+            i, turn = order[turn], turn + 1
+            urge, n, room = _look(i, heights, listed, live, is_max, least, chosen)
+            if urge <= threshold:
                 continue
 
             y, own = labels[i], ((gram[i, i] - 2 * pull[i] + centre) / overshoot + rho) / OVERSTEP
@@ -313,6 +330,12 @@ def sweep_on_gram(
             for k in range(n_moves):
                 imbalance[touched[k]] += moves[k]
                 intercept[touched[k]] += scalars[0] / overshoot * moves[k]
+            following = i  # Whose line to fetch meanwhile: the next row that still looks due.
+            while turn < count:
+                following = order[turn]
+                if _look(following, heights, listed, live, is_max, least, chosen)[0] > threshold:
+                    break
+                turn += 1
             for k in range(0, n_moves, 2):
                 other = min(k + 1, n_moves - 1)
                 scalars[1], scalars[2] = moves[k] / overshoot, moves[other] / overshoot
