@@ -1,13 +1,16 @@
 """Kernel columns over a shard's rows, kept within a budget."""
 
+import copy
+
 import numpy as np
 
 from allsvm.kernels import loops
 from allsvm.kernels.spaces import Space
-from allsvm.resources import spans
+from allsvm.resources import Workers, spans
 
 # Fused kernel values that cost no more than this are computed as fast as they are read back.
 _NOT_WORTH_CACHING = 20
+_VALUES_A_TASK = 2**22
 
 
 def memory_for(space: Space, n_values: int, budget: int) -> np.ndarray:
@@ -28,7 +31,7 @@ class ColumnCache:
         self.owner = np.full(capacity, -1)
         self.last_use = np.zeros(capacity, np.int64)
         self.filled = self.clock = 0
-        self.overflowed = False
+        self.overflowed, self.evicts = False, True
 
     def find(self, vectors: np.ndarray) -> np.ndarray:
         """Their slots, or −1. Those found are safe until the next `find`."""
@@ -40,7 +43,7 @@ class ColumnCache:
     def claim(self, vectors: np.ndarray) -> np.ndarray:
         """Slots for as many of these new vectors as fit, from the first on."""
         slots = np.arange(self.filled, min(len(self.owner), self.filled + len(vectors)))
-        if len(slots) < len(vectors):
+        if len(slots) < len(vectors) and self.evicts:
             self.overflowed = True
             oldest = np.argsort(self.last_use[: self.filled], kind="stable")
             oldest = oldest[: len(vectors) - len(slots)]
@@ -54,6 +57,17 @@ class ColumnCache:
         self.slot_of[vectors[: len(slots)]] = slots
         self.last_use[slots] = self.clock
         return slots
+
+    def swap_rows(self, these: np.ndarray, those: np.ndarray, workers: Workers) -> None:
+        bands = spans(self.filled, max(1, _VALUES_A_TASK // self.columns.shape[1]))
+        workers.map(lambda band: loops.swap_columns(self.columns[band], these, those), bands)
+
+    def lent(self) -> "ColumnCache":
+        """A cache for the first few rows. It writes only in free slots, so this one stays valid."""
+        cache = copy.copy(self)
+        cache.slot_of, cache.owner, cache.evicts = self.slot_of.copy(), self.owner.copy(), False
+        cache.last_use = self.last_use.copy()
+        return cache
 
     def narrowed(self, rows: np.ndarray, wanted: np.ndarray) -> "ColumnCache":
         """A cache over some of the rows, in the same memory. It keeps the `wanted` vectors."""

@@ -21,6 +21,8 @@ _COST_OF_CACHED_VALUE = 12
 _CHEAP = 70
 # Rows are set aside when this share of them is clear of violating, by this share of the violation.
 _WORTH_SHRINKING, _CLEAR = 0.42, 0.7
+# The share for parking, which costs as much as reading the cache this many times.
+_WORTH_PARKING, _READS_TO_PARK = 0.6, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +66,19 @@ class _SetAside(NamedTuple):
     weights: np.ndarray
 
 
+class _Parked(NamedTuple):
+    """All rows, with their scores and cache, as they were when the vectors had these weights."""
+
+    shard: Shard
+    weights: np.ndarray
+
+
 class CpuBackend:
-    """See `Backend`. The cache outlives a `reset` if no rows are set aside at that time.
+    """See `Backend`. The cache outlives a `reset` if no rows were set aside or parked.
 
     `shrinking` sets aside rows that are far from violating, as long as bringing them back would
-    cost at most `longest_wake` multiply-adds.
+    cost at most `longest_wake` multiply-adds. Where their kernel values are too dear to give up,
+    it parks them instead: they keep their part of the cache, and catch up from it in one pass.
     """
 
     def __init__(
@@ -83,14 +93,16 @@ class CpuBackend:
         self.shrinking, self.longest_wake = shrinking, longest_wake
         self._dtype: np.dtype | None = None
         self._cache: ColumnCache | None = None
+        self._parked: _Parked | None = None
 
     def prepare(self, dtype: np.dtype) -> Scale:
         if self._dtype is None or self._dtype != dtype:
             self.__dict__.pop("shard", None)  # Frees the cache before another is made.
-            self._dtype, self._cache = dtype, None
+            self._dtype, self._cache, self._parked, self._memory = dtype, None, None, np.empty(0)
             self.space = self.data.fastest_space(dtype, self.workers)
             self.points = self.space.embed(self.data.X, self.data.rows, self.workers)
             self._scale = Scale(self.space.largest(self.points), self.space.rounding(self.points))
+            self._memory = memory_for(self.space, len(self.points) ** 2, self.cache_bytes)
         return self._scale
 
     def reset(self, problem: Problem, alpha: np.ndarray) -> None:
@@ -111,10 +123,7 @@ class CpuBackend:
     def _activate_all(self, scores: np.ndarray) -> None:
         n_rows, problem = scores.shape[1], self.problem
         if self._cache is None:
-            memory = memory_for(self.space, n_rows**2, self.cache_bytes)
-            self._cache = ColumnCache(memory, n_rows, n_rows)
-        elif self._cache.columns.shape[1] != n_rows:
-            self._cache = ColumnCache(self._cache.memory, n_rows, n_rows)
+            self._cache = ColumnCache(self._memory, n_rows, n_rows)
         self.shard = Shard(
             self.space,
             problem.program.constraints,
@@ -127,7 +136,8 @@ class CpuBackend:
             self._cache,
         )
         self._set_aside: list[_SetAside] = []
-        self._columns_applied = 0
+        self._parked = None
+        self._columns_applied = self._columns_at_waking = 0
 
     def step(self, change: Change | None, request: Request) -> Block:
         if change is not None:
@@ -135,48 +145,80 @@ class CpuBackend:
             self._is_vector[change.rows] = True
             self._columns_applied += len(change.rows)
             self.shard.apply(change, self.points, self.workers)
-        if request.everywhere and self._set_aside:
+        if request.everywhere:
             self._wake()
+        elif self._parked and not self._is_dear_to_give_up():
+            self._unpark()
         self._violation, slackness = self.shard.scan(request.intercept, self.workers)
         if change is not None and not request.everywhere:
             self._shrink(request.size)
         places = self.shard.worst(request.keep, request.size, self._violation)
         scores = self.shard.scores.take(places, axis=1)
         rows = self.shard.rows[places]
-        return Block(rows, scores, self._violation, slackness, not self._set_aside)
+        complete = len(self.shard.rows) == len(self.weights)
+        return Block(rows, scores, self._violation, slackness, complete)
 
     def _shrink(self, least: int) -> None:
-        shard = self.shard
-        if not self.shrinking or len(shard.rows) <= least:
+        if not self.shrinking or len(self.shard.rows) <= least:
             return
+        if not self._is_dear_to_give_up():
+            self._set_far_rows_aside()
+        elif len(self.shard.rows) == len(self.weights):
+            self._park_far_rows()
+
+    def _cost_of_waking_a_row(self) -> float:
+        return np.count_nonzero(self._is_vector) * (self.space.cost + FIXED_COST)
+
+    def _is_dear_to_give_up(self) -> bool:
+        """A row set aside must have its kernel values computed again, where an active one has them
+        cached. So dear values are given up only once reading them has cost as much."""
+        if self.space.cost <= _CHEAP or self.shard.cache.overflowed:
+            return False
+        return self._columns_applied * _COST_OF_CACHED_VALUE < self._cost_of_waking_a_row()
+
+    def _park_far_rows(self) -> None:
+        n_rows, n_columns = len(self.weights), self.shard.cache.filled
+        if self._columns_applied - self._columns_at_waking < _READS_TO_PARK * n_columns:
+            return
+        stays = self.shard.violations >= -_CLEAR * self._violation
+        is_worth_it = 0 < np.count_nonzero(stays) <= (1 - _WORTH_PARKING) * n_rows
+        if is_worth_it and n_rows * n_columns * _COST_OF_CACHED_VALUE <= self.longest_wake:
+            whole, self.shard = self.shard.led_by(stays, self.workers)
+            self._parked, self._cache = _Parked(whole, self.weights.copy()), None
+
+    def _unpark(self) -> None:
+        assert self._parked is not None
+        (self.shard, weights), self._parked = self._parked, None
+        since, self._columns_at_waking = self.weights - weights, self._columns_applied
+        rows = np.flatnonzero(self._is_vector)
+        self.shard.apply(Change(rows, self.alpha[rows], since[rows]), self.points, self.workers)
+
+    def _set_far_rows_aside(self) -> None:
+        shard = self.shard
         stays = shard.violations >= -_CLEAR * self._violation
         n_active = np.count_nonzero(stays)
         if not 0 < n_active <= (1 - _WORTH_SHRINKING) * len(stays):
             return
+        if self._cost_of_waking_a_row() * (len(self.weights) - n_active) > self.longest_wake:
+            return
         vectors = np.flatnonzero(self._is_vector)
-        wake = len(vectors) * (self.space.cost + FIXED_COST)
-        # A row set aside must have its kernel values computed again, where an active one has them
-        # cached. So dear values are given up only once reading them has cost as much.
-        read = self._columns_applied * _COST_OF_CACHED_VALUE
-        if self.space.cost > _CHEAP and not shard.cache.overflowed and read < wake:
-            return
-        if wake * (len(self.weights) - n_active) > self.longest_wake:
-            return
         leaving = np.flatnonzero(~stays)
         rows, scores = shard.rows[leaving], shard.scores.take(leaving, axis=1)
         self._set_aside.append(_SetAside(rows, scores, vectors, self.weights[vectors]))
-        self.shard = shard.subset(np.flatnonzero(stays))
-        self._cache = self.shard.cache
+        self.shard, self._cache = shard.subset(np.flatnonzero(stays)), None
 
     def gram(self, rows: np.ndarray) -> np.ndarray:
         return self.shard.gram(rows, self.workers)
 
     def measure(self) -> np.ndarray:
-        if self._set_aside:
-            self._wake()
-        return self.shard.scores
+        self._wake()
+        return self.shard.scores.take(self.shard.places_of(np.arange(len(self.weights)))[1], axis=1)
 
     def _wake(self) -> None:
+        if self._parked:
+            self._unpark()
+        if not self._set_aside:
+            return
         scores = np.empty(self.weights.shape[::-1], self.space.dtype)
         scores[:, self.shard.rows] = self.shard.scores
         vectors = np.flatnonzero(self._is_vector)

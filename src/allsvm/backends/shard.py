@@ -19,7 +19,7 @@ _CONSTRAINTS_A_TASK = 200_000
 
 
 class Shard:
-    """`rows` are its rows' numbers in the whole problem, ascending.
+    """`rows` are its rows' numbers in the whole problem.
 
     `alpha` is (constraints, rows) and `scores` (working outputs, rows), in the space's precision.
     """
@@ -46,26 +46,42 @@ class Shard:
 
     def subset(self, places: np.ndarray) -> "Shard":
         """A shard of the rows at these places. It takes over the cache."""
-        rows = self.rows[places]
+        return self._at(places, self.cache.narrowed(places, self.rows[self.violations >= 0]))
+
+    def led_by(self, leads: np.ndarray, workers: Workers) -> tuple["Shard", "Shard"]:
+        """All rows, with those that `leads` marks moved to the front, and that front on its own.
+
+        The first takes over the cache. It stays as it is while the second works in that cache.
+        """
+        count, order = int(np.count_nonzero(leads)), np.arange(len(leads))
+        these, those = np.flatnonzero(~leads[:count]), count + np.flatnonzero(leads[count:])
+        order[these], order[those] = those, these
+        self.cache.swap_rows(these, those, workers)
+        whole = self._at(order, self.cache)
+        return whole, whole._at(slice(count), self.cache.lent())
+
+    def _at(self, places: Any, cache: ColumnCache) -> "Shard":
+        numbers = np.arange(len(self.rows))[places]
         shard = Shard(
             self.space,
             self.constraints,
-            rows,
+            self.rows[places],
             self.points[places],
             self.labels[places],
             self.bounds[places],
-            self.alpha.take(places, axis=1),
-            self.scores.take(places, axis=1),
-            self.cache.narrowed(places, wanted=self.rows[self.violations >= 0]),
+            self.alpha.take(numbers, axis=1),
+            self.scores.take(numbers, axis=1),
+            cache,
         )
-        shard.violations = self.violations[places]
+        shard.violations = self.violations[numbers]
         return shard
 
     def places_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of these rows it holds, and their places here."""
-        has_gaps = self.rows[-1] >= len(self.rows)
-        places = np.searchsorted(self.rows, rows) if has_gaps else rows
-        places = np.minimum(places, len(self.rows) - 1)
+        order, ascending = self._by_number
+        has_gaps = ascending[-1] >= len(ascending)
+        ranks = np.searchsorted(ascending, rows) if has_gaps else rows
+        places = order.take(ranks, mode="clip")
         held = self.rows[places] == rows
         return held, places[held]
 
@@ -125,7 +141,7 @@ class Shard:
         return max(0.0, float(self.violations.max())), slackness
 
     def worst(self, keep: np.ndarray, size: int, violation: float) -> np.ndarray:
-        """The places of the rows in `keep` and of the worst others, by the last `scan`."""
+        """The places of `keep` and of the worst other rows in the last `scan`, by row number."""
         priority = self.violations * self._tie_break
         priority[self.places_of(keep)[1]] = np.inf
         # Rows that nearly violate are worth having, but far ones only slow the block down.
@@ -135,8 +151,13 @@ class Shard:
         if size < needed <= _STRETCH * size:
             size = needed + size // 16
         if len(places) > size:
-            places = np.sort(places[np.argpartition(priority[places], -size)[-size:]])
-        return places
+            places = places[np.argpartition(priority[places], -size)[-size:]]
+        return places[np.argsort(self.rows[places])]
+
+    @cached_property
+    def _by_number(self) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(self.rows, kind="stable")
+        return order, self.rows[order]
 
     @cached_property
     def _tie_break(self) -> np.ndarray:

@@ -75,6 +75,15 @@ def gather(matrix: ndarray, rows: ndarray, columns: ndarray, out: ndarray) -> No
 
 
 @compiled
+def swap_columns(matrix: ndarray, these: ndarray, those: ndarray) -> None:
+    for i in range(len(matrix)):
+        line = matrix[i]
+        for k in range(these.size):
+            a, b = np.uint64(these[k]), np.uint64(those[k])
+            line[a], line[b] = line[b], line[a]
+
+
+@compiled
 def gather_upper(
     columns: ndarray, slots: ndarray, places: ndarray, first: int, last: int, gram: ndarray
 ) -> None:
