@@ -58,9 +58,13 @@ class ColumnCache:
         self.last_use[slots] = self.clock
         return slots
 
-    def swap_rows(self, these: np.ndarray, those: np.ndarray, workers: Workers) -> None:
-        bands = spans(self.filled, max(1, _VALUES_A_TASK // self.columns.shape[1]))
-        workers.map(lambda band: loops.swap_columns(self.columns[band], these, those), bands)
+    def reorder_rows(self, order: np.ndarray, workers: Workers) -> None:
+        order = order.astype(np.uint32)
+
+        def reorder(band: slice) -> None:
+            loops.reorder_columns(self.columns[band], order, np.empty_like(self.columns[0]))
+
+        workers.map(reorder, spans(self.filled, max(1, _VALUES_A_TASK // len(order))))
 
     def lent(self) -> "ColumnCache":
         """A cache for the first few rows. It writes only in free slots, so this one stays valid."""

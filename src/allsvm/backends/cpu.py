@@ -66,15 +66,8 @@ class _SetAside(NamedTuple):
     weights: np.ndarray
 
 
-class _Parked(NamedTuple):
-    """All rows, with their scores and cache, as they were when the vectors had these weights."""
-
-    shard: Shard
-    weights: np.ndarray
-
-
 class CpuBackend:
-    """See `Backend`. The cache outlives a `reset` if no rows were set aside or parked.
+    """See `Backend`. The cache outlives a `reset` if no rows are set aside at that time.
 
     `shrinking` sets aside rows that are far from violating, as long as bringing them back would
     cost at most `longest_wake` multiply-adds. Where their kernel values are too dear to give up,
@@ -92,13 +85,14 @@ class CpuBackend:
         self.data, self.workers, self.cache_bytes = data, workers, cache_bytes
         self.shrinking, self.longest_wake = shrinking, longest_wake
         self._dtype: np.dtype | None = None
-        self._cache: ColumnCache | None = None
-        self._parked: _Parked | None = None
+        # The shard of all rows, unless some are set aside. It waits while they are parked.
+        self._whole: Any = None
+        self._weights_at_parking: np.ndarray | None = None
 
     def prepare(self, dtype: np.dtype) -> Scale:
         if self._dtype is None or self._dtype != dtype:
             self.__dict__.pop("shard", None)  # Frees the cache before another is made.
-            self._dtype, self._cache, self._parked, self._memory = dtype, None, None, np.empty(0)
+            self._dtype, self._whole, self._memory = dtype, None, np.empty(0)
             self.space = self.data.fastest_space(dtype, self.workers)
             self.points = self.space.embed(self.data.X, self.data.rows, self.workers)
             self._scale = Scale(self.space.largest(self.points), self.space.rounding(self.points))
@@ -122,21 +116,24 @@ class CpuBackend:
 
     def _activate_all(self, scores: np.ndarray) -> None:
         n_rows, problem = scores.shape[1], self.problem
-        if self._cache is None:
-            self._cache = ColumnCache(self._memory, n_rows, n_rows)
-        self.shard = Shard(
+        if self._whole is None:
+            order, points = slice(None), self.points
+            cache = ColumnCache(self._memory, n_rows, n_rows)
+        else:
+            order, points, cache = self._whole.rows, self._whole.points, self._whole.cache
+        self.shard = self._whole = Shard(
             self.space,
             problem.program.constraints,
-            np.arange(n_rows),
-            self.points,
-            problem.labels,
-            problem.bounds,
-            self.alpha.T,
-            scores,
-            self._cache,
+            np.arange(n_rows)[order],
+            points,
+            problem.labels[order],
+            problem.bounds[order],
+            self.alpha[order].T,
+            scores[:, order],
+            cache,
         )
         self._set_aside: list[_SetAside] = []
-        self._parked = None
+        self._weights_at_parking = None
         self._columns_applied = self._columns_at_waking = 0
 
     def step(self, change: Change | None, request: Request) -> Block:
@@ -147,7 +144,7 @@ class CpuBackend:
             self.shard.apply(change, self.points, self.workers)
         if request.everywhere:
             self._wake()
-        elif self._parked and not self._is_dear_to_give_up():
+        elif not self._is_dear_to_give_up():
             self._unpark()
         self._violation, slackness = self.shard.scan(request.intercept, self.workers)
         if change is not None and not request.everywhere:
@@ -155,15 +152,14 @@ class CpuBackend:
         places = self.shard.worst(request.keep, request.size, self._violation)
         scores = self.shard.scores.take(places, axis=1)
         rows = self.shard.rows[places]
-        complete = len(self.shard.rows) == len(self.weights)
-        return Block(rows, scores, self._violation, slackness, complete)
+        return Block(rows, scores, self._violation, slackness, self.shard is self._whole)
 
     def _shrink(self, least: int) -> None:
         if not self.shrinking or len(self.shard.rows) <= least:
             return
         if not self._is_dear_to_give_up():
             self._set_far_rows_aside()
-        elif len(self.shard.rows) == len(self.weights):
+        elif self.shard is self._whole:
             self._park_far_rows()
 
     def _cost_of_waking_a_row(self) -> float:
@@ -183,13 +179,14 @@ class CpuBackend:
         stays = self.shard.violations >= -_CLEAR * self._violation
         is_worth_it = 0 < np.count_nonzero(stays) <= (1 - _WORTH_PARKING) * n_rows
         if is_worth_it and n_rows * n_columns * _COST_OF_CACHED_VALUE <= self.longest_wake:
-            whole, self.shard = self.shard.led_by(stays, self.workers)
-            self._parked, self._cache = _Parked(whole, self.weights.copy()), None
+            self._whole, self.shard = self.shard.led_by(stays, self.workers)
+            self._weights_at_parking = self.weights.copy()
 
     def _unpark(self) -> None:
-        assert self._parked is not None
-        (self.shard, weights), self._parked = self._parked, None
-        since, self._columns_at_waking = self.weights - weights, self._columns_applied
+        if self._weights_at_parking is None:
+            return
+        since, self._weights_at_parking = self.weights - self._weights_at_parking, None
+        self.shard, self._columns_at_waking = self._whole, self._columns_applied
         rows = np.flatnonzero(self._is_vector)
         self.shard.apply(Change(rows, self.alpha[rows], since[rows]), self.points, self.workers)
 
@@ -205,7 +202,7 @@ class CpuBackend:
         leaving = np.flatnonzero(~stays)
         rows, scores = shard.rows[leaving], shard.scores.take(leaving, axis=1)
         self._set_aside.append(_SetAside(rows, scores, vectors, self.weights[vectors]))
-        self.shard, self._cache = shard.subset(np.flatnonzero(stays)), None
+        self.shard, self._whole = shard.subset(np.flatnonzero(stays)), None
 
     def gram(self, rows: np.ndarray) -> np.ndarray:
         return self.shard.gram(rows, self.workers)
@@ -215,8 +212,7 @@ class CpuBackend:
         return self.shard.scores.take(self.shard.places_of(np.arange(len(self.weights)))[1], axis=1)
 
     def _wake(self) -> None:
-        if self._parked:
-            self._unpark()
+        self._unpark()
         if not self._set_aside:
             return
         scores = np.empty(self.weights.shape[::-1], self.space.dtype)

@@ -53,10 +53,9 @@ class Shard:
 
         The first takes over the cache. It stays as it is while the second works in that cache.
         """
-        count, order = int(np.count_nonzero(leads)), np.arange(len(leads))
-        these, those = np.flatnonzero(~leads[:count]), count + np.flatnonzero(leads[count:])
-        order[these], order[those] = those, these
-        self.cache.swap_rows(these, those, workers)
+        # Stable, as a scan is fast on long runs of one class.
+        count, order = np.count_nonzero(leads), np.argsort(~leads, kind="stable")
+        self.cache.reorder_rows(order, workers)
         whole = self._at(order, self.cache)
         return whole, whole._at(slice(count), self.cache.lent())
 

@@ -75,12 +75,14 @@ def gather(matrix: ndarray, rows: ndarray, columns: ndarray, out: ndarray) -> No
 
 
 @compiled
-def swap_columns(matrix: ndarray, these: ndarray, those: ndarray) -> None:
+def reorder_columns(matrix: ndarray, order: ndarray, spare: ndarray) -> None:
+    """matrix ← matrix[:, order], in place. `spare` is as long as a line."""
     for i in range(len(matrix)):
         line = matrix[i]
-        for k in range(these.size):
-            a, b = np.uint64(these[k]), np.uint64(those[k])
-            line[a], line[b] = line[b], line[a]
+        for k in range(order.size):
+            spare[k] = line[k]
+        for k in range(order.size):
+            line[k] = spare[order[k]]
 
 
 @compiled
