@@ -8,8 +8,10 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from allsvm import SVC, TunedSVC
 from allsvm.backends import cpu
+from allsvm.backends.cache import ColumnCache
 from allsvm.backends.shard import Shard
 from allsvm.estimators import fold_solver
+from allsvm.resources import Workers
 
 X, y = blobs(6000, 4, 80, spread=3.2)
 GAMMA = 1e-3
@@ -78,3 +80,16 @@ def test_a_search_goes_on_with_the_reordered_cache(parkings, monkeypatch):
     )
     assert len(parkings) > 2
     np.testing.assert_allclose(parked["mean_test_score"], plain["mean_test_score"], atol=5e-4)
+
+
+def test_a_lent_cache_spoils_no_column_of_its_lender():
+    columns, order = np.arange(30.0).reshape(5, 6), np.array([1, 4, 0, 2, 3, 5])
+    cache = ColumnCache(np.empty(3 * 6), n_rows=6, n_vectors=5)
+    cache.columns[cache.claim(np.arange(2))] = columns[:2]
+    cache.reorder_rows(order, Workers())
+    lent = cache.lent()
+    lent.find(np.arange(2, 5))
+    lent.columns[lent.claim(np.arange(2, 5)), :2] = -1
+    slots = cache.find(np.arange(5))
+    np.testing.assert_array_equal(cache.columns[slots[:2]], columns[:2, order])
+    assert (slots[2:] < 0).all() and lent.slot_of[2] >= 0

@@ -53,6 +53,8 @@ class DaskBackend:
         self._futures: list[Any] = []
         self._actors: list[Any] = []
         self._store = None
+        # Room for a working copy of the rows spares making each block's points anew.
+        self._keeps_points = isinstance(data.X, np.ndarray) and 8 * data.X.size <= cache_bytes
         if isinstance(data.X, DaskRows):
             width, (least, most) = data.X.shape[1], _STORED_ROWS
             count = min(max(least, min(most, cache_bytes // (8 * width))), len(data.rows))
@@ -70,6 +72,8 @@ class DaskBackend:
         if self._dtype is None or self._dtype != dtype:
             self._dtype, self._problem = dtype, None
             self.space = self.data.fastest_space(dtype, self.workers)
+            if self._keeps_points:
+                self._all_points = self.space.embed(self.data.X, self.data.rows, self.workers)
             self._despite_losses(self._prepare, then=lambda: None)
         return self._scale
 
@@ -183,6 +187,8 @@ class DaskBackend:
     def _points(self, rows: np.ndarray, space: Space) -> Any:
         """The points of a block's rows. The last few thousand that were fetched are at hand."""
         X, store = self.data.X, self._store
+        if self._keeps_points and space is self.space:
+            return self._all_points[rows]
         if store is None:
             return space.embed(X, self.data.rows[rows], self.workers)
         slots = store.find(rows)
