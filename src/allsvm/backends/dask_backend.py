@@ -5,6 +5,7 @@ violators. The driver picks the block among those, and asks for the features of 
 None of this grows with the rows.
 """
 
+import pickle
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
@@ -208,7 +209,8 @@ class DaskBackend:
             self._sent[new] = True
             dtype = self.space.dtype  # A shard rounds them to this anyway.
             change = Change(change.rows, change.alpha.astype(dtype), change.weights)
-        answers = self._ask("step", change, sent, request)
+        # Pickled once here, where Dask would do it for each worker and argument.
+        answers = self._ask("step", pickle.dumps((change, sent, request), protocol=5))
         self._overflowed = any(overflowed for overflowed, _ in answers)
         return [candidates for _, candidates in answers]
 

@@ -1,12 +1,13 @@
 """What each Dask worker holds during a fit: a shard of the rows, as an actor."""
 
+import pickle
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from distributed import get_worker
 
-from allsvm.backends.base import Change, Request, Scale
+from allsvm.backends.base import Scale
 from allsvm.backends.cache import ColumnCache, memory_for
 from allsvm.backends.finalists import CANDIDATES_A_ROW
 from allsvm.backends.program import Constraints
@@ -86,10 +87,12 @@ class WorkerShard:
         held, places = self.shard.places_of(rows)
         return held, self.X[self.places[places]]
 
-    def step(
-        self, change: Change | None, sent: Sent | None, request: Request | None
-    ) -> tuple[bool, Candidates | None]:
-        """Returns whether its cache has ever dropped a column, and what `request` asks for."""
+    def step(self, message: bytes) -> tuple[bool, Candidates | None]:
+        """Takes a pickled `Change`, `Sent` and `Request`, of which any may be None.
+
+        Returns whether its cache has ever dropped a column, and what the request asks for.
+        """
+        change, sent, request = pickle.loads(message)
         shard = self.shard
         with Workers(self.threads) as workers:
             if change is not None:
