@@ -219,8 +219,9 @@ class DaskBackend:
         assert problem is not None
         answers = self._apply(change if change and len(change.rows) else None, request)
         rows = np.concatenate([answer.rows for answer in answers])
-        order = np.argsort(rows)
-        rows, scores = rows[order], np.hstack([answer.scores for answer in answers])[:, order]
+        order = np.argsort(rows, kind="stable")
+        rows = rows[order]
+        scores = np.hstack([answer.scores for answer in answers]).take(order, axis=1)
         violation = max(answer.violation for answer in answers)
         candidates = Block(rows, scores, violation, sum(one.slackness for one in answers), True)
         return block_among(candidates, request, problem, self._alpha, self.space)

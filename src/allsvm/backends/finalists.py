@@ -27,7 +27,7 @@ def block_among(
         rows,  # No points are needed.
         problem.labels[rows],
         problem.bounds[rows],
-        alpha[rows].T,
+        alpha.take(rows, axis=0).T,
         scores,
         ColumnCache(np.empty(0), len(rows), 0),
     )

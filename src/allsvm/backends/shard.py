@@ -88,7 +88,7 @@ class Shard:
         """`points_of[rows]` gives the points of changed rows, and is asked only for new ones."""
         held, places = self.places_of(change.rows)
         if change.steps is None:
-            self.alpha[:, places] = change.alpha[held].T
+            self.alpha[:, places] = change.alpha.compress(held, axis=0).T
         else:
             copy_changed(change.alpha, change.steps, np.flatnonzero(held), places, self.alpha)
         order = mixed(len(change.rows))
@@ -150,8 +150,8 @@ class Shard:
         if size < needed <= _STRETCH * size:
             size = needed + size // 16
         if len(places) > size:
-            places = places[np.argpartition(priority[places], -size)[-size:]]
-        return places[np.argsort(self.rows[places])]
+            places = np.sort(places[np.argpartition(priority[places], -size)[-size:]])
+        return places[np.argsort(self.rows[places], kind="stable")]  # Quick on sorted runs.
 
     @cached_property
     def _by_number(self) -> tuple[np.ndarray, np.ndarray]:
