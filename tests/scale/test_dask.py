@@ -193,3 +193,20 @@ def test_the_model_predicts_with_the_plain_install(client, tmp_path):
 def test_what_it_cannot_run_is_refused_by_name(parameters, message):
     with pytest.raises(ValueError, match=message):
         SVC(backend="dask", **parameters).fit(*blobs(30, 3, 30))
+
+
+@pytest.mark.parametrize("shrinking", [True, False])
+def test_workers_park_far_rows_and_reach_the_same_optimum(client, monkeypatch, shrinking):
+    X, y = blobs(8000, 4, 80, spread=3.2)
+    step, complete = DaskBackend.step, []
+
+    def watched(backend, change, request):
+        block = step(backend, change, request)
+        complete.append(block.complete)
+        return block
+
+    monkeypatch.setattr(DaskBackend, "step", watched)
+    model = SVC(10, backend="dask", shrinking=shrinking).fit(X, y)
+    assert complete[-1] and all(complete) != shrinking
+    expected = SVC(10, shrinking=False).fit(X, y).decision_function(X)
+    np.testing.assert_allclose(model.decision_function(X), expected, atol=5e-3)

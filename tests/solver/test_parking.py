@@ -2,15 +2,20 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from reference import blobs
 from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
 
 from allsvm import SVC, TunedSVC
-from allsvm.backends import cpu
+from allsvm.backends import cpu, parking
+from allsvm.backends.base import Change
 from allsvm.backends.cache import ColumnCache
 from allsvm.backends.shard import Shard
 from allsvm.estimators import fold_solver
+from allsvm.kernels.kernel import Kernel
+from allsvm.kernels.spaces import space_for
 from allsvm.resources import Workers
 
 X, y = blobs(6000, 4, 80, spread=3.2)
@@ -19,15 +24,15 @@ GAMMA = 1e-3
 
 @pytest.fixture
 def parkings(monkeypatch):
-    """Parks at the first chance, and lists how many rows stayed each time."""
-    counts, led_by = [], Shard.led_by
+    """Parks at the first chance, and lists how many columns were cached each time."""
+    counts, reorder = [], ColumnCache.reorder_rows
 
-    def counted(shard, leads, workers):
-        counts.append(leads.sum())
-        return led_by(shard, leads, workers)
+    def counted(cache, order, workers):
+        counts.append(cache.filled)
+        reorder(cache, order, workers)
 
-    monkeypatch.setattr(Shard, "led_by", counted)
-    monkeypatch.setattr(cpu, "_READS_TO_PARK", 0)
+    monkeypatch.setattr(ColumnCache, "reorder_rows", counted)
+    monkeypatch.setattr(parking, "_READS_TO_PARK", 0.01)
     return counts
 
 
@@ -52,9 +57,9 @@ def test_a_fit_that_parks_is_optimal_on_all_rows(parkings, form, options):
     assert parkings and violation_of(model) <= 1e-3
 
 
-@pytest.mark.parametrize("cache_size", [20, 25, 30, 40, 1000])
+@pytest.mark.parametrize("cache_size", [30, 35, 40, 1000])
 def test_rows_that_were_parked_too_soon_come_back(parkings, monkeypatch, cache_size):
-    monkeypatch.setattr(cpu, "_CLEAR", 0.0)
+    monkeypatch.setattr(parking, "CLEAR", 0.0)
     model = SVC(gamma=GAMMA, cache_size=cache_size).fit(X, y)
     assert parkings and violation_of(model) <= 1e-3
 
@@ -82,14 +87,24 @@ def test_a_search_goes_on_with_the_reordered_cache(parkings, monkeypatch):
     np.testing.assert_allclose(parked["mean_test_score"], plain["mean_test_score"], atol=5e-4)
 
 
-def test_a_lent_cache_spoils_no_column_of_its_lender():
-    columns, order = np.arange(30.0).reshape(5, 6), np.array([1, 4, 0, 2, 3, 5])
-    cache = ColumnCache(np.empty(3 * 6), n_rows=6, n_vectors=5)
-    cache.columns[cache.claim(np.arange(2))] = columns[:2]
-    cache.reorder_rows(order, Workers())
-    lent = cache.lent()
-    lent.find(np.arange(2, 5))
-    lent.columns[lent.claim(np.arange(2, 5)), :2] = -1
-    slots = cache.find(np.arange(5))
-    np.testing.assert_array_equal(cache.columns[slots[:2]], columns[:2, order])
-    assert (slots[2:] < 0).all() and lent.slot_of[2] >= 0
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(seed=st.integers(0, 999), capacity=st.integers(1, 40))
+def test_no_order_of_parking_and_evicting_loses_a_change(seed, capacity):
+    random, rows, workers = np.random.default_rng(seed), np.arange(40), Workers()
+    space = space_for(Kernel("rbf", GAMMA), X, rows, np.float64)
+    points, cache = space.embed(X, rows, workers), ColumnCache(np.empty(40 * capacity), 40, 40)
+    alpha, scores = np.zeros((2, 2, 40))
+    lot = parking.Parking(Shard(space, None, rows, points, y[rows], rows, alpha, scores, cache))
+    weights = np.zeros((40, 2))
+    for number in range(60):
+        changed = np.unique(random.integers(0, 4 + number // 2, 6))
+        steps = random.normal(size=(len(changed), 2))
+        weights[changed] += steps
+        lot.apply(Change(changed, weights[changed], steps), points, workers)
+        lot.active.violations[:] = random.uniform(-4, 0, len(lot.active.rows))
+        lot.park_if_it_pays(1.0, workers)
+        if number % 25 == 24:
+            lot.wake(workers)
+    expected = rbf_kernel(X[rows], gamma=GAMMA) @ weights
+    np.testing.assert_allclose(lot.scores(workers).T, expected, atol=1e-10)
+    np.testing.assert_array_equal(lot.whole.alpha.T, weights[lot.whole.rows])

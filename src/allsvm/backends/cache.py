@@ -1,7 +1,5 @@
 """Kernel columns over a shard's rows, kept within a budget."""
 
-import copy
-
 import numpy as np
 
 from allsvm.kernels import loops
@@ -31,7 +29,7 @@ class ColumnCache:
         self.owner = np.full(capacity, -1)
         self.last_use = np.zeros(capacity, np.int64)
         self.filled = self.clock = 0
-        self.overflowed, self.evicts = False, True
+        self.overflowed = False
 
     def find(self, vectors: np.ndarray) -> np.ndarray:
         """Their slots, or −1. Those found are safe until the next `find`."""
@@ -43,7 +41,7 @@ class ColumnCache:
     def claim(self, vectors: np.ndarray) -> np.ndarray:
         """Slots for as many of these new vectors as fit, from the first on."""
         slots = np.arange(self.filled, min(len(self.owner), self.filled + len(vectors)))
-        if len(slots) < len(vectors) and self.evicts:
+        if len(slots) < len(vectors):
             self.overflowed = True
             oldest = np.argsort(self.last_use[: self.filled], kind="stable")
             oldest = oldest[: len(vectors) - len(slots)]
@@ -65,13 +63,6 @@ class ColumnCache:
             loops.reorder_columns(self.columns[band], order, np.empty_like(self.columns[0]))
 
         workers.map(reorder, spans(self.filled, max(1, _VALUES_A_TASK // len(order))))
-
-    def lent(self) -> "ColumnCache":
-        """A cache for the first few rows. It writes only in free slots, so this one stays valid."""
-        cache = copy.copy(self)
-        cache.slot_of, cache.owner, cache.evicts = self.slot_of.copy(), self.owner.copy(), False
-        cache.last_use = self.last_use.copy()
-        return cache
 
     def narrowed(self, rows: np.ndarray, wanted: np.ndarray) -> "ColumnCache":
         """A cache over some of the rows, in the same memory. It keeps the `wanted` vectors."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from allsvm.backends.base import Block, Change, Request, Scale
 from allsvm.backends.cache import ColumnCache, memory_for
+from allsvm.backends.parking import CLEAR, Parking
 from allsvm.backends.program import Problem
 from allsvm.backends.scan import weights_of
 from allsvm.backends.shard import Shard
@@ -19,10 +20,8 @@ from allsvm.resources import Workers, spans
 # Costs are in multiply-adds, like `Space.cost`.
 _COST_OF_CACHED_VALUE = 12
 _CHEAP = 70
-# Rows are set aside when this share of them is clear of violating, by this share of the violation.
-_WORTH_SHRINKING, _CLEAR = 0.42, 0.7
-# The share for parking, which costs as much as reading the cache this many times.
-_WORTH_PARKING, _READS_TO_PARK = 0.6, 3
+# Rows are set aside when this share of them is far from violating.
+_WORTH_SHRINKING = 0.42
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +70,7 @@ class CpuBackend:
 
     `shrinking` sets aside rows that are far from violating, as long as bringing them back would
     cost at most `longest_wake` multiply-adds. Where their kernel values are too dear to give up,
-    it parks them instead: they keep their part of the cache, and catch up from it in one pass.
+    it leaves them to `Parking`.
     """
 
     def __init__(
@@ -85,14 +84,18 @@ class CpuBackend:
         self.data, self.workers, self.cache_bytes = data, workers, cache_bytes
         self.shrinking, self.longest_wake = shrinking, longest_wake
         self._dtype: np.dtype | None = None
-        # The shard of all rows, unless some are set aside. It waits while they are parked.
-        self._whole: Any = None
-        self._weights_at_parking: np.ndarray | None = None
+        self._set_aside: list[_SetAside] = []
+        self._parking: Any = None
+
+    @property
+    def shard(self) -> Shard:
+        """The active rows."""
+        return self._parking.active
 
     def prepare(self, dtype: np.dtype) -> Scale:
         if self._dtype is None or self._dtype != dtype:
-            self.__dict__.pop("shard", None)  # Frees the cache before another is made.
-            self._dtype, self._whole, self._memory = dtype, None, np.empty(0)
+            # Frees the cache before another is made.
+            self._dtype, self._parking, self._memory = dtype, None, np.empty(0)
             self.space = self.data.fastest_space(dtype, self.workers)
             self.points = self.space.embed(self.data.X, self.data.rows, self.workers)
             self._scale = Scale(self.space.largest(self.points), self.space.rounding(self.points))
@@ -116,12 +119,13 @@ class CpuBackend:
 
     def _activate_all(self, scores: np.ndarray) -> None:
         n_rows, problem = scores.shape[1], self.problem
-        if self._whole is None:
+        if self._parking is None or self._set_aside:
             order, points = slice(None), self.points
             cache = ColumnCache(self._memory, n_rows, n_rows)
         else:
-            order, points, cache = self._whole.rows, self._whole.points, self._whole.cache
-        self.shard = self._whole = Shard(
+            whole = self._parking.whole
+            order, points, cache = whole.rows, whole.points, whole.cache
+        shard = Shard(
             self.space,
             problem.program.constraints,
             np.arange(n_rows)[order],
@@ -132,35 +136,36 @@ class CpuBackend:
             scores[:, order],
             cache,
         )
-        self._set_aside: list[_SetAside] = []
-        self._weights_at_parking = None
-        self._columns_applied = self._columns_at_waking = 0
+        self._parking, self._set_aside, self._columns_applied = Parking(shard), [], 0
 
     def step(self, change: Change | None, request: Request) -> Block:
         if change is not None:
             self.weights[change.rows] += change.weights
             self._is_vector[change.rows] = True
             self._columns_applied += len(change.rows)
-            self.shard.apply(change, self.points, self.workers)
+            self._parking.apply(change, self.points, self.workers)
         if request.everywhere:
             self._wake()
         elif not self._is_dear_to_give_up():
-            self._unpark()
+            self._parking.wake(self.workers)
         self._violation, slackness = self.shard.scan(request.intercept, self.workers)
         if change is not None and not request.everywhere:
             self._shrink(request.size)
         places = self.shard.worst(request.keep, request.size, self._violation)
         scores = self.shard.scores.take(places, axis=1)
         rows = self.shard.rows[places]
-        return Block(rows, scores, self._violation, slackness, self.shard is self._whole)
+        complete = self._parking.is_awake and not self._set_aside
+        return Block(rows, scores, self._violation, slackness, complete)
 
     def _shrink(self, least: int) -> None:
         if not self.shrinking or len(self.shard.rows) <= least:
             return
         if not self._is_dear_to_give_up():
             self._set_far_rows_aside()
-        elif self.shard is self._whole:
-            self._park_far_rows()
+        elif (
+            len(self.weights) * self.shard.cache.filled * _COST_OF_CACHED_VALUE < self.longest_wake
+        ):
+            self._parking.park_if_it_pays(self._violation, self.workers)
 
     def _cost_of_waking_a_row(self) -> float:
         return np.count_nonzero(self._is_vector) * (self.space.cost + FIXED_COST)
@@ -172,27 +177,9 @@ class CpuBackend:
             return False
         return self._columns_applied * _COST_OF_CACHED_VALUE < self._cost_of_waking_a_row()
 
-    def _park_far_rows(self) -> None:
-        n_rows, n_columns = len(self.weights), self.shard.cache.filled
-        if self._columns_applied - self._columns_at_waking < _READS_TO_PARK * n_columns:
-            return
-        stays = self.shard.violations >= -_CLEAR * self._violation
-        is_worth_it = 0 < np.count_nonzero(stays) <= (1 - _WORTH_PARKING) * n_rows
-        if is_worth_it and n_rows * n_columns * _COST_OF_CACHED_VALUE <= self.longest_wake:
-            self._whole, self.shard = self.shard.led_by(stays, self.workers)
-            self._weights_at_parking = self.weights.copy()
-
-    def _unpark(self) -> None:
-        if self._weights_at_parking is None:
-            return
-        since, self._weights_at_parking = self.weights - self._weights_at_parking, None
-        self.shard, self._columns_at_waking = self._whole, self._columns_applied
-        rows = np.flatnonzero(self._is_vector)
-        self.shard.apply(Change(rows, self.alpha[rows], since[rows]), self.points, self.workers)
-
     def _set_far_rows_aside(self) -> None:
         shard = self.shard
-        stays = shard.violations >= -_CLEAR * self._violation
+        stays = shard.violations >= -CLEAR * self._violation
         n_active = np.count_nonzero(stays)
         if not 0 < n_active <= (1 - _WORTH_SHRINKING) * len(stays):
             return
@@ -202,17 +189,17 @@ class CpuBackend:
         leaving = np.flatnonzero(~stays)
         rows, scores = shard.rows[leaving], shard.scores.take(leaving, axis=1)
         self._set_aside.append(_SetAside(rows, scores, vectors, self.weights[vectors]))
-        self.shard, self._whole = shard.subset(np.flatnonzero(stays)), None
+        self._parking = Parking(shard.subset(np.flatnonzero(stays)))
 
     def gram(self, rows: np.ndarray) -> np.ndarray:
         return self.shard.gram(rows, self.workers)
 
     def measure(self) -> np.ndarray:
         self._wake()
-        return self.shard.scores.take(self.shard.places_of(np.arange(len(self.weights)))[1], axis=1)
+        return self._parking.scores(self.workers)
 
     def _wake(self) -> None:
-        self._unpark()
+        self._parking.wake(self.workers)
         if not self._set_aside:
             return
         scores = np.empty(self.weights.shape[::-1], self.space.dtype)

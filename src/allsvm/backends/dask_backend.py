@@ -45,8 +45,14 @@ class DaskBackend:
     """
 
     def __init__(
-        self, data: TrainingRows, workers: Workers, cache_bytes: int, cache_is_automatic: bool
+        self,
+        data: TrainingRows,
+        workers: Workers,
+        cache_bytes: int,
+        cache_is_automatic: bool,
+        shrinking: bool,
     ) -> None:
+        self._shrinking, self._violation = shrinking, np.inf
         self.data, self.workers, self.client = data, workers, current_client()
         self._budget = None if cache_is_automatic else cache_bytes
         self._dtype: np.dtype | None = None
@@ -209,8 +215,10 @@ class DaskBackend:
             self._sent[new] = True
             dtype = self.space.dtype  # A shard rounds them to this anyway.
             change = Change(change.rows, change.alpha.astype(dtype), change.weights)
+        parks = self._shrinking and change is not None and request and not request.everywhere
+        message = change, sent, request, self._violation if parks else None
         # Pickled once here, where Dask would do it for each worker and argument.
-        answers = self._ask("step", pickle.dumps((change, sent, request), protocol=5))
+        answers = self._ask("step", pickle.dumps(message, protocol=5))
         self._overflowed = any(overflowed for overflowed, _ in answers)
         return [candidates for _, candidates in answers]
 
@@ -222,8 +230,10 @@ class DaskBackend:
         order = np.argsort(rows, kind="stable")
         rows = rows[order]
         scores = np.hstack([answer.scores for answer in answers]).take(order, axis=1)
-        violation = max(answer.violation for answer in answers)
-        candidates = Block(rows, scores, violation, sum(one.slackness for one in answers), True)
+        self._violation = max(answer.violation for answer in answers)
+        slackness = sum(answer.slackness for answer in answers)
+        complete = all(answer.complete for answer in answers)
+        candidates = Block(rows, scores, self._violation, slackness, complete)
         return block_among(candidates, request, problem, self._alpha, self.space)
 
     def _ask(self, method: str, *arguments: Any) -> list[Any]:

@@ -10,6 +10,7 @@ from distributed import get_worker
 from allsvm.backends.base import Scale
 from allsvm.backends.cache import ColumnCache, memory_for
 from allsvm.backends.finalists import CANDIDATES_A_ROW
+from allsvm.backends.parking import Parking
 from allsvm.backends.program import Constraints
 from allsvm.backends.shard import Shard
 from allsvm.kernels.expansion import Expansion
@@ -29,12 +30,13 @@ class Sent:
 
 
 class Candidates(NamedTuple):
-    """A shard's worst rows with their scores, and all its rows' violation and slackness."""
+    """A shard's worst rows with their scores, and the rest of a `Block` for that shard."""
 
     rows: np.ndarray
     scores: np.ndarray
     violation: float
     slackness: float
+    complete: bool
 
 
 class WorkerShard:
@@ -55,7 +57,7 @@ class WorkerShard:
         self.X = X
 
     def prepare(self, space: Space, budget: int | None, n_vectors: int) -> Scale:
-        for name in ("shard", "cache", "points"):  # Frees the cache before another is made.
+        for name in ("parking", "cache", "points"):  # Frees the cache before another is made.
             self.__dict__.pop(name, None)
         self.space, n_rows = space, len(self.rows)
         with Workers(self.threads) as workers:
@@ -70,45 +72,60 @@ class WorkerShard:
     ) -> None:
         n_rows = len(self.rows)
         self.weights = np.zeros((n_rows, n_working))
-        self.shard = Shard(
+        order, points = np.arange(n_rows), self.points
+        if hasattr(self, "parking"):  # The cache is in the order of its rows.
+            order, points = self._among(self.parking.whole.rows)[1], self.parking.whole.points
+        shard = Shard(
             self.space,
             constraints,
-            self.rows,
-            self.points,
-            labels,
-            bounds,
+            self.rows[order],
+            points,
+            labels[order],
+            bounds[order],
             np.zeros((constraints.margins.shape[1], n_rows)),
             np.zeros((n_working, n_rows)),
             self.cache,
         )
+        self.parking: Parking = Parking(shard)
+
+    def _among(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which of these rows it holds, and their places in `self.rows`."""
+        places = np.searchsorted(self.rows, rows)
+        held = self.rows.take(places, mode="clip") == rows
+        return held, places[held]
 
     def rows_among(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of these rows it holds, and their features as they were given."""
-        held, places = self.shard.places_of(rows)
+        held, places = self._among(rows)
         return held, self.X[self.places[places]]
 
     def step(self, message: bytes) -> tuple[bool, Candidates | None]:
-        """Takes a pickled `Change`, `Sent` and `Request`, of which any may be None.
+        """Takes a pickled `Change`, `Sent`, `Request` and violation to park by; any may be None.
 
         Returns whether its cache has ever dropped a column, and what the request asks for.
         """
-        change, sent, request = pickle.loads(message)
-        shard = self.shard
+        (change, sent, request, violation), parking = pickle.loads(message), self.parking
         with Workers(self.threads) as workers:
             if change is not None:
-                held, places = shard.places_of(change.rows)
+                held, places = self._among(change.rows)
                 self.weights[places] += change.weights[held]
-                shard.apply(change, sent, workers)
+                parking.apply(change, sent, workers)
             if request is None:
                 return self.cache.overflowed, None
-            totals = shard.scan(request.intercept, workers)
+            if request.everywhere:
+                parking.wake(workers)
+            totals = parking.active.scan(request.intercept, workers)
+            if violation is not None:
+                parking.park_if_it_pays(violation, workers)
+        shard = parking.active
         # Far rows too, as only the driver knows the largest violation, by which they are far.
         places = shard.worst(request.keep, CANDIDATES_A_ROW * request.size, np.inf)
-        scores = shard.scores.take(places, axis=1)
-        return self.cache.overflowed, Candidates(self.rows[places], scores, *totals)
+        rows, scores = shard.rows[places], shard.scores.take(places, axis=1)
+        return self.cache.overflowed, Candidates(rows, scores, *totals, parking.is_awake)
 
     def measure(self) -> np.ndarray:
-        return self.shard.scores
+        with Workers(self.threads) as workers:
+            return self.parking.scores(workers)
 
     def exact_scores(self, space: Space, points: Features) -> np.ndarray:
         """What its own support vectors add to the scores at these points."""

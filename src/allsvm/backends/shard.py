@@ -46,20 +46,10 @@ class Shard:
 
     def subset(self, places: np.ndarray) -> "Shard":
         """A shard of the rows at these places. It takes over the cache."""
-        return self._at(places, self.cache.narrowed(places, self.rows[self.violations >= 0]))
+        return self.at(places, self.cache.narrowed(places, self.rows[self.violations >= 0]))
 
-    def led_by(self, leads: np.ndarray, workers: Workers) -> tuple["Shard", "Shard"]:
-        """All rows, with those that `leads` marks moved to the front, and that front on its own.
-
-        The first takes over the cache. It stays as it is while the second works in that cache.
-        """
-        # Stable, as a scan is fast on long runs of one class.
-        count, order = np.count_nonzero(leads), np.argsort(~leads, kind="stable")
-        self.cache.reorder_rows(order, workers)
-        whole = self._at(order, self.cache)
-        return whole, whole._at(slice(count), self.cache.lent())
-
-    def _at(self, places: Any, cache: ColumnCache) -> "Shard":
+    def at(self, places: Any, cache: ColumnCache) -> "Shard":
+        """A shard of the rows at these places, with which the columns of `cache` begin."""
         numbers = np.arange(len(self.rows))[places]
         shard = Shard(
             self.space,
@@ -86,22 +76,28 @@ class Shard:
 
     def apply(self, change: Change, points_of: Any, workers: Workers) -> None:
         """`points_of[rows]` gives the points of changed rows, and is asked only for new ones."""
+        self.take_multipliers(change)
+        self.add_columns(change.rows, change.weights, points_of, workers)
+
+    def take_multipliers(self, change: Change) -> None:
         held, places = self.places_of(change.rows)
         if change.steps is None:
             self.alpha[:, places] = change.alpha.compress(held, axis=0).T
         else:
             copy_changed(change.alpha, change.steps, np.flatnonzero(held), places, self.alpha)
-        order = mixed(len(change.rows))
-        slots = self.cache.find(change.rows[order])
+
+    def add_columns(
+        self, rows: np.ndarray, weights: np.ndarray, points_of: Any, workers: Workers
+    ) -> None:
+        order = mixed(len(rows))
+        slots = self.cache.find(rows[order])
         found = slots >= 0
         if found.any():
-            add_known(
-                self.cache.columns, slots[found], change.weights, order[found], self.scores, workers
-            )
+            add_known(self.cache.columns, slots[found], weights, order[found], self.scores, workers)
         if not found.all():
             new = order[~found]
-            expansion = Expansion(self.space, points_of[change.rows[new]], change.weights[new])
-            self._add_new(expansion, self.cache.claim(change.rows[new]), workers)
+            expansion = Expansion(self.space, points_of[rows[new]], weights[new])
+            self._add_new(expansion, self.cache.claim(rows[new]), workers)
 
     def _add_new(self, expansion: Expansion, slots: np.ndarray, workers: Workers) -> None:
         keep = Keep(slots, self.cache.columns)

@@ -72,7 +72,8 @@ def open_backend(
         return nullcontext(cpu_backend(data, settings, resources))
     cache = resources.cache_bytes, resources.cache_is_automatic
     if resources.backend == "dask":
-        return optional_backend("dask_backend").DaskBackend(data, resources.workers, *cache)
+        kind = optional_backend("dask_backend").DaskBackend
+        return kind(data, resources.workers, *cache, resources.shrinking)
     return optional_backend("torch_backend").TorchBackend(data, resources.backend, *cache)
 
 
