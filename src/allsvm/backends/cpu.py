@@ -85,7 +85,7 @@ class CpuBackend:
         self.shrinking, self.longest_wake = shrinking, longest_wake
         self._dtype: np.dtype | None = None
         self._set_aside: list[_SetAside] = []
-        self._parking: Any = None
+        self._parking: Any = None  # A `Parking` of the rows that are not set aside.
 
     @property
     def shard(self) -> Shard:
@@ -160,11 +160,10 @@ class CpuBackend:
     def _shrink(self, least: int) -> None:
         if not self.shrinking or len(self.shard.rows) <= least:
             return
+        one_reading = len(self.weights) * self.shard.cache.filled * _COST_OF_CACHED_VALUE
         if not self._is_dear_to_give_up():
             self._set_far_rows_aside()
-        elif (
-            len(self.weights) * self.shard.cache.filled * _COST_OF_CACHED_VALUE < self.longest_wake
-        ):
+        elif one_reading <= self.longest_wake:
             self._parking.park_if_it_pays(self._violation, self.workers)
 
     def _cost_of_waking_a_row(self) -> float:
