@@ -114,7 +114,7 @@ def dask(options):
             "two threads": (reference, data.X),
             "two workers, Dask array": (clone(model), dask.array.concatenate(held)),
         }
-        for _ in range(3):  # In turns, as a shared processor's speed wanders.
+        for _ in range(10):  # In turns, as a shared processor's speed wanders.
             for name, (estimator, X) in fits.items():
                 best[name] = min(best.get(name, np.inf), timed(estimator.fit, X, data.y)[0])
         for name, seconds in best.items():

@@ -210,3 +210,21 @@ def test_workers_park_far_rows_and_reach_the_same_optimum(client, monkeypatch, s
     assert complete[-1] and all(complete) != shrinking
     expected = SVC(10, shrinking=False).fit(X, y).decision_function(X)
     np.testing.assert_allclose(model.decision_function(X), expected, atol=5e-3)
+
+
+@pytest.mark.parametrize("stray", [0.0, 0.3], ids=["whole", "one stray value"])
+def test_a_dask_array_of_whole_numbers_is_multiplied_as_integers(client, monkeypatch, stray):
+    X, y = blobs(1500, 3, 40, spread=3)
+    X, spaces, prepare = (X > 0).astype(float), [], DaskBackend.prepare
+    X[1001, 7] += stray
+
+    def watched(backend, dtype):
+        scale = prepare(backend, dtype)
+        spaces.append(type(backend.space).__name__)
+        return scale
+
+    monkeypatch.setattr(DaskBackend, "prepare", watched)
+    model = SVC(backend="dask").fit(da.from_array(X, (400, 40)), y)
+    assert spaces[0] == ("FeatureSpace" if stray else "BitSpace")
+    expected = SVC(precision="float64").fit(X, y).decision_function(X)
+    np.testing.assert_allclose(model.decision_function(X), expected, atol=5e-3)

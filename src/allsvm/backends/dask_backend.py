@@ -8,6 +8,7 @@ None of this grows with the rows.
 import pickle
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -21,6 +22,7 @@ from allsvm.backends.finalists import block_among
 from allsvm.backends.program import Problem
 from allsvm.backends.scan import weights_of
 from allsvm.kernels.expansion import gram_matrix, mixed
+from allsvm.kernels.lattice import LatticeSpace, likely_lattices
 from allsvm.kernels.spaces import Space
 from allsvm.resources import Workers, spans
 
@@ -78,11 +80,20 @@ class DaskBackend:
     def prepare(self, dtype: np.dtype) -> Scale:
         if self._dtype is None or self._dtype != dtype:
             self._dtype, self._problem = dtype, None
-            self.space = self.data.fastest_space(dtype, self.workers)
+            self.space = self._fastest_space(dtype)
             if self._keeps_points:
                 self._all_points = self.space.embed(self.data.X, self.data.rows, self.workers)
             self._despite_losses(self._prepare, then=lambda: None)
         return self._scale
+
+    def _fastest_space(self, dtype: np.dtype) -> Space:
+        data = self.data
+        if not isinstance(data.X, DaskRows) or dtype != np.float32:
+            return data.fastest_space(dtype, self.workers)
+        for lattice in likely_lattices(data.kernel, data.X, data.rows):
+            if data.X.per_row(partial(_lie_on, lattice)).all():
+                return lattice
+        return data.space(dtype)
 
     def reset(self, problem: Problem, alpha: np.ndarray) -> None:
         self._problem, self._alpha = problem, alpha
@@ -263,6 +274,10 @@ class DaskBackend:
 
     def _any_lost(self) -> bool:
         return not set(self._addresses) <= set(self.client.nthreads())
+
+
+def _lie_on(lattice: LatticeSpace, chunk: np.ndarray) -> np.ndarray:
+    return np.full(len(chunk), lattice.holds(chunk, np.arange(len(chunk)), Workers()))
 
 
 def _take(X: Any, rows: np.ndarray) -> Any:

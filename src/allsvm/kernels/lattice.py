@@ -91,25 +91,30 @@ class BitSpace(LatticeSpace):
 
 def lattice_for(kernel: Kernel, X: Any, rows: ndarray, workers: Workers) -> LatticeSpace | None:
     """A lattice on which all of X[rows] lie, if a sample shows one and it is worth having."""
-    suits = kernel.name == "rbf" and isinstance(X, ndarray) and len(rows) > 1
-    if not suits or X.shape[1] < _FEWEST_FEATURES:
-        return None
+    spaces = likely_lattices(kernel, X, rows) if isinstance(X, ndarray) else []
+    return next((space for space in spaces if space.holds(X, rows, workers)), None)
+
+
+def likely_lattices(kernel: Kernel, X: Any, rows: ndarray) -> list[LatticeSpace]:
+    """Those that a sample of the dense X[rows] suggests, the fastest first."""
+    if kernel.name != "rbf" or len(rows) < 2 or X.shape[1] < _FEWEST_FEATURES:
+        return []
     sample = X[rows[:: -(-len(rows) // _ROWS_FOR_STEP)]].astype(np.float64, copy=False)
     if not np.abs(sample).max() < 1e100:
-        return None
+        return []
     lowest = sample.min(axis=0)
     heights = sample - lowest
     reach, least = float(heights.max()), float(heights.min(initial=np.inf, where=heights > 0))
     if not 1e-100 < least <= reach < least * 2**14:
-        return None
+        return []
     n_steps = round(reach / least)
     step = reach / n_steps
     origin = lowest + step * np.rint(heights.mean(axis=0) / step)
     if kernel.gamma * float(((sample - origin) ** 2).sum(axis=1).max()) > _LARGEST_EXPONENT:
-        return None
+        return []
     spaces: list[LatticeSpace] = [BitSpace(kernel, lowest, step, _SLACK)] if n_steps == 1 else []
     spaces += [LatticeSpace(kernel, origin, step, _SLACK * n_steps)] if HAS_FAST_PAIRS else []
-    return next((space for space in spaces if space.holds(X, rows, workers)), None)
+    return spaces
 
 
 def _factor(kernel: Kernel, step: float) -> float:
