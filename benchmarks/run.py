@@ -136,9 +136,9 @@ class Benchmark:
     def resources(self):
         name, small = "fashion-20k", {"cache_size": 200, "predicts": False}
         runs = {
-            # Timed again beside the other, as a shared processor's speed wanders.
-            "allsvm, two threads": self("allsvm", name, predicts=False, n_jobs=2),
-            "allsvm, one thread": self("allsvm", name, predicts=False, n_jobs=1),
+            # Timed again, and often: a virtual machine's page faults can add half to any one fit.
+            "allsvm, two threads": self("allsvm", name, None, False, (10,), n_jobs=2),
+            "allsvm, one thread": self("allsvm", name, None, False, (10,), n_jobs=1),
             **{f"{lib}, 200 MB of cache": self(lib, name, **small) for lib in ("allsvm", *PEERS)},
         }
         rows = [[label, result["fit"], f"{result['memory']:.0f}"] for label, result in runs.items()]
@@ -154,7 +154,7 @@ class Benchmark:
 def draw(speedups, path):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    figure = Figure(figsize=(8, 3.5), layout="constrained")
     for axes, task in zip(figure.subplots(1, 2, sharey=True), ("fit", "predict"), strict=True):
         ratios = [gain[task] for gain in speedups.values()]
         bars = axes.barh(list(speedups)[::-1], ratios[::-1], color="#0072B2")
@@ -165,7 +165,7 @@ def draw(speedups, path):
         )
         axes.minorticks_off()
         axes.spines[["top", "right", "bottom"]].set_visible(False)
-    axes.legend(loc="lower right", frameon=False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", frameon=False)
     figure.savefig(path, dpi=110)
 
 
