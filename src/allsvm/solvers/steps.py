@@ -364,6 +364,30 @@ def _dot(a: ndarray, i: int, b: ndarray, t: int) -> float:
     return total
 
 
+@compiled(inner=True)
+def _fetch_ahead(order: ndarray, turn: int, live: tuple, features: tuple, by_row: tuple) -> None:
+    """Rows come in random order, and the weights of rare features fit in no cache.
+
+    Each stage fetches what holds the addresses for the next, a few turns before that one.
+    """
+    labels, bounds, starts, ends, columns, outputs, values, margins, caps, alpha, violations = live
+    (_, entries, rare_columns, rare_values, _, rare_moves), (rows, own_kernel) = features, by_row
+    last, n_outputs = order.size - 1, rare_moves.shape[1]
+    i = order[min(turn + 6, last)]
+    prefetch(rows, i), prefetch(starts, i), prefetch(ends, i), prefetch(labels, i)
+    prefetch(bounds, i), prefetch(own_kernel, i), prefetch(violations, i)
+    prefetch(entries, rows[order[min(turn + 4, last)]])
+    i = order[min(turn + 3, last)]
+    v, first = starts[i], entries[rows[i]]
+    prefetch(rare_columns, first), prefetch(rare_values, first)
+    prefetch(alpha, v), prefetch(margins, v), prefetch(caps, v), prefetch(columns, v)
+    prefetch(outputs, v * outputs.shape[1]), prefetch(values, v * outputs.shape[1])
+    row = rows[order[min(turn + 1, last)]]
+    for entry in range(entries[row], entries[row + 1]):
+        for t in range(0, min(n_outputs + 15, 128), 16):
+            prefetch(rare_moves, rare_columns[entry] * n_outputs + t)
+
+
 @compiled(allocates=True)
 def sweep_on_features(
     constraints: tuple,
@@ -395,12 +419,8 @@ def sweep_on_features(
     lanes = width(rare_moves)
     of_rare, summed_in = np.empty(moved.size + lanes, dense.dtype), np.full(moved.size, -1)
     for turn in range(order.size):
-        i, following = order[turn], order[min(turn + 1, order.size - 1)]
-        row = rows[i]
-        # The weights of rare features are scattered over more memory than any cache holds.
-        for entry in range(entries[rows[following]], entries[rows[following] + 1]):
-            for t in range(0, min(moved.size, 128), 16):
-                prefetch(rare_moves, rare_columns[entry] * moved.size + t)
+        _fetch_ahead(order, turn, live, features, (rows, own_kernel))
+        i, row = order[turn], rows[order[turn]]
         y, first, n = labels[i], starts[i], np.int64(ends[i] - starts[i])
         for p in range(n_shared):
             touched[p] = shared_outputs[y, p]
