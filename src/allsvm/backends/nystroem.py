@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 
 from allsvm.backends.cpu import TrainingRows
 from allsvm.kernels.expansion import gram_matrix
-from allsvm.kernels.spaces import Features
+from allsvm.kernels.spaces import Features, as_floats
 from allsvm.resources import Workers, spans
 
 # A landmark that adds less than this share of the largest kernel value only amplifies rounding.
@@ -58,18 +58,11 @@ def draw_landmarks(
     return first(count), first(n_candidates) if chooses else None
 
 
-def rows_of(data: TrainingRows, rows: np.ndarray) -> Any:
-    """X[rows], as floats: a memory-mapped array may be of any real type."""
-    picked = data.X[rows]
-    plain = picked.dtype in (np.float32, np.float64, object)
-    return picked if plain else picked.astype(np.float64)
-
-
 def points_of(data: TrainingRows, places: np.ndarray, dtype: Any) -> tuple[Any, Any]:
     """The kernel's space around the rows at these places, and their points in it."""
     rows = data.rows[places]
     if data.kernel.name != "precomputed":
-        data = TrainingRows(data.kernel, rows_of(data, rows), np.arange(len(rows)))
+        data = TrainingRows(data.kernel, as_floats(data.X[rows]), np.arange(len(rows)))
         rows = data.rows
     space = data.space(np.dtype(dtype))
     return space, space.embed(data.X, rows, Workers())
@@ -103,7 +96,7 @@ class NystroemFeatures:
             else:
                 self.landmarks = approximation.landmarks
                 self._inverse = np.eye(len(self.landmarks))
-            sample = rows_of(data, data.rows[:: -(-len(data.rows) // _SAMPLE_ROWS)])
+            sample = as_floats(data.X[data.rows[:: -(-len(data.rows) // _SAMPLE_ROWS)]])
             mapping = self._mapping(np.float64)
             exact = mapping(sample)
             if not np.abs(exact).max() < np.finfo(np.float32).max ** 0.25:
@@ -115,7 +108,7 @@ class NystroemFeatures:
             order = np.argsort(data.rows)  # A memory-mapped file is read from front to back.
 
             def fill(span: slice) -> None:
-                mapped = mapping(rows_of(data, data.rows[order[span]]))
+                mapped = mapping(as_floats(data.X[data.rows[order[span]]]))
                 mapped -= self.centre.astype(mapped.dtype)
                 if not np.isfinite(mapped.sum()):
                     raise OverflowError

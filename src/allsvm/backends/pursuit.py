@@ -11,8 +11,8 @@ from numpy import ndarray
 from scipy.linalg import solve_triangular
 
 from allsvm.backends.cpu import TrainingRows
-from allsvm.backends.nystroem import LEAST_PIVOT, points_of, rows_of
-from allsvm.kernels.spaces import Points
+from allsvm.backends.nystroem import LEAST_PIVOT, points_of
+from allsvm.kernels.spaces import Points, as_floats
 from allsvm.resources import Workers, spans
 
 # Picks are made among the best few, and only then are all candidates brought up to date.
@@ -49,7 +49,7 @@ class Pursuit:
 
         def values_from(span: slice) -> ndarray:
             places = support[span]
-            X = rows_of(self.data, self.data.rows[places])
+            X = as_floats(self.data.X[self.data.rows[places]])
             rows = self.space.embed(X, np.arange(len(places)), Workers())
             return self._tile(self.points, rows) @ weights[places]
 

@@ -17,6 +17,7 @@ from allsvm.estimators.folds import Fold
 from allsvm.estimators.inputs import Targets
 from allsvm.estimators.training import Job, Piece, Start, assemble, piece_of, solve_parts
 from allsvm.kernels.kernel import Kernel
+from allsvm.kernels.spaces import as_floats
 from allsvm.model.model import Model
 from allsvm.resources import Workers, spans
 from allsvm.solvers.dispatch import Resources, cpu_backend
@@ -197,8 +198,3 @@ class FoldSolver:
 def _outcome(pieces: Sequence[Piece]) -> tuple[bool, list[Start]]:
     optimal = all(p.certificate.converged and not p.negative_curvature for p in pieces)
     return optimal, [piece.start for piece in pieces]
-
-
-def as_floats(rows: Any) -> Any:
-    """Rows of a memory-mapped file may be of any real type."""
-    return rows if rows.dtype in (np.float32, np.float64, object) else rows.astype(np.float64)

@@ -11,10 +11,10 @@ import numpy as np
 from sklearn.metrics import pairwise_distances
 
 from allsvm.backends.cpu import TrainingRows
-from allsvm.estimators.fold_solver import as_floats
 from allsvm.estimators.inputs import Targets
 from allsvm.kernels.expansion import gram_matrix
 from allsvm.kernels.kernel import Kernel
+from allsvm.kernels.spaces import as_floats
 from allsvm.resources import Workers
 
 # A point is its places on the axes of C and of gamma.

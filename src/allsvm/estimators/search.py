@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
-from allsvm.estimators.fold_solver import FoldSolver, HeldOut, as_floats
+from allsvm.estimators.fold_solver import FoldSolver, HeldOut
 from allsvm.estimators.folds import Fold
 from allsvm.estimators.grid import Grid, Point
 from allsvm.estimators.inputs import Targets
 from allsvm.estimators.placement import resources_for, threads_for
 from allsvm.estimators.training import Start
+from allsvm.kernels.spaces import as_floats
 from allsvm.resources import Workers, cache_bytes
 from allsvm.solvers.state import Settings
 
@@ -107,10 +108,8 @@ class Search:
         settings = replace(settings, cancelled=self._failed.is_set)
         try:
             with Workers(threads) as workers:
-                resources, memory = (
-                    resources_for(svc, workers),
-                    vars(self._lane).setdefault("memory", {}),
-                )
+                resources = resources_for(svc, workers)
+                memory = vars(self._lane).setdefault("memory", {})
                 solver = FoldSolver(svc, self.X, self.whole, resources, settings, memory)
                 for point in path:
                     trial = self._try(solver, self.grid.Cs.values[point[0]], starts)

@@ -16,7 +16,7 @@ from allsvm.backends.nystroem import Approximation, MappedRows, NystroemFeatures
 from allsvm.estimators.inputs import Targets
 from allsvm.estimators.landmarks import with_chosen_landmarks
 from allsvm.kernels.kernel import Kernel
-from allsvm.kernels.spaces import centre_of
+from allsvm.kernels.spaces import as_floats, centre_of
 from allsvm.machines import Argmax, Decoder, Part, Votes
 from allsvm.model.model import Model
 from allsvm.resources import Workers
@@ -229,11 +229,11 @@ def piece_of(
         solution.precision,
         solution.stopped_by,
         solution.negative_curvature,
-        Start.of(solution.state, job.C, _best_multiple(solution)),
+        Start.of(solution.state, job.C, _growth(solution)),
     )
 
 
-def _best_multiple(solution: Solution) -> float:
+def _growth(solution: Solution) -> float:
     """The t at which t·Σα·margin − ½t²‖w‖², the dual objective of t·α, is largest."""
     proof, norm = solution.certificate, float(solution.products.trace())
     return 0.5 + proof.dual / norm if proof.converged and norm > 0 and proof.dual > 0 else 1.0
@@ -264,8 +264,8 @@ def assemble(job: Job, pieces: Sequence[Piece], decoder: Decoder) -> Assembled:
 
     support = job.targets.rows[places]
     support_vectors = np.empty((0, 0)) if kernel.name == "precomputed" else job.X[support]
-    if job.approximation is not None and support_vectors.dtype not in (np.float32, object):
-        support_vectors = support_vectors.astype(np.float64, copy=False)
+    if job.approximation is not None:
+        support_vectors = as_floats(support_vectors)
     vectors = support if kernel.name == "precomputed" else support_vectors
     # The coefficients of landmarks can be large, and cancel.
     exact = kernel.name == "linear" or job.approximation is not None

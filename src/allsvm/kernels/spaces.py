@@ -69,6 +69,11 @@ def space_for(
     return FeatureSpace(kernel, X, rows, np.dtype(dtype), origin)
 
 
+def as_floats(rows: Any) -> Any:
+    """Rows of a memory-mapped file may be of any real type."""
+    return rows if rows.dtype in (np.float32, np.float64, object) else rows.astype(np.float64)
+
+
 def centre_of(X: Any, rows: np.ndarray) -> np.ndarray:
     """A point amid X[rows] that can be taken off them without filling in a sparse X."""
     if not len(rows):
