@@ -22,7 +22,8 @@ def compiled(
 ) -> Any:
     """Compile on first use, without the GIL, and keep the result on disk where that is possible.
 
-    Numba's cache misses an edit to a callee in another file, so keep a call chain in one file.
+    Numba's cache misses an edit to a callee in another file, so keep a call chain in one file,
+    or the callee's checksum in the caller's, as the two sweeps do.
     `reorder` lets sums be reordered, which a dot product needs to vectorise. An `inner` function
     is called only from compiled code. Only one that `allocates` may make an array: counting
     references slows both the code and its compiling.

@@ -5,8 +5,9 @@ from numpy import ndarray, uint32
 
 from allsvm.backends.program import Program
 from allsvm.lanes import aligned
+from allsvm.solvers.gram_sweep import list_readings, sweep_on_gram
 from allsvm.solvers.live import Live
-from allsvm.solvers.steps import FAR, list_readings, sweep_on_gram
+from allsvm.solvers.steps import FAR
 
 
 def ascend_on_gram(

@@ -7,8 +7,8 @@ import numpy as np
 from allsvm.backends.program import Program
 from allsvm.kernels.spaces import Features
 from allsvm.lanes import BYTES
+from allsvm.solvers.linear_sweep import sweep_on_features
 from allsvm.solvers.live import Live
-from allsvm.solvers.steps import sweep_on_features
 
 _FULL_SWEEPS = 4
 # After a full sweep, rows that still violate get sweeps of their own, worth this many full ones.

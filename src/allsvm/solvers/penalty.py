@@ -7,8 +7,8 @@ import numpy as np
 
 from allsvm.backends.base import Change
 from allsvm.backends.program import Problem
+from allsvm.solvers.gram_sweep import DRIFT
 from allsvm.solvers.state import State
-from allsvm.solvers.steps import DRIFT
 
 # ρ as a share of the centred kernel's diagonal.
 _RHO = 0.15
