@@ -18,6 +18,7 @@ from allsvm.estimators.inputs import Targets
 from allsvm.estimators.training import Job, Piece, Start, assemble, piece_of, solve_parts
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.spaces import as_floats
+from allsvm.machines import LeeLinWahba, resolve
 from allsvm.model.model import Model
 from allsvm.resources import Workers, spans
 from allsvm.solvers.dispatch import Resources, cpu_backend
@@ -174,6 +175,8 @@ class FoldSolver:
         made: tuple[TrainingRows, Backend]
         is_cheap = data.kernel.name == "precomputed" or width <= _WHOLE_GRAM_UP_TO_FEATURES
         is_cheap &= data.kernel.name not in ("linear", "callable")
+        # On one large block, this machine's search takes tens of times as long as on small ones.
+        is_cheap &= not isinstance(resolve(self.svc.machine), LeeLinWahba)
         if fits and is_cheap and n_rows <= _WHOLE_GRAM_UP_TO_ROWS:
             if number not in self._memory:
                 self._memory[number] = np.empty(n_rows**2)
