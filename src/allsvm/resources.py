@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -91,6 +92,7 @@ class Workers:
     def __init__(self, count: int = 1) -> None:
         self.count = count
         self._pool: ThreadPoolExecutor | None = None
+        self._spare_items: Iterator[Any] = iter(())
 
     def __enter__(self) -> Self:
         _blas.hold()
@@ -98,6 +100,7 @@ class Workers:
 
     def __exit__(self, *_: object) -> None:
         try:
+            _drop(self._spare_items)
             if self._pool is not None:
                 self._pool.shutdown()
                 self._pool = None
@@ -117,16 +120,50 @@ class Workers:
                 for index in waiting:
                     results[index] = function(items[index])
             finally:
-                for _ in waiting:
-                    pass
+                _drop(waiting)
 
-        self._pool = self._pool or ThreadPoolExecutor(self.count - 1, "allsvm")
-        running = [self._pool.submit(work) for _ in range(helpers)]
+        running = self._begin(work, helpers)
         work()  # The caller works too, so that it sees Ctrl-C between items.
-        for helper in running:
-            if not helper.cancel():
-                helper.result()
+        _wait_for(running)
         return results
+
+    def meanwhile(
+        self, function: Callable[[Item], Result], items: Sequence[Item]
+    ) -> Callable[[], list[Result]]:
+        """Have the other threads take the items in order, until they are next needed.
+
+        Returns a function that stops them and gives the results, of the first few items.
+        """
+        waiting, results = iter(items), []
+
+        def work() -> None:
+            for item in waiting:
+                results.append(function(item))
+
+        def stop() -> list[Result]:
+            _drop(waiting)
+            _wait_for(running)
+            return results
+
+        running = self._begin(work, self.count - 1)
+        self._spare_items = waiting
+        return stop
+
+    def _begin(self, work: Callable[[], None], helpers: int) -> list[Future[None]]:
+        _drop(self._spare_items)
+        self._pool = self._pool or ThreadPoolExecutor(self.count - 1, "allsvm")
+        return [self._pool.submit(work) for _ in range(helpers)]
+
+
+def _drop(items: Iterator[Any]) -> None:
+    """All in one call, so that no other thread takes a later item after an earlier is dropped."""
+    deque(items, maxlen=0)
+
+
+def _wait_for(helpers: list[Future[None]]) -> None:
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
 
 
 def spans(total: int, most: int) -> list[slice]:

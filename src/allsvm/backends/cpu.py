@@ -191,7 +191,9 @@ class CpuBackend:
         self._parking = Parking(shard.subset(np.flatnonzero(stays)))
 
     def gram(self, rows: np.ndarray) -> np.ndarray:
-        return self.shard.gram(rows, self.workers)
+        gram = self.shard.gram(rows, self.workers)
+        self._parking.whole.anticipate(rows, self.points, self.workers)
+        return gram
 
     def measure(self) -> np.ndarray:
         self._wake()

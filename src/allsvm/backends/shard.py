@@ -7,15 +7,16 @@ import numpy as np
 
 from allsvm.backends.base import Change
 from allsvm.backends.cache import ColumnCache
+from allsvm.backends.head_start import HeadStart
 from allsvm.backends.program import Constraints
 from allsvm.backends.scan import copy_changed, scan, scratch_for_scan
 from allsvm.kernels import loops
-from allsvm.kernels.expansion import Expansion, Keep, add_known, gram_matrix, lots, mixed, row_spans
+from allsvm.kernels.expansion import Expansion, Lines, add_known, gram_matrix, lots, mixed, row_spans
 from allsvm.kernels.spaces import Points, Space
 from allsvm.resources import Workers, spans
 
 _STRETCH = 1.6
-_CONSTRAINTS_A_TASK = 200_000
+_CONSTRAINTS_A_TASK, _READY_VALUES_A_TASK = 200_000, 2**19
 
 
 class Shard:
@@ -43,6 +44,7 @@ class Shard:
         self.scores = np.ascontiguousarray(scores, space.dtype)
         self.violations = np.empty(len(rows), space.dtype)
         self._tiles: dict[tuple[int, int], Points] = {}
+        self._head_start: HeadStart | None = None
 
     def subset(self, places: np.ndarray) -> "Shard":
         """A shard of the rows at these places. It takes over the cache."""
@@ -74,6 +76,11 @@ class Shard:
         held = self.rows[places] == rows
         return held, places[held]
 
+    def anticipate(self, rows: np.ndarray, points_of: Any, workers: Workers) -> None:
+        """Have idle threads begin the new columns among these rows, for the next `add_columns`."""
+        if HeadStart.pays(self.space, workers) and len(new := rows[self.cache.slot_of[rows] < 0]):
+            self._head_start = HeadStart(self.space, new, points_of[new], self.points, workers)
+
     def apply(self, change: Change, points_of: Any, workers: Workers) -> None:
         """`points_of[rows]` gives the points of changed rows, and is asked only for new ones."""
         self.take_multipliers(change)
@@ -97,14 +104,22 @@ class Shard:
         if not found.all():
             new = order[~found]
             expansion = Expansion(self.space, points_of[rows[new]], weights[new])
-            self._add_new(expansion, self.cache.claim(rows[new]), workers)
+            self._add_new(expansion, rows[new], workers)
+        self._head_start = None
 
-    def _add_new(self, expansion: Expansion, slots: np.ndarray, workers: Workers) -> None:
-        keep = Keep(slots, self.cache.columns)
-        workers.map(
-            lambda span: expansion.add_to(self.scores, span.start, self.tile(span), keep),
-            row_spans(self.space, len(self.rows), expansion.n_vectors),
-        )
+    def _add_new(self, expansion: Expansion, rows: np.ndarray, workers: Workers) -> None:
+        keep = Lines(self.cache.claim(rows), self.cache.columns)
+        n_ready, ready = self._head_start.finish(rows) if self._head_start else (0, None)
+
+        def add(span: slice) -> None:
+            # Spans that follow a head start differ each time, so their tiles are not kept.
+            tile = self.points[span] if n_ready else self.tile(span)
+            given = ready if span.start < n_ready else None
+            expansion.add_to(self.scores, span.start, tile, keep, given)
+
+        rest = row_spans(self.space, len(self.rows) - n_ready, len(rows))
+        rest = [slice(n_ready + span.start, n_ready + span.stop) for span in rest]
+        workers.map(add, spans(n_ready, max(128, _READY_VALUES_A_TASK // len(rows))) + rest)
 
     def gram(self, rows: np.ndarray, workers: Workers) -> np.ndarray:
         """The kernel's values among some of its rows, from the cache where they are there."""

@@ -16,7 +16,7 @@ ROWS_A_TILE = 1024
 # Costs are in multiply-adds. This is what a value costs beside its product, mostly for `exp`.
 FIXED_COST = 30
 _WORTH_A_THREAD, _KNOWN_VALUES_WORTH_A_THREAD = 2e7, 1e6
-_FUSED_TASK, _LINES_A_BAND = 1e8, 192
+_FUSED_TASK, _VECTORS_TO_PACK, _LINES_A_BAND = 1e8, 20, 192
 # Picking a value out of a cache costs about as much as computing one of this cost, by AVX-512
 # or otherwise.
 _DEAR_TO_PICK = 640 if BYTES > 64 else 160
@@ -61,6 +61,11 @@ def terms_of(
     return starts[:-1], members, values
 
 
+def fused_cost_of_a_row(space: Space, n_vectors: int) -> float:
+    """Reading a row from memory and packing it costs as much as some more vectors would."""
+    return n_vectors * (space.cost + FIXED_COST) + _VECTORS_TO_PACK * space.cost
+
+
 def row_spans(space: Space, n_rows: int, n_vectors: int) -> list[slice]:
     """Tiles of rows. They do not depend on the number of threads, so neither do results."""
     if n_rows * n_vectors * (space.cost + FIXED_COST) < _WORTH_A_THREAD:
@@ -68,7 +73,7 @@ def row_spans(space: Space, n_rows: int, n_vectors: int) -> list[slice]:
     # Wide rows come in smaller tiles, so that Ctrl-C is seen soon.
     most = ROWS_A_TILE if space.cost < 10_000 else ROWS_A_TILE // 4
     if space.factor is not None:  # It holds no tile, so a task may be as long as suits the threads.
-        most = max(most // 4, int(_FUSED_TASK / (1 + n_vectors * (space.cost + FIXED_COST))))
+        most = max(most // 4, int(_FUSED_TASK / fused_cost_of_a_row(space, n_vectors)))
     tiles = spans(n_rows, min(most, max(128, (n_rows + 1) // 2)))
     if space.factor is None or len(tiles) < 4:
         return tiles
@@ -78,8 +83,8 @@ def row_spans(space: Space, n_rows: int, n_vectors: int) -> list[slice]:
     return tiles[:-2] + [slice(done + span.start, done + span.stop) for span in last]
 
 
-class Keep(NamedTuple):
-    """Where to keep kernel values: those of vector a < len(lines) in `matrix[lines[a]]`."""
+class Lines(NamedTuple):
+    """A place for kernel values: those of vector a < len(lines) are `matrix[lines[a]]`."""
 
     lines: np.ndarray
     matrix: np.ndarray
@@ -109,12 +114,23 @@ class Expansion:
         heads = range(0, self.n_vectors, self._size)
         return [self._vectors[head : head + self._size] for head in heads]
 
-    def add_to(self, scores: np.ndarray, offset: int, rows: Any, keep: Keep | None = None) -> None:
-        """Add their values at a few rows to the columns of `scores` from `offset` on."""
+    def add_to(
+        self,
+        scores: np.ndarray,
+        offset: int,
+        rows: Any,
+        keep: Lines | None = None,
+        ready: Lines | None = None,
+    ) -> None:
+        """Add their values at a few rows to the columns of `scores` from `offset` on.
+
+        The kernel's values go to `keep`. A fused space takes them from `ready`, if that is given.
+        """
         space, vectors, size, n_outputs = self.space, self._vectors, self._size, self.n_outputs
         lines, matrix = keep or (_NO_LINES, scores)
         if space.factor is not None:
-            fused.expand(vectors, rows, space.factor, self._terms, offset, scores, (lines, matrix))
+            places = (lines, matrix), tuple(ready or (_NO_LINES, scores))
+            fused.expand(vectors, rows, space.factor, self._terms, offset, scores, places)
             return
         buffer, (starts, *entries) = np.empty((size, len(rows)), space.dtype), self._terms
         sums = np.zeros((n_outputs, len(rows)), space.dtype)

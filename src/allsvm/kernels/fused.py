@@ -39,20 +39,21 @@ _kept = threading.local()
 def tile(vectors: Any, rows: Any, factor: Any, out: ndarray, offset: int = 0) -> None:
     """out[a, offset + i] ← k(vector a, row i)"""
     terms = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, out.dtype)
-    expand(vectors, rows, factor, terms, offset, out[:0], (np.arange(len(vectors)), out))
+    lines = np.arange(len(vectors))
+    expand(vectors, rows, factor, terms, offset, out[:0], ((lines, out), (lines[:0], out)))
 
 
 def expand(
-    vectors: Any, rows: Any, factor: Any, terms: tuple, offset: int, scores: ndarray, keep: tuple
+    vectors: Any, rows: Any, factor: Any, terms: tuple, offset: int, scores: ndarray, places: tuple
 ) -> None:
     """scores[t, offset + i] += Σ_a weight[a, t] · 2^(factor · (vector_a·row_i − norm_a − norm_i))
 
-    `terms` lists the weights by chunk and output. `keep` is (lines, matrix): the values of vector
-    a < len(lines) go to `matrix[lines[a], offset:]`.
+    `terms` lists the weights by chunk and output. `places` is where to keep kernel values and where
+    any are ready. Each is (lines, matrix), with vector a < len(lines) at `matrix[lines[a], offset:]`.
     """
     scratch = _scratch(rows.dense.shape[1], len(scores), rows.dense.dtype, scores.dtype)
     points = (vectors.dense, vectors.norms), (rows.dense, rows.norms)
-    _expand(*points, factor, terms, offset, scores, keep, scratch)
+    _expand(*points, factor, terms, offset, scores, places, scratch)
 
 
 def _scratch(depth: int, n_outputs: int, given: np.dtype, dtype: np.dtype) -> tuple[ndarray, ...]:
@@ -77,6 +78,10 @@ def _pack(rows: tuple, first: int, count: int, panels: ndarray, panel_norms: nda
         panel_norms[i] = norms[row]
         in_squares = depth - depth % SQUARE if i - i % SQUARE + SQUARE <= count else 0
         for k in range(0, 0 if i % SQUARE else in_squares, SQUARE):
+            # Eight short runs at once are more than the processor foresees.
+            ahead = (row + 2 * SQUARE) * depth + k * SQUARE
+            for step in range(0, SQUARE * SQUARE, 64 // features.itemsize):
+                prefetch(features, ahead + step)
             transpose(features, row * depth + k, depth, panels, place + k * lanes, lanes)
         for k in range(in_squares, depth):
             panels[np.uint64(place + k * lanes)] = features[np.uint64(row), np.uint64(k)]
@@ -119,6 +124,27 @@ def _exponents(
 
 
 @compiled(inner=True)
+def _raise_two(values: ndarray, count: int, n_panels: int) -> None:
+    """values ← 2^values. A strip that is not full leaves gaps, which the first range steps over."""
+    lanes = width(values)
+    line = _PANELS_A_STRIP * lanes
+    run = count * line if n_panels == _PANELS_A_STRIP else n_panels * lanes
+    for start in range(0, count * line, max(run, line)):
+        for place in range(start, start + run, lanes):
+            store(values, place, power_of_two(load(values, place)))
+
+
+@compiled(inner=True)
+def _copy(source: ndarray, start: int, target: ndarray, at: int, count: int) -> None:
+    """target.flat[at:] ← source.flat[start : start + count]"""
+    whole = count - count % width(source)
+    for i in range(0, whole, width(source)):
+        store(target, at + i, load(source, start + i))
+    for i in range(whole, count):
+        target.flat[at + i] = source.flat[start + i]
+
+
+@compiled(inner=True)
 def _add_terms(values: ndarray, terms: tuple, group: int, sums: ndarray, at: int) -> None:
     """sums[at:] += Σ weight · values[member], over a group of terms."""
     starts, members, weights = terms
@@ -147,31 +173,30 @@ def _expand(
     terms: tuple,
     offset: int,
     scores: ndarray,
-    keep: tuple,
+    places: tuple,
     scratch: tuple,
 ) -> None:
-    (lines, matrix), (panels, norms, values, sums) = keep, scratch
+    ((lines, matrix), (ready_lines, ready)), (panels, norms, values, sums) = places, scratch
     lanes, n_vectors, n_outputs = width(scores), vectors[1].size, scores.shape[0]
     line = _PANELS_A_STRIP * lanes
     values[:], sums[: n_outputs * line] = 0, 0
     for first in range(0, rows[1].size, line):
         n_rows = min(line, rows[1].size - first)
         n_panels = -(-n_rows // lanes)
-        _pack(rows, first, n_rows, panels, norms)
+        if not ready_lines.size:
+            _pack(rows, first, n_rows, panels, norms)
         for head in range(0, n_vectors, VECTORS_A_CHUNK):
             count = min(VECTORS_A_CHUNK, n_vectors - head)
-            _exponents(vectors, head, count, (panels, norms, factor), n_panels, values)
-            # A strip that is not full leaves gaps, which the second range steps over.
-            run = count * line if n_panels == _PANELS_A_STRIP else n_panels * lanes
-            for start in range(0, count * line, max(run, line)):
-                for place in range(start, start + run, lanes):
-                    store(values, place, power_of_two(load(values, place)))
+            if ready_lines.size:
+                for a in range(count):
+                    start = ready_lines[head + a] * ready.shape[1] + offset + first
+                    _copy(ready, start, values, a * line, n_rows)
+            else:
+                _exponents(vectors, head, count, (panels, norms, factor), n_panels, values)
+                _raise_two(values, count, n_panels)
             for a in range(min(count, lines.size - head)):
                 target = lines[head + a] * matrix.shape[1] + offset + first
-                for panel in range(n_rows // lanes):
-                    store(matrix, target + panel * lanes, load(values, a * line + panel * lanes))
-                for i in range(n_rows // lanes * lanes, n_rows):
-                    matrix[lines[head + a], offset + first + i] = values[a * line + i]
+                _copy(values, a * line, matrix, target, n_rows)
             for t in range(n_outputs):
                 group = head // VECTORS_A_CHUNK * n_outputs + t
                 _add_terms(values, terms, group, sums, t * line)
