@@ -23,7 +23,7 @@ DRIFT = 2.0
 # A sweep steps the rows whose violation is at least this share of the largest.
 _WORTH_A_STEP = 0.44
 # As shares of that: rows that may reach it by their turn, and multipliers that join in a step.
-_WORTH_A_LOOK, _WORTH_A_MOVE = 0.8, 0.32
+_WORTH_A_LOOK, _WORTH_A_MOVE = 0.5, 0.32
 _STRAGGLERS_WITHIN = 5.0
 # Taken off a gradient that points through a bound. Float32 holds it.
 _WALL = 1e30
@@ -31,15 +31,20 @@ _PRICE_OF_A_LOOK = 30
 
 
 @compiled(inner=True)
-def _rows_above(urges: ndarray, least: float, owners: ndarray, order: ndarray) -> int:
-    """List the rows with a multiplier that violates by more than `least`, and count them."""
-    listed, count, last = 0, 0, -1
+def _list_above(urges: ndarray, least: float, order: ndarray) -> int:
+    """List the multipliers that violate by more than `least`, and count them."""
+    count, bar = 0, urges.dtype.type(least)
     for v in range(urges.size):
-        order[uint64(listed)] = v
-        listed += urges[v] > least
-    for k in range(listed):
-        order[uint64(count)] = row = owners[order[k]]
-        count, last = count + (row != last), row
+        order[uint64(count)] = v
+        count += urges[v] > bar
+    return count
+
+
+@compiled(inner=True)
+def _count_above(urges: ndarray, least: float) -> int:
+    count, bar = 0, urges.dtype.type(least)
+    for v in range(urges.size):
+        count += urges[v] > bar
     return count
 
 
@@ -48,8 +53,8 @@ def _shuffle(order: ndarray, count: int, seed: int) -> int:
     """Steps in a fixed order can be hundreds of times slower. Returns the next seed."""
     for k in range(count - 1, 0, -1):
         seed = (seed * 1664525 + 1013904223) & 0xFFFFFFFF
-        other = (seed * (k + 1)) >> 32
-        order[k], order[other] = order[other], order[k]
+        here, other = uint64(k), uint64((seed * (k + 1)) >> 32)
+        order[here], order[other] = order[other], order[here]
     return seed
 
 
@@ -87,7 +92,7 @@ def list_readings(shared: tuple, live: tuple, stride: int, listed: tuple) -> Non
 
 @compiled(inner=True)
 def _measure(heights: ndarray, listed: tuple, live: tuple, is_max: bool, urges: ndarray) -> float:
-    """Set each multiplier's violation, or under "max" its row's. Returns the largest."""
+    """Set each multiplier's violation, or under "max" each row's first. Returns the largest."""
     _, places, factors, margins, walls = listed
     read = margins
     for q in range(len(places)):
@@ -101,7 +106,7 @@ def _measure(heights: ndarray, listed: tuple, live: tuple, is_max: bool, urges: 
             rise, fall = max(rise, urges[v]), min(fall, urges[v] + walls[1, v])
             room -= alpha[v]
         for v in range(starts[i], ends[i]):
-            urges[v] = violation_of(rise, fall, True, room, bounds[i])
+            urges[v] = violation_of(rise, fall, True, room, bounds[i]) if v == starts[i] else -_WALL
     for v in range(0 if is_max else urges.size):
         urges[v] = max(urges[v] - walls[0, v], -urges[v] - walls[1, v])
     worst = urges.dtype.type(0)
@@ -136,6 +141,32 @@ def _add_line(
         heights[uint64(first) + k] += scalars[1] * one
         if second >= 0:
             heights[uint64(second) + k] += scalars[2] * one
+
+
+@compiled(inner=True)
+def _next_due(
+    order: ndarray,
+    turn: int,
+    count: int,
+    heights: ndarray,
+    listed: tuple,
+    is_max: bool,
+    threshold: float,
+) -> int:
+    """The first turn from here on whose multiplier violates. Most no longer do by their turn.
+
+    Under "max" one multiplier cannot tell, so every turn is due.
+    """
+    _, places, factors, margins, walls = listed
+    while turn < count and not is_max:
+        v = order[uint64(turn)]
+        g = margins[v]
+        for q in range(len(places)):
+            g -= factors[q, v] * heights[places[q, v]]
+        if max(g - walls[0, v], -g - walls[1, v]) > threshold:
+            break
+        turn += 1
+    return turn
 
 
 @compiled(inner=True)
@@ -190,7 +221,7 @@ def sweep_on_gram(
         worst: float = np.float64(_measure(heights, listed, live, is_max, urges))
         budget -= 200 + _PRICE_OF_A_LOOK * alpha.size
         if stragglers and worst <= _STRAGGLERS_WITHIN * target:
-            few = _rows_above(urges, target, owners, order) <= stragglers * stepped
+            few = _count_above(urges, target) <= stragglers * stepped
             worst = min(worst, target) if few else worst
         # While Σβ ≠ 0, the centred kernel's scores are not quite the true ones.
         left = max(worst + 2 * steepest * excess, DRIFT * rho * excess) if travel > 0 else worst
@@ -198,13 +229,14 @@ def sweep_on_gram(
             return left, budget
 
         threshold = max(_WORTH_A_STEP * worst, target * (0.6 if worst > target else 0.05))
-        count = _rows_above(urges, _WORTH_A_LOOK * threshold, owners, order)
+        count = _list_above(urges, _WORTH_A_LOOK * threshold, order)
         seed = _shuffle(order, count, seed)
-        turn, least = 0, _WORTH_A_MOVE * threshold
+        turn, least = np.int64(0), _WORTH_A_MOVE * threshold
         while turn < count:
-            i, turn = order[turn], turn + 1
+            i, turn = owners[order[turn]], turn + 1
             urge, n, room = _look(i, heights, listed, live, is_max, least, chosen)
             if urge <= threshold:
+                turn = _next_due(order, turn, count, heights, listed, is_max, threshold)
                 continue
 
             y, own = labels[i], ((gram[i, i] - 2 * pull[i] + centre) / overshoot + rho) / OVERSTEP
@@ -217,12 +249,9 @@ def sweep_on_gram(
             for k in range(n_moves):
                 imbalance[touched[k]] += moves[k]
                 intercept[touched[k]] += scalars[0] / overshoot * moves[k]
-            following = i  # Whose line to fetch meanwhile: the next row that still looks due.
-            while turn < count:
-                following = order[turn]
-                if _look(following, heights, listed, live, is_max, least, chosen)[0] > threshold:
-                    break
-                turn += 1
+            # The line of the next row that still looks due is fetched meanwhile.
+            turn = _next_due(order, turn, count, heights, listed, is_max, threshold)
+            following = owners[order[min(turn, count - 1)]]
             for k in range(0, n_moves, 2):
                 other = min(k + 1, n_moves - 1)
                 scalars[1], scalars[2] = moves[k] / overshoot, moves[other] / overshoot
