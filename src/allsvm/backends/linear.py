@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from allsvm.backends.base import Block, Change, Request, Scale
 from allsvm.backends.cache import ColumnCache
@@ -14,7 +15,7 @@ from allsvm.kernels.expansion import gram_matrix
 from allsvm.kernels.spaces import Features, Space
 from allsvm.resources import Workers, spans
 
-_VALUES_A_TASK = 2**19
+_VALUES_A_TASK, _FEATURES_A_TASK = 2**19, 4096
 
 
 class LinearBackend:
@@ -31,10 +32,15 @@ class LinearBackend:
 
     def prepare(self, dtype: np.dtype) -> Scale:
         if self._dtype is None or self._dtype != dtype:
-            for name in ("points", "shard"):  # Frees the features before others are made.
+            for name in ("points", "shard", "_by_feature"):  # Frees the features before others are made.
                 self.__dict__.pop(name, None)
             self._dtype = dtype
             self.space, self.points = self.embed(dtype)
+            if self.points.rare is not None:
+                self.points.rare = _own_features_merged(self.points.rare)
+                by_feature = sparse.csr_array(self.points.rare.T)
+                tasks = spans(by_feature.shape[0], _FEATURES_A_TASK)
+                self._by_feature = [(span, by_feature[span]) for span in tasks]
             self._rows_a_task = max(64, _VALUES_A_TASK // (self.points.dense.shape[1] + 128))
         return Scale(self.space.largest(self.points), self.space.rounding(self.points))
 
@@ -65,7 +71,17 @@ class LinearBackend:
         The dense sums are in float64: large multipliers mostly cancel in them.
         """
         of_dense, rare = combine(self.points.dense, rows, weights, self.workers), self.points.rare
-        return of_dense, of_dense[:0] if rare is None else rare[rows].T @ weights.astype(precision)
+        if rare is None:
+            return of_dense, of_dense[:0]
+        of_rows, of_rare = (np.zeros((size, weights.shape[1]), precision) for size in rare.shape)
+        of_rows[rows] = weights
+
+        def run(task: tuple[slice, Any]) -> None:
+            span, features = task
+            of_rare[span] = features @ of_rows
+
+        self.workers.map(run, self._by_feature)
+        return of_dense, of_rare
 
     def _add(self, rows: np.ndarray, weights: np.ndarray) -> None:
         dtype = self.space.dtype
@@ -80,7 +96,7 @@ class LinearBackend:
     def step(self, change: Change | None, request: Request) -> Block:
         if change is not None and len(change.rows):
             self._weights[change.rows] += change.weights
-            self.shard.alpha[:, change.rows] = change.alpha.T
+            self.shard.take_multipliers(change)
             self._add(change.rows, change.weights)
         violation, slackness = self.shard.scan(request.intercept, self.workers)
         rows = self.shard.worst(request.keep, request.size, violation)
@@ -113,6 +129,17 @@ def combine(X: np.ndarray, rows: np.ndarray, weights: np.ndarray, workers: Worke
 
     shares = spans(len(rows), max(rows_a_task, len(rows) // 8))
     return sum(workers.map(run, shares), np.zeros((X.shape[1], weights.shape[1])))
+
+
+def _own_features_merged(X: sparse.csr_array) -> sparse.csr_array:
+    """Rows with the same products, in which the features that only one row has are one for each.
+
+    Most of the words and word pairs of a text are such, and w is too large for any cache with them.
+    """
+    counts = np.diff(X.tocsc().indptr)
+    own = np.sqrt(X[:, counts == 1].power(2).sum(axis=1))
+    merged = sparse.diags_array(own, format="csr")[:, own > 0]
+    return sparse.hstack([X[:, counts > 1], merged], format="csr")
 
 
 def _products(points: Features, of_dense: np.ndarray, of_rare: np.ndarray) -> np.ndarray:

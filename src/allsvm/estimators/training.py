@@ -1,5 +1,6 @@
 """Solves a machine's parts, and puts their solutions together as one model."""
 
+import math
 import threading
 import time
 from collections.abc import Sequence
@@ -192,13 +193,7 @@ def piece_of(
     if solution.weights is not None:
         weights = scale * solution.weights
     elif data.kernel.name == "linear":
-        if isinstance(data.X, np.ndarray):
-            weights = combine(data.X, data.rows[support], coefficients.T, Workers()).T
-        else:
-            weights = coefficients @ data.X[data.rows[support]]
-        if data.origin is not None:
-            shifted = np.flatnonzero(data.origin)  # Of sparse features, only the frequent ones.
-            weights[:, shifted] -= np.outer(coefficients.sum(axis=1), data.origin[shifted])
+        weights = _linear_weights(data, data.rows[support], coefficients)
     if weights is not None and data.origin is not None:
         intercept = intercept - weights @ data.origin
     support = places[support]
@@ -206,12 +201,9 @@ def piece_of(
         assert weights is not None
         coefficients, intercept = job.nystroem.fold(weights, intercept)
         support, weights = job.nystroem.landmarks, None
-    if (
-        weights is not None
-        and sparse.issparse(job.X)
-        and 3 * np.count_nonzero(weights) < weights.size
-    ):
-        weights = sparse.csr_array(weights)
+    if weights is not None and sparse.issparse(job.X):
+        weights = sparse.csr_array(sparse.csc_array(weights))  # Sorts faster than a sort does.
+        weights = weights if 3 * weights.nnz < math.prod(weights.shape) else weights.toarray()
     dual = np.nan if job.kernel.is_indefinite and part.penalty == "l2" else proof.dual
     return Piece(
         support,
@@ -231,6 +223,19 @@ def piece_of(
         solution.negative_curvature,
         Start.of(solution.state, job.C, _growth(solution)),
     )
+
+
+def _linear_weights(data: TrainingRows, rows: np.ndarray, coefficients: np.ndarray) -> Any:
+    """coefficients @ (X[rows] − origin), which is sparse if X is."""
+    if sparse.issparse(data.X):
+        like_X, weights = sparse.csr_array, sparse.csr_array(coefficients) @ data.X[rows]
+    elif isinstance(data.X, np.ndarray):
+        like_X, weights = np.asarray, combine(data.X, rows, coefficients.T, Workers()).T
+    else:
+        like_X, weights = np.asarray, coefficients @ data.X[rows]
+    if data.origin is None:
+        return weights
+    return weights - like_X(coefficients.sum(axis=1, keepdims=True)) @ like_X(data.origin[None])
 
 
 def _growth(solution: Solution) -> float:

@@ -16,6 +16,8 @@ _EXTRA_SWEEPS = 2
 _WORTH_A_STEP = 0.1
 # Neighbouring rows are visited together, which is kinder to the processor's cache.
 _RUN = 16
+# A multiplier is dropped when it is held at a bound by this share of the largest violation.
+_FAR_FROM_MOVING = 0.25
 _MOST_SWEEPS = 300
 _ROWS_A_CALL = 20_000
 
@@ -53,7 +55,7 @@ def ascend_on_features(
                 worst = live.violations.max(initial=0.0)
                 if worst <= target:
                     return moved
-                reach = max(worst / 2, target)
+                reach = max(_FAR_FROM_MOVING * worst, target)
             moved += rho * program.canonical(imbalance)
             busy, visits = busy[live.violations[busy] > threshold], visits + len(busy)
             if visits > allowed or not len(busy):
