@@ -93,6 +93,7 @@ class Workers:
         self.count = count
         self._pool: ThreadPoolExecutor | None = None
         self._spare_items: Iterator[Any] = iter(())
+        self._spare_helpers: list[Future[None]] = []
 
     def __enter__(self) -> Self:
         _blas.hold()
@@ -132,7 +133,8 @@ class Workers:
     ) -> Callable[[], list[Result]]:
         """Have the other threads take the items in order, until they are next needed.
 
-        Returns a function that stops them and gives the results, of the first few items.
+        Returns a function that stops them and gives the results, of the first few items. No
+        item of an earlier call is still running when these begin.
         """
         waiting, results = iter(items), []
 
@@ -145,8 +147,10 @@ class Workers:
             _wait_for(running)
             return results
 
+        _drop(self._spare_items)
+        _wait_for(self._spare_helpers)
         running = self._begin(work, self.count - 1)
-        self._spare_items = waiting
+        self._spare_items, self._spare_helpers = waiting, running
         return stop
 
     def _begin(self, work: Callable[[], None], helpers: int) -> list[Future[None]]:

@@ -55,7 +55,7 @@ class Backend(Protocol):
         """Apply a change, and return the next block."""
 
     def gram(self, rows: np.ndarray) -> np.ndarray:
-        """The kernel's values among the last block's rows, to be read only."""
+        """The kernel's values among the last block's rows, to be read until the next call."""
 
     def measure(self) -> np.ndarray:
         """Every row's scores as they stand, of shape (working outputs, rows)."""

@@ -19,7 +19,10 @@ def memory_for(space: Space, n_values: int, budget: int) -> np.ndarray:
 
 
 class ColumnCache:
-    """`columns[slot]` holds one vector's kernel values. The longest unused is evicted first."""
+    """`columns[slot]` holds one vector's kernel values.
+
+    A new column takes a spare one's slot, then a fresh slot, then that of the longest unused.
+    """
 
     def __init__(self, memory: np.ndarray, n_rows: int, n_vectors: int) -> None:
         self.memory = memory
@@ -28,6 +31,7 @@ class ColumnCache:
         self.slot_of = np.full(n_vectors, -1, np.int32)
         self.owner = np.full(capacity, -1)
         self.last_use = np.zeros(capacity, np.int64)
+        self._is_spare = np.zeros(capacity, bool)
         self.filled = self.clock = 0
         self.overflowed = False
 
@@ -35,22 +39,28 @@ class ColumnCache:
         """Their slots, or −1. Those found are safe until the next `find`."""
         self.clock += 1
         slots = self.slot_of[vectors].astype(np.int64)
-        self.last_use[slots[slots >= 0]] = self.clock
+        found = slots[slots >= 0]
+        self.last_use[found], self._is_spare[found] = self.clock, False
         return slots
+
+    def spare(self, vectors: np.ndarray) -> None:
+        """Let new columns replace those of these cached vectors alone, until they are next found."""
+        self._is_spare[:] = False
+        self._is_spare[self.slot_of[vectors]] = True
 
     def claim(self, vectors: np.ndarray) -> np.ndarray:
         """Slots for as many of these new vectors as fit, from the first on."""
-        slots = np.arange(self.filled, min(len(self.owner), self.filled + len(vectors)))
-        if len(slots) < len(vectors):
+        used = np.flatnonzero(self._is_spare[: self.filled])[: len(vectors)]
+        self._is_spare[used], self.last_use[used] = False, self.clock
+        wanted = len(vectors) - len(used)
+        fresh = np.arange(self.filled, min(len(self.owner), self.filled + wanted))
+        if len(fresh) < wanted:
             self.overflowed = True
-            oldest = np.argsort(self.last_use[: self.filled], kind="stable")
-            oldest = oldest[: len(vectors) - len(slots)]
-            oldest = oldest[self.last_use[oldest] < self.clock]
-            self.slot_of[self.owner[oldest]] = -1
-            self.filled += len(slots)
-            slots = np.concatenate([slots, oldest])
-        else:
-            self.filled += len(slots)
+            oldest = np.argsort(self.last_use[: self.filled], kind="stable")[: wanted - len(fresh)]
+            used = np.concatenate([used, oldest[self.last_use[oldest] < self.clock]])
+        self.slot_of[self.owner[used]] = -1
+        self.filled += len(fresh)
+        slots = np.concatenate([fresh, used])
         self.owner[slots] = vectors[: len(slots)]
         self.slot_of[vectors[: len(slots)]] = slots
         self.last_use[slots] = self.clock

@@ -22,6 +22,9 @@ _COST_OF_CACHED_VALUE = 12
 _CHEAP = 70
 # Rows are set aside when this share of them is far from violating.
 _WORTH_SHRINKING = 0.42
+_HEAD_START_BYTES = 2**24
+# A column is spare when its row is clear of violating by this share of the largest violation.
+_IDLE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +89,9 @@ class CpuBackend:
         self._dtype: np.dtype | None = None
         self._set_aside: list[_SetAside] = []
         self._parking: Any = None  # A `Parking` of the rows that are not set aside.
+        # Kept, as the system would take these back after each round, and clear them for the next.
+        self._for_gram = np.empty(0, np.uint8)
+        self._for_head_start = np.empty(_HEAD_START_BYTES, np.uint8)
 
     @property
     def shard(self) -> Shard:
@@ -163,7 +169,10 @@ class CpuBackend:
         one_reading = len(self.weights) * self.shard.cache.filled * _COST_OF_CACHED_VALUE
         if not self._is_dear_to_give_up():
             self._set_far_rows_aside()
-        elif one_reading <= self.longest_wake:
+            return
+        if self._parking.is_awake:  # Or the parked rows may still need a spare column.
+            self.shard.spare_idle_columns(_IDLE * self._violation)
+        if one_reading <= self.longest_wake:
             self._parking.park_if_it_pays(self._violation, self.workers)
 
     def _cost_of_waking_a_row(self) -> float:
@@ -191,8 +200,10 @@ class CpuBackend:
         self._parking = Parking(shard.subset(np.flatnonzero(stays)))
 
     def gram(self, rows: np.ndarray) -> np.ndarray:
-        gram = self.shard.gram(rows, self.workers)
-        self._parking.whole.anticipate(rows, self.points, self.workers)
+        if len(self._for_gram) < (size := len(rows) ** 2 * self.space.dtype.itemsize):
+            self._for_gram = np.empty(size, np.uint8)
+        gram = self.shard.gram(rows, self.workers, self._for_gram)
+        self._parking.whole.anticipate(rows, self.points, self.workers, self._for_head_start)
         return gram
 
     def measure(self) -> np.ndarray:

@@ -9,22 +9,30 @@ from allsvm.resources import Workers, spans
 
 # Cheaper values are computed almost as fast as they would be read back.
 _LEAST_COST = 60
-_MOST_VALUES = 2**22
 # Few multiply-adds, as the next round may have to wait for one task.
 _A_TASK = 4e7
 
 
 class HeadStart:
-    """The values of the ascending rows `numbers` at as many of `points` as time allows.
+    """The values of the ascending rows `numbers` at as many of `points` as time and `memory` allow.
 
     They are those that `fused.expand` would compute, to the bit, so timing changes no result.
     """
 
     def __init__(
-        self, space: Space, numbers: np.ndarray, vectors: Points, points: Points, workers: Workers
+        self,
+        space: Space,
+        numbers: np.ndarray,
+        vectors: Points,
+        points: Points,
+        workers: Workers,
+        memory: np.ndarray,
     ) -> None:
-        n_points = min(len(points), _MOST_VALUES // len(numbers))
-        self._numbers, self._values = numbers, np.empty((len(numbers), n_points), space.dtype)
+        n_points = min(len(points), memory.nbytes // space.dtype.itemsize // len(numbers))
+        self._numbers, self._values = (
+            numbers,
+            np.ndarray((len(numbers), n_points), space.dtype, memory),
+        )
 
         def compute(span: slice) -> int:
             tile(vectors, points[span], space.factor, self._values, span.start)

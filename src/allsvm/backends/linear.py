@@ -32,7 +32,11 @@ class LinearBackend:
 
     def prepare(self, dtype: np.dtype) -> Scale:
         if self._dtype is None or self._dtype != dtype:
-            for name in ("points", "shard", "_by_feature"):  # Frees the features before others are made.
+            for name in (
+                "points",
+                "shard",
+                "_by_feature",
+            ):  # Frees the features before others are made.
                 self.__dict__.pop(name, None)
             self._dtype = dtype
             self.space, self.points = self.embed(dtype)

@@ -32,7 +32,7 @@ class Parking:
 
     def apply(self, change: Change, points_of: Any, workers: Workers) -> None:
         self._columns_read += len(change.rows)
-        slots = self._cache.slot_of[change.rows]
+        slots = self._cache.find(change.rows)
         new = slots < 0
         if self._cache.filled + np.count_nonzero(new) > len(self._cache.columns):
             self.wake(workers)  # Before a column that it has missed is evicted.

@@ -11,7 +11,15 @@ from allsvm.backends.head_start import HeadStart
 from allsvm.backends.program import Constraints
 from allsvm.backends.scan import copy_changed, scan, scratch_for_scan
 from allsvm.kernels import loops
-from allsvm.kernels.expansion import Expansion, Lines, add_known, gram_matrix, lots, mixed, row_spans
+from allsvm.kernels.expansion import (
+    Expansion,
+    Lines,
+    add_known,
+    gram_matrix,
+    lots,
+    mixed,
+    row_spans,
+)
 from allsvm.kernels.spaces import Points, Space
 from allsvm.resources import Workers, spans
 
@@ -76,10 +84,14 @@ class Shard:
         held = self.rows[places] == rows
         return held, places[held]
 
-    def anticipate(self, rows: np.ndarray, points_of: Any, workers: Workers) -> None:
+    def anticipate(
+        self, rows: np.ndarray, points_of: Any, workers: Workers, memory: np.ndarray
+    ) -> None:
         """Have idle threads begin the new columns among these rows, for the next `add_columns`."""
         if HeadStart.pays(self.space, workers) and len(new := rows[self.cache.slot_of[rows] < 0]):
-            self._head_start = HeadStart(self.space, new, points_of[new], self.points, workers)
+            self._head_start = HeadStart(
+                self.space, new, points_of[new], self.points, workers, memory
+            )
 
     def apply(self, change: Change, points_of: Any, workers: Workers) -> None:
         """`points_of[rows]` gives the points of changed rows, and is asked only for new ones."""
@@ -121,7 +133,14 @@ class Shard:
         rest = [slice(n_ready + span.start, n_ready + span.stop) for span in rest]
         workers.map(add, spans(n_ready, max(128, _READY_VALUES_A_TASK // len(rows))) + rest)
 
-    def gram(self, rows: np.ndarray, workers: Workers) -> np.ndarray:
+    def spare_idle_columns(self, clear: float) -> None:
+        """Those of rows that have no multiplier, and were so far from violating in the last scan."""
+        places = np.flatnonzero((self.violations < -clear) & (self.cache.slot_of[self.rows] >= 0))
+        # A row of no weight may be another fold's.
+        is_idle = ~self.alpha.take(places, axis=1).any(axis=0) & (self.bounds[places] > 0)
+        self.cache.spare(self.rows[places[is_idle]])
+
+    def gram(self, rows: np.ndarray, workers: Workers, memory: np.ndarray) -> np.ndarray:
         """The kernel's values among some of its rows, from the cache where they are there."""
         places = self.places_of(rows)[1]
         slots = self.cache.slot_of[rows].astype(np.int64)
@@ -129,7 +148,7 @@ class Shard:
         def fill_known(gram: np.ndarray, band: slice) -> None:
             loops.gather_upper(self.cache.columns, slots, places, band.start, band.stop, gram)
 
-        return gram_matrix(self.space, self.points[places], workers, slots >= 0, fill_known)
+        return gram_matrix(self.space, self.points[places], workers, slots >= 0, fill_known, memory)
 
     def tile(self, span: slice) -> Points:
         # Kept, as slicing sparse rows copies them.
