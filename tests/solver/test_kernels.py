@@ -10,9 +10,10 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from allsvm import SVC
 from allsvm.backends.cache import ColumnCache
 from allsvm.kernels import loops
-from allsvm.kernels.expansion import Expansion, gram_matrix
+from allsvm.kernels.expansion import Expansion
+from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.kernel import Kernel
-from allsvm.kernels.lattice import lattice_for
+from allsvm.kernels.lattice import on_lattice
 from allsvm.kernels.spaces import space_for
 from allsvm.lanes import HAS_FAST_PAIRS
 from allsvm.resources import Workers
@@ -76,10 +77,10 @@ def test_whole_numbers_give_the_kernel_of_the_floats(dtype, shape, levels, step)
     random = np.random.default_rng(0)
     Z = ((random.integers(levels, size=shape) - 1) * step).astype(dtype)
     kernel, rows = Kernel("rbf", gamma=1 / (shape[1] * float(Z.var()))), np.arange(len(Z))
-    space = lattice_for(kernel, Z, rows, Workers())
-    assert (space is not None) == (levels == 2 or HAS_FAST_PAIRS)
-    if space is not None:
-        gram = gram_matrix(space, space.embed(Z, rows, Workers()), Workers())
+    found = on_lattice(kernel, Z, rows, Workers())
+    assert (found is not None) == (levels == 2 or HAS_FAST_PAIRS)
+    if found is not None:
+        gram = gram_matrix(*found, Workers())
         expected = pairwise_kernels(Z.astype(float), metric="rbf", gamma=kernel.gamma)
         np.testing.assert_allclose(gram, expected, atol=3e-7)
 
@@ -88,7 +89,7 @@ def test_whole_numbers_give_the_kernel_of_the_floats(dtype, shape, levels, step)
 def test_one_stray_value_that_no_sample_sees_rules_out_a_lattice(stray):
     Z = np.random.default_rng(0).integers(16, size=(1000, 40)).astype(float)
     Z[501, 7] += stray
-    assert lattice_for(Kernel("rbf", gamma=1e-3), Z, np.arange(len(Z)), Workers()) is None
+    assert on_lattice(Kernel("rbf", gamma=1e-3), Z, np.arange(len(Z)), Workers()) is None
 
 
 @pytest.mark.parametrize("stray", [0.0, 0.3, 2.0, 40_000.0])

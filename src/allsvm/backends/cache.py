@@ -44,7 +44,7 @@ class ColumnCache:
         return slots
 
     def spare(self, vectors: np.ndarray) -> None:
-        """Let new columns replace those of these cached vectors alone, until they are next found."""
+        """Let new columns replace those of just these cached vectors, until they are found."""
         self._is_spare[:] = False
         self._is_spare[self.slot_of[vectors]] = True
 

@@ -13,7 +13,7 @@ from allsvm.backends.scan import weights_of
 from allsvm.backends.shard import Shard
 from allsvm.kernels.expansion import FIXED_COST, Expansion, mixed
 from allsvm.kernels.kernel import Kernel
-from allsvm.kernels.lattice import lattice_for
+from allsvm.kernels.lattice import on_lattice
 from allsvm.kernels.spaces import Space, space_for
 from allsvm.resources import Workers, spans
 
@@ -39,11 +39,12 @@ class TrainingRows:
     def space(self, dtype: np.dtype) -> Space:
         return space_for(self.kernel, self.X, self.rows, dtype, self.origin)
 
-    def fastest_space(self, dtype: np.dtype, workers: Workers) -> Space:
-        """Like `space`, but perhaps one that holds no rows other than these."""
-        single = dtype == np.float32
-        lattice = lattice_for(self.kernel, self.X, self.rows, workers) if single else None
-        return lattice or self.space(dtype)
+    def fastest_points(self, dtype: np.dtype, workers: Workers) -> tuple[Space, Any]:
+        """These rows in `space`, or in a faster one that may hold no others."""
+        if dtype == np.float32 and (found := on_lattice(self.kernel, self.X, self.rows, workers)):
+            return found
+        space = self.space(dtype)
+        return space, space.embed(self.X, self.rows, workers)
 
     def exact_scores(self, at: np.ndarray, weights: np.ndarray, workers: Workers) -> np.ndarray:
         """G[at] @ weights in float64, transposed, with no float64 copy of all the vectors."""
@@ -102,8 +103,7 @@ class CpuBackend:
         if self._dtype is None or self._dtype != dtype:
             # Frees the cache before another is made.
             self._dtype, self._parking, self._memory = dtype, None, np.empty(0)
-            self.space = self.data.fastest_space(dtype, self.workers)
-            self.points = self.space.embed(self.data.X, self.data.rows, self.workers)
+            self.space, self.points = self.data.fastest_points(dtype, self.workers)
             self._scale = Scale(self.space.largest(self.points), self.space.rounding(self.points))
             self._memory = memory_for(self.space, len(self.points) ** 2, self.cache_bytes)
         return self._scale

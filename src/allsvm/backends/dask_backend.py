@@ -21,7 +21,8 @@ from allsvm.backends.dask_shard import Sent, WorkerShard
 from allsvm.backends.finalists import block_among
 from allsvm.backends.program import Problem
 from allsvm.backends.scan import weights_of
-from allsvm.kernels.expansion import gram_matrix, mixed
+from allsvm.kernels.expansion import mixed
+from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.lattice import LatticeSpace, likely_lattices
 from allsvm.kernels.spaces import Space
 from allsvm.resources import Workers, spans
@@ -88,12 +89,15 @@ class DaskBackend:
 
     def _fastest_space(self, dtype: np.dtype) -> Space:
         data = self.data
-        if not isinstance(data.X, DaskRows) or dtype != np.float32:
-            return data.fastest_space(dtype, self.workers)
-        for lattice in likely_lattices(data.kernel, data.X, data.rows):
-            if data.X.per_row(partial(_lie_on, lattice)).all():
-                return lattice
-        return data.space(dtype)
+
+        def holds_all(lattice: LatticeSpace) -> bool:
+            if isinstance(data.X, DaskRows):
+                return bool(data.X.per_row(partial(_lie_on, lattice)).all())
+            return lattice.holds(data.X, data.rows, self.workers)
+
+        may_fit = dtype == np.float32 and isinstance(data.X, DaskRows | np.ndarray)
+        lattices = likely_lattices(data.kernel, data.X, data.rows) if may_fit else []
+        return next(filter(holds_all, lattices), None) or data.space(dtype)
 
     def reset(self, problem: Problem, alpha: np.ndarray) -> None:
         self._problem, self._alpha = problem, alpha

@@ -1,4 +1,4 @@
-"""Kernel columns begun by the idle threads, while one thread solves the block that may need them."""
+"""Kernel columns begun by idle threads, while one solves the block that may need them."""
 
 import numpy as np
 

@@ -11,7 +11,7 @@ from allsvm.backends.cache import ColumnCache
 from allsvm.backends.program import Problem
 from allsvm.backends.scan import weights_of
 from allsvm.backends.shard import Shard
-from allsvm.kernels.expansion import gram_matrix
+from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.spaces import Features, Space
 from allsvm.resources import Workers, spans
 

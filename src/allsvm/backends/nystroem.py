@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from allsvm.backends.cpu import TrainingRows
-from allsvm.kernels.expansion import gram_matrix
+from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.spaces import Features, as_floats
 from allsvm.resources import Workers, spans
 

@@ -10,16 +10,8 @@ from allsvm.backends.cache import ColumnCache
 from allsvm.backends.head_start import HeadStart
 from allsvm.backends.program import Constraints
 from allsvm.backends.scan import copy_changed, scan, scratch_for_scan
-from allsvm.kernels import loops
-from allsvm.kernels.expansion import (
-    Expansion,
-    Lines,
-    add_known,
-    gram_matrix,
-    lots,
-    mixed,
-    row_spans,
-)
+from allsvm.kernels.expansion import Expansion, Lines, add_known, lots, mixed, row_spans
+from allsvm.kernels.gram import gram_from_columns
 from allsvm.kernels.spaces import Points, Space
 from allsvm.resources import Workers, spans
 
@@ -134,7 +126,7 @@ class Shard:
         workers.map(add, spans(n_ready, max(128, _READY_VALUES_A_TASK // len(rows))) + rest)
 
     def spare_idle_columns(self, clear: float) -> None:
-        """Those of rows that have no multiplier, and were so far from violating in the last scan."""
+        """Those of rows with no multiplier that were so far from violating in the last scan."""
         places = np.flatnonzero((self.violations < -clear) & (self.cache.slot_of[self.rows] >= 0))
         # A row of no weight may be another fold's.
         is_idle = ~self.alpha.take(places, axis=1).any(axis=0) & (self.bounds[places] > 0)
@@ -143,12 +135,8 @@ class Shard:
     def gram(self, rows: np.ndarray, workers: Workers, memory: np.ndarray) -> np.ndarray:
         """The kernel's values among some of its rows, from the cache where they are there."""
         places = self.places_of(rows)[1]
-        slots = self.cache.slot_of[rows].astype(np.int64)
-
-        def fill_known(gram: np.ndarray, band: slice) -> None:
-            loops.gather_upper(self.cache.columns, slots, places, band.start, band.stop, gram)
-
-        return gram_matrix(self.space, self.points[places], workers, slots >= 0, fill_known, memory)
+        cached = Lines(self.cache.slot_of[rows].astype(np.int64), self.cache.columns)
+        return gram_from_columns(self.space, self.points, places, cached, workers, memory)
 
     def tile(self, span: slice) -> Points:
         # Kept, as slicing sparse rows copies them.

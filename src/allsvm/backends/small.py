@@ -8,7 +8,8 @@ from allsvm.backends.base import Block, Change, Request, Scale
 from allsvm.backends.cpu import TrainingRows
 from allsvm.backends.program import Problem, Program
 from allsvm.backends.scan import scan, scratch_for_scan, weights_of
-from allsvm.kernels.expansion import add_known, gram_matrix, mixed
+from allsvm.kernels.expansion import add_known, mixed
+from allsvm.kernels.gram import gram_matrix
 from allsvm.resources import Workers
 
 _FITS_TO_REMEMBER = 10
@@ -33,8 +34,7 @@ class SmallBackend:
         if self._gram is None or self._gram.dtype != dtype:
             self._gram = None  # Frees one matrix before the other is made.
             self._ended.clear()
-            space = self.data.fastest_space(dtype, self.workers)
-            points = space.embed(self.data.X, self.data.rows, self.workers)
+            space, points = self.data.fastest_points(dtype, self.workers)
             self._gram = gram_matrix(space, points, self.workers, memory=self._memory)
             self._scale = Scale(space.largest(points), space.rounding(points))
         return self._scale

@@ -12,7 +12,7 @@ from sklearn.metrics import pairwise_distances
 
 from allsvm.backends.cpu import TrainingRows
 from allsvm.estimators.inputs import Targets
-from allsvm.kernels.expansion import gram_matrix
+from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.spaces import as_floats
 from allsvm.resources import Workers

@@ -1,6 +1,5 @@
 """The one heavy operation: scores += kernel(rows, vectors) @ weights, a tile at a time."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,17 +8,13 @@ from scipy import sparse
 
 from allsvm.kernels import fused, loops
 from allsvm.kernels.spaces import Points, Space
-from allsvm.lanes import BYTES
 from allsvm.resources import Workers, spans
 
 ROWS_A_TILE = 1024
 # Costs are in multiply-adds. This is what a value costs beside its product, mostly for `exp`.
 FIXED_COST = 30
-_WORTH_A_THREAD, _KNOWN_VALUES_WORTH_A_THREAD = 2e7, 1e6
-_FUSED_TASK, _VECTORS_TO_PACK, _LINES_A_BAND = 1e8, 20, 192
-# Picking a value out of a cache costs about as much as computing one of this cost, by AVX-512
-# or otherwise.
-_DEAR_TO_PICK = 640 if BYTES > 64 else 160
+WORTH_A_THREAD, _KNOWN_VALUES_WORTH_A_THREAD = 2e7, 1e6
+_FUSED_TASK, _VECTORS_TO_PACK = 1e8, 20
 # Memory is read fastest in a few long runs.
 _KNOWN_LINES_A_TILE, _KNOWN_ROWS_A_TILE = 64, 5120
 _GOLDEN = np.uint32(0x9E3779B9)
@@ -68,7 +63,7 @@ def fused_cost_of_a_row(space: Space, n_vectors: int) -> float:
 
 def row_spans(space: Space, n_rows: int, n_vectors: int) -> list[slice]:
     """Tiles of rows. They do not depend on the number of threads, so neither do results."""
-    if n_rows * n_vectors * (space.cost + FIXED_COST) < _WORTH_A_THREAD:
+    if n_rows * n_vectors * (space.cost + FIXED_COST) < WORTH_A_THREAD:
         return spans(n_rows, ROWS_A_TILE)
     # Wide rows come in smaller tiles, so that Ctrl-C is seen soon.
     most = ROWS_A_TILE if space.cost < 10_000 else ROWS_A_TILE // 4
@@ -183,48 +178,3 @@ def _sparse_terms(weights: Any, dtype: np.dtype, chunk: int) -> tuple[np.ndarray
         shape=(-(-n_vectors // chunk) * n_outputs, chunk),
     )
     return listed.indptr.astype(np.int64), listed.indices.astype(np.int64), listed.data
-
-
-def gram_matrix(
-    space: Space,
-    points: Points,
-    workers: Workers,
-    known: np.ndarray | None = None,
-    fill_known: Callable[[np.ndarray, slice], None] | None = None,
-    memory: np.ndarray | None = None,
-) -> np.ndarray:
-    """The kernel's values among `points`.
-
-    `fill_known(gram, band)` can supply the `known` lines of a band, from the diagonal on.
-    `memory` is room for the result.
-    """
-    n = len(points)
-    gram = np.ndarray((n, n), space.dtype, memory)
-    if n * n * (space.cost + FIXED_COST) < _WORTH_A_THREAD:
-        space.tile(points[:], points, gram)
-        return gram
-    bands = spans(n, _LINES_A_BAND)
-
-    def fuse(band: slice) -> None:
-        fused.tile(points[: band.stop], points[band], space.factor, gram, band.start)
-        loops.mirror(gram, band.start, band.stop)
-
-    if space.factor is not None and (known is None or space.cost < _DEAR_TO_PICK):
-        workers.map(fuse, bands[::-1])
-        return gram
-    if space.cost < _DEAR / 2:
-        workers.map(lambda band: space.tile(points[band], points, gram[band]), bands)
-        return gram
-
-    def compute(lines: np.ndarray) -> None:
-        tile = np.empty((len(lines), n - lines[0]), space.dtype)
-        space.tile(points[lines], points[lines[0] :], tile)
-        loops.scatter(tile, lines, lines[0], gram)
-
-    missing = np.arange(n) if known is None else np.flatnonzero(~known)
-    lines_a_task = min(_LINES_A_BAND, max(_LINES_A_BAND // 6, len(missing) // 4))
-    workers.map(compute, [missing[band] for band in spans(len(missing), lines_a_task)])
-    if fill_known is not None and len(missing) < n:
-        workers.map(lambda band: fill_known(gram, band), bands)
-    workers.map(lambda band: loops.mirror(gram, band.start, band.stop), bands[::-1])
-    return gram

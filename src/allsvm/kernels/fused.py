@@ -49,7 +49,7 @@ def expand(
     """scores[t, offset + i] += Σ_a weight[a, t] · 2^(factor · (vector_a·row_i − norm_a − norm_i))
 
     `terms` lists the weights by chunk and output. `places` is where to keep kernel values and where
-    any are ready. Each is (lines, matrix), with vector a < len(lines) at `matrix[lines[a], offset:]`.
+    they are ready, each as (lines, matrix). Vector a < len(lines) has `matrix[lines[a], offset:]`.
     """
     scratch = _scratch(rows.dense.shape[1], len(scores), rows.dense.dtype, scores.dtype)
     points = (vectors.dense, vectors.norms), (rows.dense, rows.norms)

@@ -5,6 +5,7 @@ With only two values, they are single bits.
 """
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -89,10 +90,14 @@ class BitSpace(LatticeSpace):
         return Features(words, None, np.zeros(len(rows), np.uint32))
 
 
-def lattice_for(kernel: Kernel, X: Any, rows: ndarray, workers: Workers) -> LatticeSpace | None:
-    """A lattice on which all of X[rows] lie, if a sample shows one and it is worth having."""
-    spaces = likely_lattices(kernel, X, rows) if isinstance(X, ndarray) else []
-    return next((space for space in spaces if space.holds(X, rows, workers)), None)
+def on_lattice(
+    kernel: Kernel, X: Any, rows: ndarray, workers: Workers
+) -> tuple[LatticeSpace, Features] | None:
+    """A lattice and X[rows] on it, if a sample shows one that is worth having and all rows fit."""
+    for space in likely_lattices(kernel, X, rows) if isinstance(X, ndarray) else []:
+        with suppress(OffLatticeError):
+            return space, space.embed(X, rows, workers)
+    return None
 
 
 def likely_lattices(kernel: Kernel, X: Any, rows: ndarray) -> list[LatticeSpace]:

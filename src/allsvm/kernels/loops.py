@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from allsvm.compiled import compiled
+from allsvm.compiled import compiled, prefetch
 from allsvm.lanes import SQUARE, power_of_two, transpose
 
 
@@ -81,8 +81,10 @@ def reorder_columns(matrix: ndarray, order: ndarray, spare: ndarray) -> None:
         line = matrix[i]
         for k in range(order.size):
             spare[k] = line[k]
-        for k in range(order.size):
-            line[k] = spare[order[k]]
+        for run in range(0, order.size, 16):
+            prefetch(matrix, (i + 1) * order.size + run)
+            for k in range(np.uint64(run), np.uint64(min(run + 16, order.size))):
+                line[k] = spare[order[k]]
 
 
 @compiled
@@ -93,7 +95,9 @@ def gather_upper(
     for a in range(first, last):
         if slots[a] >= 0:
             source, target = columns[slots[a]], gram[a]
-            for k in range(a, places.size):
+            following = columns[max(slots[min(a + 1, last - 1)], 0)]
+            for k in range(np.uint64(a), np.uint64(places.size)):
+                prefetch(following, places[k])
                 target[k] = source[np.uint64(places[k])]
 
 

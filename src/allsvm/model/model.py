@@ -11,7 +11,7 @@ from scipy import sparse
 
 from allsvm.kernels.expansion import FIXED_COST, Expansion, mixed, row_spans
 from allsvm.kernels.kernel import Kernel
-from allsvm.kernels.lattice import OffLatticeError, lattice_for
+from allsvm.kernels.lattice import OffLatticeError, on_lattice
 from allsvm.kernels.spaces import Selection, Space, space_for
 from allsvm.machines import Decoder
 from allsvm.resources import Workers, spans
@@ -113,22 +113,21 @@ class Model:
 
     @cached_property
     def _expansion(self) -> Expansion:
-        every = np.arange(self.vectors.shape[0])
-        return self._expansion_in(space_for(self.kernel, self.vectors, every, self.precision))
+        n_vectors = self.vectors.shape[0]
+        space = space_for(self.kernel, self.vectors, np.arange(n_vectors), self.precision)
+        if self.kernel.name == "precomputed":
+            return self._expansion_of(space, Selection(None, self.vectors[mixed(n_vectors)]))
+        return self._expansion_of(space, space.embed(self.vectors, mixed(n_vectors), Workers()))
 
     @cached_property
     def _lattice_expansion(self) -> Expansion | None:
         if self.precision != "float32":
             return None
-        space = lattice_for(self.kernel, self.vectors, np.arange(self.vectors.shape[0]), Workers())
-        return None if space is None else self._expansion_in(space)
+        found = on_lattice(self.kernel, self.vectors, mixed(self.vectors.shape[0]), Workers())
+        return found and self._expansion_of(*found)
 
-    def _expansion_in(self, space: Space) -> Expansion:
-        order = mixed(self.vectors.shape[0])
-        if self.kernel.name == "precomputed":
-            points = Selection(None, self.vectors[order])
-        else:
-            points = space.embed(self.vectors, order, Workers())
+    def _expansion_of(self, space: Space, points: Any) -> Expansion:
+        """`points` are the vectors, in `mixed` order."""
         weights = self.coefficients.T
         weights = weights.tocsr() if sparse.issparse(weights) else weights
-        return Expansion(space, points, weights[order])
+        return Expansion(space, points, weights[mixed(len(points))])

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from allsvm.backends.cpu import TrainingRows
-from allsvm.kernels.expansion import gram_matrix
+from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.spaces import centre_of
 from allsvm.resources import Workers
 

@@ -6,6 +6,7 @@ has the backend apply the change to every row's scores.
 
 import time
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -55,6 +56,7 @@ class _Fit:
         if start is not None and self.precision.is_outgrown(self.state.alpha, np.empty(0)):
             self.precision.double()
         backend.reset(problem, self.state.alpha)
+        self._alpha_by_margins = 0.0 if start is None else self._by_margins(..., self.state.alpha)
         self.rounds, self.kept = 0, _NO_ROWS
         # Small first blocks spare a cold start the columns of rows that it will not need.
         self.size = _FIRST_BLOCK_ROWS if start is None else BLOCK_ROWS
@@ -161,6 +163,8 @@ class _Fit:
             self.size = max(self.size, min(most, 3 * n_changed))
 
     def _step(self, change: Change | None, everywhere: bool = False) -> None:
+        if change is not None and self.settings.on_round is not None:
+            self._alpha_by_margins += self._by_margins(change.rows, change.steps)
         everywhere |= self.penalty.is_loose
         request = Request(self.state.intercept, self.kept, self.size, everywhere)
         self.block: Block = self.backend.step(change, request)
@@ -196,10 +200,13 @@ class _Fit:
         self.backend.reset(self.problem, self.state.alpha)
         self._step(None)
 
+    def _by_margins(self, rows: Any, amounts: Any) -> float:
+        margins = self.problem.program.constraints.margins
+        return float(np.vdot(amounts, margins.take(self.problem.labels[rows], axis=0)))
+
     def _report(self) -> Round:
-        margins = self.problem.program.constraints.margins.take(self.problem.labels, axis=0)
         # At the optimum the objective lies between half of this sum and all of it.
-        objective = max(0.0, 0.75 * float(np.vdot(self.state.alpha, margins)))
+        objective = max(0.0, 0.75 * self._alpha_by_margins)
         slackness = max(self.block.slackness, 1e-300)
         seconds = time.monotonic() - self.settings.began
         gap = slackness / (objective + slackness)
