@@ -59,7 +59,7 @@ def test_a_fit_that_parks_is_optimal_on_all_rows(parkings, form, options):
 
 @pytest.mark.parametrize("cache_size", [30, 35, 40, 1000])
 def test_rows_that_were_parked_too_soon_come_back(parkings, monkeypatch, cache_size):
-    monkeypatch.setattr(parking, "CLEAR", 0.0)
+    monkeypatch.setattr(parking, "_CLEAR", 0.0)
     model = SVC(gamma=GAMMA, cache_size=cache_size).fit(X, y)
     assert parkings and violation_of(model) <= 1e-3
 
@@ -87,9 +87,9 @@ def test_a_search_goes_on_with_the_reordered_cache(parkings, monkeypatch):
     np.testing.assert_allclose(parked["mean_test_score"], plain["mean_test_score"], atol=5e-4)
 
 
-@settings(derandomize=True, deadline=None, max_examples=30)
-@given(seed=st.integers(0, 999), capacity=st.integers(1, 40))
-def test_no_order_of_parking_and_evicting_loses_a_change(seed, capacity):
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(seed=st.integers(0, 999), capacity=st.integers(1, 40), spare_share=st.sampled_from([0, 0.5]))
+def test_no_order_of_parking_sparing_and_evicting_loses_a_change(seed, capacity, spare_share):
     random, rows, workers = np.random.default_rng(seed), np.arange(40), Workers()
     space = space_for(Kernel("rbf", GAMMA), X, rows, np.float64)
     points, cache = space.embed(X, rows, workers), ColumnCache(np.empty(40 * capacity), 40, 40)
@@ -101,7 +101,10 @@ def test_no_order_of_parking_and_evicting_loses_a_change(seed, capacity):
         steps = random.normal(size=(len(changed), 2))
         weights[changed] += steps
         lot.apply(Change(changed, weights[changed], steps), points, workers)
-        lot.active.violations[:] = random.uniform(-4, 0, len(lot.active.rows))
+        lot.active.violations[:] = random.uniform(-6, 0, len(lot.active.rows))
+        if lot.is_awake:
+            cached = np.flatnonzero(cache.slot_of >= 0)
+            cache.spare(cached[random.random(len(cached)) < spare_share])
         lot.park_if_it_pays(1.0, workers)
         if number % 25 == 24:
             lot.wake(workers)

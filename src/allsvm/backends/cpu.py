@@ -7,7 +7,7 @@ import numpy as np
 
 from allsvm.backends.base import Block, Change, Request, Scale
 from allsvm.backends.cache import ColumnCache, memory_for
-from allsvm.backends.parking import CLEAR, Parking
+from allsvm.backends.parking import Parking
 from allsvm.backends.program import Problem
 from allsvm.backends.scan import weights_of
 from allsvm.backends.shard import Shard
@@ -20,11 +20,10 @@ from allsvm.resources import Workers, spans
 # Costs are in multiply-adds, like `Space.cost`.
 _COST_OF_CACHED_VALUE = 12
 _CHEAP = 70
-# Rows are set aside when this share of them is far from violating.
-_WORTH_SHRINKING = 0.42
+# A row is far, or its column spare, when it is clear of violating by these shares of the largest
+# violation. Rows are set aside when this share of them is far.
+_CLEAR, _IDLE, _WORTH_SHRINKING = 0.7, 0.2, 0.42
 _HEAD_START_BYTES = 2**24
-# A column is spare when its row is clear of violating by this share of the largest violation.
-_IDLE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,7 +186,7 @@ class CpuBackend:
 
     def _set_far_rows_aside(self) -> None:
         shard = self.shard
-        stays = shard.violations >= -CLEAR * self._violation
+        stays = shard.violations >= -_CLEAR * self._violation
         n_active = np.count_nonzero(stays)
         if not 0 < n_active <= (1 - _WORTH_SHRINKING) * len(stays):
             return

@@ -29,10 +29,8 @@ class HeadStart:
         memory: np.ndarray,
     ) -> None:
         n_points = min(len(points), memory.nbytes // space.dtype.itemsize // len(numbers))
-        self._numbers, self._values = (
-            numbers,
-            np.ndarray((len(numbers), n_points), space.dtype, memory),
-        )
+        self._numbers = numbers
+        self._values = np.ndarray((len(numbers), n_points), space.dtype, memory)
 
         def compute(span: slice) -> int:
             tile(vectors, points[span], space.factor, self._values, span.start)

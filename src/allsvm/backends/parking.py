@@ -1,18 +1,40 @@
 """Spares a shard's far rows the reading of cached columns, which is bound by memory."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from allsvm.backends.base import Change
 from allsvm.backends.shard import Shard
-from allsvm.kernels.expansion import add_known, mixed
+from allsvm.kernels.expansion import mixed
+from allsvm.kernels.known import add_known
 from allsvm.resources import Workers
 
-# A row is far when it is clear of violating by this share of the largest violation.
-CLEAR = 0.7
+# A row is far when it is clear of violating by this share of the largest violation. That is wide,
+# as a single row that violates on waking costs a pass over the whole cache.
+_CLEAR = 1.0
 # This share of rows must be far. Parking them costs about this many readings of the cache.
 _WORTH_PARKING, _READS_TO_PARK = 0.6, 3
+
+
+@dataclass(frozen=True, eq=False)
+class _Picked:
+    """`points[places]`, copied a piece at a time: once rows are parked, few columns are new."""
+
+    points: Any
+    places: np.ndarray
+
+    @classmethod
+    def of(cls, points: Any, places: np.ndarray) -> "_Picked":
+        is_picked = isinstance(points, cls)
+        return cls(points.points, points.places[places]) if is_picked else cls(points, places)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Any:
+        return self.points[self.places[rows]]
 
 
 class Parking:
@@ -48,13 +70,15 @@ class Parking:
         is_due = self._columns_read >= _READS_TO_PARK * cache.filled > 0
         if not (is_due and self.is_awake) or cache.overflowed:
             return
-        near = whole.violations >= -CLEAR * violation
+        near = whole.violations >= -_CLEAR * violation
         if 0 < (count := np.count_nonzero(near)) <= (1 - _WORTH_PARKING) * len(near):
             # Stable, as a scan is fast on long runs of one class.
             order = np.argsort(~near, kind="stable")
             cache.reorder_rows(order, workers)
-            self.whole = whole.at(order, cache)
-            self.active = self.whole.at(slice(count), cache)
+            self.whole, self.active = (
+                whole.at(places, _Picked.of(whole.points, places), cache)
+                for places in (order, order[:count])
+            )
             self._missed = np.zeros((len(cache.columns), len(whole.scores)))
 
     def wake(self, workers: Workers) -> None:

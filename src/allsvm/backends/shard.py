@@ -10,8 +10,9 @@ from allsvm.backends.cache import ColumnCache
 from allsvm.backends.head_start import HeadStart
 from allsvm.backends.program import Constraints
 from allsvm.backends.scan import copy_changed, scan, scratch_for_scan
-from allsvm.kernels.expansion import Expansion, Lines, add_known, lots, mixed, row_spans
+from allsvm.kernels.expansion import Expansion, Lines, lots, mixed, row_spans
 from allsvm.kernels.gram import gram_from_columns
+from allsvm.kernels.known import add_known
 from allsvm.kernels.spaces import Points, Space
 from allsvm.resources import Workers, spans
 
@@ -48,23 +49,23 @@ class Shard:
 
     def subset(self, places: np.ndarray) -> "Shard":
         """A shard of the rows at these places. It takes over the cache."""
-        return self.at(places, self.cache.narrowed(places, self.rows[self.violations >= 0]))
+        cache = self.cache.narrowed(places, self.rows[self.violations >= 0])
+        return self.at(places, self.points[places], cache)
 
-    def at(self, places: Any, cache: ColumnCache) -> "Shard":
+    def at(self, places: np.ndarray, points: Points, cache: ColumnCache) -> "Shard":
         """A shard of the rows at these places, with which the columns of `cache` begin."""
-        numbers = np.arange(len(self.rows))[places]
         shard = Shard(
             self.space,
             self.constraints,
             self.rows[places],
-            self.points[places],
+            points,
             self.labels[places],
             self.bounds[places],
-            self.alpha.take(numbers, axis=1),
-            self.scores.take(numbers, axis=1),
+            self.alpha.take(places, axis=1),
+            self.scores.take(places, axis=1),
             cache,
         )
-        shard.violations = self.violations[numbers]
+        shard.violations = self.violations[places]
         return shard
 
     def places_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -116,10 +117,8 @@ class Shard:
         n_ready, ready = self._head_start.finish(rows) if self._head_start else (0, None)
 
         def add(span: slice) -> None:
-            # Spans that follow a head start differ each time, so their tiles are not kept.
-            tile = self.points[span] if n_ready else self.tile(span)
             given = ready if span.start < n_ready else None
-            expansion.add_to(self.scores, span.start, tile, keep, given)
+            expansion.add_to(self.scores, span.start, self.tile(span), keep, given)
 
         rest = row_spans(self.space, len(self.rows) - n_ready, len(rows))
         rest = [slice(n_ready + span.start, n_ready + span.stop) for span in rest]
@@ -139,6 +138,8 @@ class Shard:
         return gram_from_columns(self.space, self.points, places, cached, workers, memory)
 
     def tile(self, span: slice) -> Points:
+        if self.space.factor is not None:  # Its spans differ each time.
+            return self.points[span]
         # Kept, as slicing sparse rows copies them.
         key = (span.start, span.stop)
         if key not in self._tiles:

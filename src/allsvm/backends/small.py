@@ -8,8 +8,9 @@ from allsvm.backends.base import Block, Change, Request, Scale
 from allsvm.backends.cpu import TrainingRows
 from allsvm.backends.program import Problem, Program
 from allsvm.backends.scan import scan, scratch_for_scan, weights_of
-from allsvm.kernels.expansion import add_known, mixed
+from allsvm.kernels.expansion import mixed
 from allsvm.kernels.gram import gram_matrix
+from allsvm.kernels.known import add_known
 from allsvm.resources import Workers
 
 _FITS_TO_REMEMBER = 10

@@ -13,10 +13,8 @@ from allsvm.resources import Workers, spans
 ROWS_A_TILE = 1024
 # Costs are in multiply-adds. This is what a value costs beside its product, mostly for `exp`.
 FIXED_COST = 30
-WORTH_A_THREAD, _KNOWN_VALUES_WORTH_A_THREAD = 2e7, 1e6
+WORTH_A_THREAD = 2e7
 _FUSED_TASK, _VECTORS_TO_PACK = 1e8, 20
-# Memory is read fastest in a few long runs.
-_KNOWN_LINES_A_TILE, _KNOWN_ROWS_A_TILE = 64, 5120
 _GOLDEN = np.uint32(0x9E3779B9)
 _NO_LINES = np.empty(0, np.int64)
 # Cheap values want a tile that stays in the core's cache; for dear ones, BLAS wants a big one.
@@ -144,29 +142,6 @@ class Expansion:
         tiles = row_spans(self.space, len(rows), self.n_vectors)
         workers.map(lambda span: self.add_to(scores, span.start, rows[span]), tiles)
         return scores
-
-
-def add_known(
-    matrix: np.ndarray,
-    lines: np.ndarray,
-    weights: np.ndarray,
-    order: np.ndarray,
-    scores: np.ndarray,
-    workers: Workers,
-) -> None:
-    """scores += weights[order]ᵀ @ matrix[lines]"""
-    terms = terms_of(weights, order, lines, matrix.dtype, _KNOWN_LINES_A_TILE)
-    (n_outputs, n_rows), most = scores.shape, _KNOWN_ROWS_A_TILE
-    if n_rows * len(lines) > _KNOWN_VALUES_WORTH_A_THREAD:
-        most = min(most, (n_rows + 1) // 2)
-
-    def add(span: slice) -> None:
-        # Summed apart: added one by one to the larger scores, small terms would be rounded.
-        change = np.zeros((n_outputs, span.stop - span.start), scores.dtype)
-        loops.add_products(matrix, span.start, terms, change)
-        scores[:, span] += change
-
-    workers.map(add, spans(n_rows, most))
 
 
 def _sparse_terms(weights: Any, dtype: np.dtype, chunk: int) -> tuple[np.ndarray, ...]:

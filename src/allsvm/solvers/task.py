@@ -8,7 +8,8 @@ from numpy import ndarray
 
 from allsvm.backends.program import Problem
 from allsvm.kernels import loops
-from allsvm.kernels.expansion import add_known, mixed
+from allsvm.kernels.expansion import mixed
+from allsvm.kernels.known import add_known
 from allsvm.resources import Workers
 from allsvm.solvers.certificate import gradients
 from allsvm.solvers.penalty import Penalty
