@@ -9,7 +9,7 @@ from allsvm.backends.base import Block, Change, Request, Scale
 from allsvm.backends.cache import ColumnCache, memory_for
 from allsvm.backends.parking import Parking
 from allsvm.backends.program import Problem
-from allsvm.backends.scan import weights_of
+from allsvm.backends.scan import add_rows, weights_of
 from allsvm.backends.shard import Shard
 from allsvm.kernels.expansion import FIXED_COST, Expansion, mixed
 from allsvm.kernels.kernel import Kernel
@@ -145,7 +145,7 @@ class CpuBackend:
 
     def step(self, change: Change | None, request: Request) -> Block:
         if change is not None:
-            self.weights[change.rows] += change.weights
+            add_rows(self.weights, change.rows, change.weights)
             self._is_vector[change.rows] = True
             self._columns_applied += len(change.rows)
             self._parking.apply(change, self.points, self.workers)

@@ -9,7 +9,7 @@ from scipy import sparse
 from allsvm.backends.base import Block, Change, Request, Scale
 from allsvm.backends.cache import ColumnCache
 from allsvm.backends.program import Problem
-from allsvm.backends.scan import weights_of
+from allsvm.backends.scan import add_rows, weights_of
 from allsvm.backends.shard import Shard
 from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.spaces import Features, Space
@@ -99,7 +99,7 @@ class LinearBackend:
 
     def step(self, change: Change | None, request: Request) -> Block:
         if change is not None and len(change.rows):
-            self._weights[change.rows] += change.weights
+            add_rows(self._weights, change.rows, change.weights)
             self.shard.take_multipliers(change)
             self._add(change.rows, change.weights)
         violation, slackness = self.shard.scan(request.intercept, self.workers)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from allsvm.backends.base import Change
+from allsvm.backends.scan import add_rows
 from allsvm.backends.shard import Shard
 from allsvm.kernels.expansion import mixed
 from allsvm.kernels.known import add_known
@@ -59,7 +60,7 @@ class Parking:
         if self._cache.filled + np.count_nonzero(new) > len(self._cache.columns):
             self.wake(workers)  # Before a column that it has missed is evicted.
         if not self.is_awake:
-            self._missed[slots[~new]] += change.weights[~new]
+            add_rows(self._missed, slots[~new], change.weights.compress(~new, axis=0))
             self.whole.take_multipliers(change)
             self.whole.add_columns(change.rows[new], change.weights[new], points_of, workers)
         self.active.apply(change, points_of, workers)

@@ -27,6 +27,15 @@ def weights_of(constraints: tuple, labels: ndarray, alpha: ndarray, out: ndarray
 
 
 @compiled
+def add_rows(target: ndarray, rows: ndarray, values: ndarray) -> None:
+    """target[rows] += values, without the two copies that NumPy makes."""
+    for k in range(rows.size):
+        line, added = target[rows[k]], values[k]
+        for t in range(line.size):
+            line[t] += added[t]
+
+
+@compiled
 def copy_changed(
     alpha: ndarray, steps: ndarray, lines: ndarray, places: ndarray, transposed: ndarray
 ) -> None:

@@ -70,11 +70,8 @@ class Shard:
 
     def places_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of these rows it holds, and their places here."""
-        order, ascending = self._by_number
-        has_gaps = ascending[-1] >= len(ascending)
-        ranks = np.searchsorted(ascending, rows) if has_gaps else rows
-        places = order.take(ranks, mode="clip")
-        held = self.rows[places] == rows
+        places = self._place_of.take(rows, mode="clip")
+        held = places >= 0
         return held, places[held]
 
     def anticipate(
@@ -173,9 +170,11 @@ class Shard:
         return places[np.argsort(self.rows[places], kind="stable")]  # Quick on sorted runs.
 
     @cached_property
-    def _by_number(self) -> tuple[np.ndarray, np.ndarray]:
-        order = np.argsort(self.rows, kind="stable")
-        return order, self.rows[order]
+    def _place_of(self) -> np.ndarray:
+        """By row number, or −1. The last entry stands for all higher numbers."""
+        places = np.full(self.rows.max() + 2, -1)
+        places[self.rows] = np.arange(len(self.rows))
+        return places
 
     @cached_property
     def _tie_break(self) -> np.ndarray:
