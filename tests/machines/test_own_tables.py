@@ -92,6 +92,17 @@ def test_any_table_reaches_the_optimum_of_the_general_primal(case, kernel, inter
     assert found + C * loss == near
 
 
+@pytest.mark.parametrize("loss", ["sum", "max"])
+@pytest.mark.parametrize("tol", [1e-3, 1e-7])
+def test_codes_that_read_many_outputs_do_not_stall_just_short_of_tol(loss, tol):
+    X, y = blobs(20, 3, 3)
+    for seed in range(150):
+        random = np.random.default_rng(seed)
+        codes, cost = random.choice([-1.0, 0, 1], (3, 3, 5)), random.choice([1, 3], (3, 3))
+        model = SVC(30, machine=Given(codes, 1.0, cost, loss), gamma=0.5, tol=tol).fit(X, y)
+        assert model.certificate_.converged, seed
+
+
 def test_dense_codes_survive_the_sparse_form():
     dense = np.random.default_rng(0).choice([-2.0, 0, 0, 1], (3, 4, 5))
     assert np.array_equal(Codes.from_dense(dense).dense(), dense)

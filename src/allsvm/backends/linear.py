@@ -32,11 +32,8 @@ class LinearBackend:
 
     def prepare(self, dtype: np.dtype) -> Scale:
         if self._dtype is None or self._dtype != dtype:
-            for name in (
-                "points",
-                "shard",
-                "_by_feature",
-            ):  # Frees the features before others are made.
+            # Frees the features before others are made.
+            for name in ("points", "shard", "_by_feature"):
                 self.__dict__.pop(name, None)
             self._dtype = dtype
             self.space, self.points = self.embed(dtype)

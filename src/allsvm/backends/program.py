@@ -82,6 +82,10 @@ class Program:
             metric,
             is_max,
         )
+        # How far a violation moves when no score moves by over 1. "max" compares two gradients.
+        own = np.abs(values).sum(axis=2).max(axis=1)
+        self.sensitivity = float(np.maximum(np.abs(shared_values).sum(axis=1), is_max * own).max())
+        self.sensitivity += float(own.max())
         # A plain tuple keeps Numba's cache and dispatch simple.
         self.packed = tuple(self.constraints)
         self.n_constraints, self.n_working = outputs.shape[1], len(metric)

@@ -51,7 +51,7 @@ def ascend_on_gram(
     listed = owners, places, factors, margins, np.empty((2, n_live), dtype)
     list_readings(program.packed[:2], tuple(live), stride, listed)
     lists = (np.empty(size, uint32) for size in (n_live + 1, most, most * n_readings))
-    steepest = float(np.abs(tilts).max()) / overshoot
+    steepest = max(program.sensitivity, 2.0) * float(np.abs(tilts).max()) / overshoot
     scratch = heights, tilts, steepest, urges, scalars, has_stepped, *lists
     scratch += np.empty(most * n_readings), np.empty((4, most))
     outcome = sweep_on_gram(

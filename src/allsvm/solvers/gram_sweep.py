@@ -224,7 +224,7 @@ def sweep_on_gram(
             few = _count_above(urges, target) <= stragglers * stepped
             worst = min(worst, target) if few else worst
         # While Σβ ≠ 0, the centred kernel's scores are not quite the true ones.
-        left = max(worst + 2 * steepest * excess, DRIFT * rho * excess) if travel > 0 else worst
+        left = max(worst + steepest * excess, DRIFT * rho * excess) if travel > 0 else worst
         if left <= target or budget <= 0:
             return left, budget
 
