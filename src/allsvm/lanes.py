@@ -122,18 +122,28 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def transpose(_: Any, source: Any, start: Any, step: Any, target: Any, at: Any, stride: Any) -> Any:
-    """target[at + i·stride + k] ← source[start + k·step + i], for i and k below `SQUARE`."""
+def transpose(_: Any, source: Any, rows: Any, left: Any, target: Any, at: Any, stride: Any) -> Any:
+    """target[at + i·stride + k] ← source[rows[k], left + i], for i and k below `SQUARE`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        if source.layout != "C" or rows.layout != "C" or rows.dtype != numba.intp:
+            raise TypeError(f"Lanes need C-ordered arrays and intp rows, not {source} and {rows}.")
         kind = ir.VectorType(context.get_value_type(source.dtype), SQUARE).as_pointer()
 
-        def line(array: int, number: int) -> Any:
-            first = _address(context, builder, signature, arguments, array)
-            offset = builder.mul(arguments[array + 2], cgutils.intp_t(number))
-            return builder.bitcast(builder.gep(first, [offset]), kind)
+        matrix, numbers = (
+            context.make_array(signature.args[i])(context, builder, arguments[i]) for i in (0, 1)
+        )
 
-        lines = [builder.load(line(0, k), align=4) for k in range(SQUARE)]
+        def line(first: Any, number: Any, step: Any) -> Any:
+            return builder.bitcast(builder.gep(first, [builder.mul(number, step)]), kind)
+
+        corner = _address(context, builder, signature, arguments, 3)
+        edge, depth = (
+            builder.gep(matrix.data, [arguments[2]]),
+            builder.extract_value(matrix.shape, 1),
+        )
+        picked = (builder.load(cgutils.gep(builder, numbers.data, k)) for k in range(SQUARE))
+        lines = [builder.load(line(edge, number, depth), align=4) for number in picked]
         # Swaps one bit of the line's number with that bit of the place, for each bit in turn.
         for bit in (1, 2, 4):
             low = [SQUARE + i - bit if i & bit else i for i in range(SQUARE)]
@@ -142,10 +152,10 @@ def transpose(_: Any, source: Any, start: Any, step: Any, target: Any, at: Any, 
                 lines[k] = _pick(builder, low, *pair)
                 lines[k + bit] = _pick(builder, [place + bit for place in low], *pair)
         for i in range(SQUARE):
-            builder.store(lines[i], line(3, i), 4)
+            builder.store(lines[i], line(corner, cgutils.intp_t(i), arguments[5]), 4)
 
     whole = numba.intp
-    return numba.void(source, whole, whole, target, whole, whole), emit
+    return numba.void(source, rows, whole, target, whole, whole), emit
 
 
 @intrinsic

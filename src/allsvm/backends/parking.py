@@ -1,6 +1,5 @@
 """Spares a shard's far rows the reading of cached columns, which is bound by memory."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from allsvm.backends.base import Change
 from allsvm.backends.scan import add_rows
 from allsvm.backends.shard import Shard
 from allsvm.kernels.expansion import mixed
+from allsvm.kernels.fused import Picked
 from allsvm.kernels.known import add_known
 from allsvm.resources import Workers
 
@@ -17,25 +17,6 @@ from allsvm.resources import Workers
 _CLEAR = 1.0
 # This share of rows must be far. Parking them costs about this many readings of the cache.
 _WORTH_PARKING, _READS_TO_PARK = 0.6, 3
-
-
-@dataclass(frozen=True, eq=False)
-class _Picked:
-    """`points[places]`, copied a piece at a time: once rows are parked, few columns are new."""
-
-    points: Any
-    places: np.ndarray
-
-    @classmethod
-    def of(cls, points: Any, places: np.ndarray) -> "_Picked":
-        is_picked = isinstance(points, cls)
-        return cls(points.points, points.places[places]) if is_picked else cls(points, places)
-
-    def __len__(self) -> int:
-        return len(self.places)
-
-    def __getitem__(self, rows: slice | np.ndarray) -> Any:
-        return self.points[self.places[rows]]
 
 
 class Parking:
@@ -76,10 +57,10 @@ class Parking:
             # Stable, as a scan is fast on long runs of one class.
             order = np.argsort(~near, kind="stable")
             cache.reorder_rows(order, workers)
-            self.whole, self.active = (
-                whole.at(places, _Picked.of(whole.points, places), cache)
-                for places in (order, order[:count])
-            )
+            is_fused = whole.space.factor is not None
+            points = Picked.of(whole.points, order) if is_fused else whole.points[order]
+            self.whole = whole.at(order, points, cache)
+            self.active = whole.at(order[:count], points[:count], cache)
             self._missed = np.zeros((len(cache.columns), len(whole.scores)))
 
     def wake(self, workers: Workers) -> None:

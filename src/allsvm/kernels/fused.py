@@ -5,6 +5,7 @@ the core's own cache unless it is to be kept.
 """
 
 import threading
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,26 @@ _FEATURES_WORTH_FETCHING = 64
 _kept = threading.local()
 
 
+@dataclass(frozen=True, eq=False)
+class Picked:
+    """`points[places]`, which `expand` reads as rows with no copy. Only an array index copies."""
+
+    points: Any
+    places: ndarray
+
+    @classmethod
+    def of(cls, points: Any, places: ndarray) -> "Picked":
+        is_picked = isinstance(points, cls)
+        return cls(points.points, points.places[places]) if is_picked else cls(points, places)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, rows: slice | ndarray) -> Any:
+        places = self.places[rows]
+        return Picked(self.points, places) if isinstance(rows, slice) else self.points[places]
+
+
 def tile(vectors: Any, rows: Any, factor: Any, out: ndarray, offset: int = 0) -> None:
     """out[a, offset + i] ← k(vector a, row i)"""
     terms = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, out.dtype)
@@ -51,8 +72,11 @@ def expand(
     `terms` lists the weights by chunk and output. `places` is where to keep kernel values and where
     they are ready, each as (lines, matrix). Vector a < len(lines) has `matrix[lines[a], offset:]`.
     """
+    rows, picks = (
+        (rows.points, rows.places) if isinstance(rows, Picked) else (rows, np.arange(len(rows)))
+    )
     scratch = _scratch(rows.dense.shape[1], len(scores), rows.dense.dtype, scores.dtype)
-    points = (vectors.dense, vectors.norms), (rows.dense, rows.norms)
+    points = (vectors.dense, vectors.norms), (rows.dense, rows.norms, picks)
     _expand(*points, factor, terms, offset, scores, places, scratch)
 
 
@@ -71,18 +95,17 @@ def _scratch(depth: int, n_outputs: int, given: np.dtype, dtype: np.dtype) -> tu
 @compiled(inner=True)
 def _pack(rows: tuple, first: int, count: int, panels: ndarray, panel_norms: ndarray) -> None:
     """The last row fills what is left of its panel."""
-    features, norms = rows
+    features, norms, picks = rows
     lanes, depth = width(panels), features.shape[1]
     for i in range(count + -count % lanes):
-        row, place = first + min(i, count - 1), i // lanes * lanes * depth + i % lanes
+        row, place = picks[first + min(i, count - 1)], i // lanes * lanes * depth + i % lanes
         panel_norms[i] = norms[row]
         in_squares = depth - depth % SQUARE if i - i % SQUARE + SQUARE <= count else 0
         for k in range(0, 0 if i % SQUARE else in_squares, SQUARE):
             # Eight short runs at once are more than the processor foresees.
-            ahead = (row + 2 * SQUARE) * depth + k * SQUARE
-            for step in range(0, SQUARE * SQUARE, 64 // features.itemsize):
-                prefetch(features, ahead + step)
-            transpose(features, row * depth + k, depth, panels, place + k * lanes, lanes)
+            for later in range(first + i + SQUARE, min(first + i + 2 * SQUARE, picks.size)):
+                prefetch(features, picks[np.uint64(later)] * depth + k)
+            transpose(features, picks[first + i :], k, panels, place + k * lanes, lanes)
         for k in range(in_squares, depth):
             panels[np.uint64(place + k * lanes)] = features[np.uint64(row), np.uint64(k)]
 
@@ -180,8 +203,8 @@ def _expand(
     lanes, n_vectors, n_outputs = width(scores), vectors[1].size, scores.shape[0]
     line = _PANELS_A_STRIP * lanes
     values[:], sums[: n_outputs * line] = 0, 0
-    for first in range(0, rows[1].size, line):
-        n_rows = min(line, rows[1].size - first)
+    for first in range(0, rows[2].size, line):
+        n_rows = min(line, rows[2].size - first)
         n_panels = -(-n_rows // lanes)
         if not ready_lines.size:
             _pack(rows, first, n_rows, panels, norms)

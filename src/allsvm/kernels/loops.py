@@ -101,15 +101,19 @@ def gather_upper(
                 target[k] = source[np.uint64(places[k])]
 
 
-@compiled
 def mirror(gram: ndarray, first: int, last: int) -> None:
     """Copy the upper triangle into the lower, for the lines in first:last."""
+    _mirror(gram, np.arange(last), first, last)
+
+
+@compiled
+def _mirror(gram: ndarray, numbers: ndarray, first: int, last: int) -> None:
     n, side = len(gram), 4 * SQUARE  # Whole cache lines are read and written together.
     for left in range(0, last, side):
         for a in range(max(first, left), last, SQUARE):
             for k in range(left, min(left + side, a + SQUARE), SQUARE):
                 if k + SQUARE <= a <= last - SQUARE:
-                    transpose(gram, k * n + a, n, gram, a * n + k, n)
+                    transpose(gram, numbers[k:], a, gram, a * n + k, n)
                     continue
                 for line in range(a, min(a + SQUARE, last)):
                     for place in range(k, min(k + SQUARE, line)):
