@@ -165,9 +165,12 @@ def _drop(items: Iterator[Any]) -> None:
 
 
 def _wait_for(helpers: list[Future[None]]) -> None:
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+    """Empties the list: a failed future in it would tie its callers' arrays into a cycle."""
+    while helpers:
+        if helpers[-1].cancel():
+            helpers.pop()
+        else:
+            helpers.pop().result()
 
 
 def spans(total: int, most: int) -> list[slice]:

@@ -1,7 +1,10 @@
 """Kernel columns that are begun early, kept, read back or replaced, against plain NumPy."""
 
+import gc
 import threading
 import time
+import weakref
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -109,6 +112,27 @@ def test_spare_work_is_done_from_the_front_and_gives_way_to_a_map():
         assert workers.map(abs, [-1, -2, -3]) == [1, 2, 3]
         done = sorted(stop())
     assert done == list(range(len(done))) and 0 < len(done) < 100_000
+
+
+def test_an_error_in_another_thread_keeps_nothing_of_its_caller_alive():
+    both = threading.Barrier(2, timeout=60)
+
+    def fail_in_the_helper(_):
+        both.wait()
+        if threading.current_thread().name.startswith("allsvm"):
+            raise OverflowError
+
+    def caller():
+        cache = np.empty(1)
+        with Workers(2) as workers, suppress(OverflowError):
+            workers.map(fail_in_the_helper, range(2))
+        return weakref.ref(cache)
+
+    gc.disable()
+    try:
+        assert caller()() is None
+    finally:
+        gc.enable()
 
 
 def test_an_error_stops_spare_work_and_leaves_no_thread():
