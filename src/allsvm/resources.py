@@ -110,9 +110,14 @@ class Workers:
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """`function` of each item, in order. An error, or Ctrl-C, drops the items not yet begun."""
-        helpers = min(self.count, len(items)) - 1
-        if helpers <= 0:
+        if min(self.count, len(items)) <= 1:
             return [function(item) for item in items]
+        return self.begin(function, items)()
+
+    def begin(
+        self, function: Callable[[Item], Result], items: Sequence[Item]
+    ) -> Callable[[], list[Result]]:
+        """Have the other threads begin a `map`. Returns a function that joins in and ends it."""
         results: list[Any] = [None] * len(items)
         waiting = iter(range(len(items)))
 
@@ -123,10 +128,14 @@ class Workers:
             finally:
                 _drop(waiting)
 
-        running = self._begin(work, helpers)
-        work()  # The caller works too, so that it sees Ctrl-C between items.
-        _wait_for(running)
-        return results
+        def finish() -> list[Result]:
+            work()  # The caller works too, so that it sees Ctrl-C between items.
+            _wait_for(running)
+            return results
+
+        helpers = min(self.count, len(items)) - 1
+        running = self._submit(work, helpers) if helpers > 0 else []
+        return finish
 
     def meanwhile(
         self, function: Callable[[Item], Result], items: Sequence[Item]
@@ -149,11 +158,11 @@ class Workers:
 
         _drop(self._spare_items)
         _wait_for(self._spare_helpers)
-        running = self._begin(work, self.count - 1)
+        running = self._submit(work, self.count - 1)
         self._spare_items, self._spare_helpers = waiting, running
         return stop
 
-    def _begin(self, work: Callable[[], None], helpers: int) -> list[Future[None]]:
+    def _submit(self, work: Callable[[], None], helpers: int) -> list[Future[None]]:
         _drop(self._spare_items)
         self._pool = self._pool or ThreadPoolExecutor(self.count - 1, "allsvm")
         return [self._pool.submit(work) for _ in range(helpers)]
@@ -173,11 +182,11 @@ def _wait_for(helpers: list[Future[None]]) -> None:
             helpers.pop().result()
 
 
-def spans(total: int, most: int) -> list[slice]:
-    """`range(total)` in nearly equal slices of about `most` or fewer, cut on vector boundaries."""
-    if total <= most:
-        return [slice(0, total)] if total else []
+def spans(stop: int, most: int, start: int = 0) -> list[slice]:
+    """`range(start, stop)` in nearly equal slices of about `most` or fewer, of whole vectors."""
+    if (total := stop - start) <= most:
+        return [slice(start, stop)] if total else []
     count = -(-total // most)
     size = -(-total // (count + count % 2))
     size += -size % 64 if most >= 128 else 0
-    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+    return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]

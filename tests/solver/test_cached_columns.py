@@ -20,7 +20,7 @@ from allsvm.backends.head_start import HeadStart
 from allsvm.kernels.expansion import Lines
 from allsvm.kernels.gram import gram_from_columns
 from allsvm.kernels.kernel import Kernel
-from allsvm.kernels.known import add_known
+from allsvm.kernels.known import add_known, begin_adding_known
 from allsvm.kernels.spaces import space_for
 from allsvm.resources import Workers
 
@@ -34,18 +34,32 @@ seeded = settings(derandomize=True, deadline=None, max_examples=30)
     n_rows=st.sampled_from([1, 31, 64, 333, 6000]),
     n_outputs=st.integers(1, 40),
     share=st.sampled_from([0.0, 0.05, 0.3, 1.0]),
+    first=st.sampled_from([0, 1, 70]),
 )
-def test_known_columns_add_up_to_the_matrix_product(dtype, n_lines, n_rows, n_outputs, share):
-    random = np.random.default_rng(n_lines)
-    matrix = random.random((200, n_rows + 7)).astype(dtype)
-    lines, order = random.permutation(200)[:n_lines], random.permutation(n_lines)
+def test_known_columns_add_up_to_the_product(dtype, n_lines, n_rows, n_outputs, share, first):
+    random, rows = np.random.default_rng(n_lines), slice(first, first + n_rows)
+    matrix = random.random((200, first + n_rows + 7)).astype(dtype)
+    lines = np.where(random.random(n_lines) < 0.2, -1, random.permutation(200)[:n_lines])
     weights = random.normal(size=(n_lines, n_outputs))
     weights *= random.random(weights.shape) < share
-    scores = np.ones((n_outputs, n_rows), dtype)
+    scores = np.ones((n_outputs, first + n_rows + 3), dtype)
+    expected = np.ones(scores.shape)
     with Workers(2) as workers:
-        add_known(matrix, lines, weights, order, scores, workers)
-    expected = 1 + weights[order].T @ matrix[lines, :n_rows]
+        add_known(matrix, lines, weights, scores, workers, rows)
+    expected[:, rows] += weights[lines >= 0].T @ matrix[lines[lines >= 0], rows]
     np.testing.assert_allclose(scores, expected, atol=300 * np.finfo(dtype).eps)
+
+
+def test_other_threads_leave_the_scores_to_the_caller_until_it_is_done():
+    matrix, scores = np.ones((64, 30_000)), np.zeros((2, 30_000))
+    with Workers(3) as workers:
+        finish = begin_adding_known(
+            matrix, np.arange(64), np.ones((64, 2)), scores, workers, slice(None)
+        )
+        time.sleep(0.1)
+        assert not scores.any()
+        finish()
+    assert (scores == 64).all()
 
 
 @pytest.mark.parametrize("share_cached", [0.0, 0.6, 1.0])
@@ -58,7 +72,8 @@ def test_a_gram_matrix_is_the_same_whichever_columns_are_cached(form, share_cach
     cached = Lines(np.where(random.random(500) < share_cached, places, -1), exact)
     with Workers(2) as workers:
         points = space.embed(form(X), rows, workers)
-        gram = gram_from_columns(space, points, places, cached, workers, np.full(500**2, np.nan))
+        memory = np.full(500**2, np.nan)
+        gram = gram_from_columns(space, points, places, cached, workers, memory, 900)
     np.testing.assert_allclose(gram, exact[np.ix_(places, places)], atol=1e-12)
 
 

@@ -101,7 +101,7 @@ def test_no_order_of_parking_sparing_and_evicting_loses_a_change(seed, capacity,
         steps = random.normal(size=(len(changed), 2))
         weights[changed] += steps
         lot.apply(Change(changed, weights[changed], steps), points, workers)
-        lot.active.violations[:] = random.uniform(-6, 0, len(lot.active.rows))
+        lot.shard.violations = random.uniform(-3 if number % 2 else -6, 0, lot.shard.n_active)
         if lot.is_awake:
             cached = np.flatnonzero(cache.slot_of >= 0)
             cache.spare(cached[random.random(len(cached)) < spare_share])
@@ -110,4 +110,4 @@ def test_no_order_of_parking_sparing_and_evicting_loses_a_change(seed, capacity,
             lot.wake(workers)
     expected = rbf_kernel(X[rows], gamma=GAMMA) @ weights
     np.testing.assert_allclose(lot.scores(workers).T, expected, atol=1e-10)
-    np.testing.assert_array_equal(lot.whole.alpha.T, weights[lot.whole.rows])
+    np.testing.assert_array_equal(lot.shard.alpha.T, weights[lot.shard.rows])

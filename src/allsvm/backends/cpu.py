@@ -95,8 +95,8 @@ class CpuBackend:
 
     @property
     def shard(self) -> Shard:
-        """The active rows."""
-        return self._parking.active
+        """The rows that are not set aside."""
+        return self._parking.shard
 
     def prepare(self, dtype: np.dtype) -> Scale:
         if self._dtype is None or self._dtype != dtype:
@@ -128,8 +128,7 @@ class CpuBackend:
             order, points = slice(None), self.points
             cache = ColumnCache(self._memory, n_rows, n_rows)
         else:
-            whole = self._parking.whole
-            order, points, cache = whole.rows, whole.points, whole.cache
+            order, points, cache = self.shard.rows, self.shard.points, self.shard.cache
         shard = Shard(
             self.space,
             problem.program.constraints,
@@ -163,7 +162,7 @@ class CpuBackend:
         return Block(rows, scores, self._violation, slackness, complete)
 
     def _shrink(self, least: int) -> None:
-        if not self.shrinking or len(self.shard.rows) <= least:
+        if not self.shrinking or self.shard.n_active <= least:
             return
         one_reading = len(self.weights) * self.shard.cache.filled * _COST_OF_CACHED_VALUE
         if not self._is_dear_to_give_up():
@@ -202,7 +201,7 @@ class CpuBackend:
         if len(self._for_gram) < (size := len(rows) ** 2 * self.space.dtype.itemsize):
             self._for_gram = np.empty(size, np.uint8)
         gram = self.shard.gram(rows, self.workers, self._for_gram)
-        self._parking.whole.anticipate(rows, self.points, self.workers, self._for_head_start)
+        self.shard.anticipate(rows, self.points, self.workers, self._for_head_start)
         return gram
 
     def measure(self) -> np.ndarray:

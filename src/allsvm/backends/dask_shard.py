@@ -74,7 +74,7 @@ class WorkerShard:
         self.weights = np.zeros((n_rows, n_working))
         order, points = np.arange(n_rows), self.points
         if hasattr(self, "parking"):  # The cache is in the order of its rows.
-            order, points = self._among(self.parking.whole.rows)[1], self.parking.whole.points
+            order, points = self._among(self.parking.shard.rows)[1], self.parking.shard.points
         shard = Shard(
             self.space,
             constraints,
@@ -114,10 +114,10 @@ class WorkerShard:
                 return self.cache.overflowed, None
             if request.everywhere:
                 parking.wake(workers)
-            totals = parking.active.scan(request.intercept, workers)
+            totals = parking.shard.scan(request.intercept, workers)
             if violation is not None:
                 parking.park_if_it_pays(violation, workers)
-        shard = parking.active
+        shard = parking.shard
         # Far rows too, as only the driver knows the largest violation, by which they are far.
         places = shard.worst(request.keep, CANDIDATES_A_ROW * request.size, np.inf)
         rows, scores = shard.rows[places], shard.scores.take(places, axis=1)

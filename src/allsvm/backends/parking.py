@@ -7,8 +7,6 @@ import numpy as np
 from allsvm.backends.base import Change
 from allsvm.backends.scan import add_rows
 from allsvm.backends.shard import Shard
-from allsvm.kernels.expansion import mixed
-from allsvm.kernels.fused import Picked
 from allsvm.kernels.known import add_known
 from allsvm.resources import Workers
 
@@ -17,60 +15,57 @@ from allsvm.resources import Workers
 _CLEAR = 1.0
 # This share of rows must be far. Parking them costs about this many readings of the cache.
 _WORTH_PARKING, _READS_TO_PARK = 0.6, 3
+_WORTH_PARKING_AGAIN = 0.4
 
 
 class Parking:
-    """`active` is the `whole` shard, or while rows are parked, its first rows alone.
+    """Moves a shard's far rows to the end of its active ones, and of each cached column.
 
-    Both use one cache, whose columns have the active rows first. The whole takes each new column
-    at once, and what it misses of the others in one pass, when it wakes.
+    They take each new column at once, and what they miss of the others in one pass, on waking.
     """
 
     def __init__(self, shard: Shard) -> None:
-        self.whole = self.active = shard
-        self._cache, self._columns_read = shard.cache, 0
+        self.shard, self._cache, self._columns_read = shard, shard.cache, 0
+        # The places of rows that were parked together, and the weights they have missed, by slot.
+        self._parked: list[tuple[slice, np.ndarray]] = []
 
     @property
     def is_awake(self) -> bool:
-        return self.active is self.whole
+        return not self._parked
 
     def apply(self, change: Change, points_of: Any, workers: Workers) -> None:
         self._columns_read += len(change.rows)
-        slots = self._cache.find(change.rows)
-        new = slots < 0
-        if self._cache.filled + np.count_nonzero(new) > len(self._cache.columns):
-            self.wake(workers)  # Before a column that it has missed is evicted.
-        if not self.is_awake:
-            add_rows(self._missed, slots[~new], change.weights.compress(~new, axis=0))
-            self.whole.take_multipliers(change)
-            self.whole.add_columns(change.rows[new], change.weights[new], points_of, workers)
-        self.active.apply(change, points_of, workers)
+        if self._parked:
+            slots = self._cache.slot_of[change.rows]
+            if self._cache.filled + np.count_nonzero(slots < 0) > len(self._cache.columns):
+                self.wake(workers)  # Before a column that they have missed is evicted.
+            for _, missed in self._parked:
+                add_rows(missed, slots, change.weights)
+        self.shard.apply(change, points_of, workers)
 
     def park_if_it_pays(self, violation: float, workers: Workers) -> None:
         """By the last scan. It waits until reading has cost as much as parking would."""
-        whole, cache = self.whole, self._cache
-        is_due = self._columns_read >= _READS_TO_PARK * cache.filled > 0
-        if not (is_due and self.is_awake) or cache.overflowed:
+        shard, cache = self.shard, self._cache
+        if not self._columns_read >= _READS_TO_PARK * cache.filled > 0 or cache.overflowed:
             return
-        near = whole.violations >= -_CLEAR * violation
-        if 0 < (count := np.count_nonzero(near)) <= (1 - _WORTH_PARKING) * len(near):
+        near = shard.violations >= -_CLEAR * violation
+        worth = _WORTH_PARKING if self.is_awake else _WORTH_PARKING_AGAIN
+        if 0 < (count := np.count_nonzero(near)) <= (1 - worth) * len(near):
             # Stable, as a scan is fast on long runs of one class.
-            order = np.argsort(~near, kind="stable")
-            cache.reorder_rows(order, workers)
-            is_fused = whole.space.factor is not None
-            points = Picked.of(whole.points, order) if is_fused else whole.points[order]
-            self.whole = whole.at(order, points, cache)
-            self.active = whole.at(order[:count], points[:count], cache)
-            self._missed = np.zeros((len(cache.columns), len(whole.scores)))
+            self.shard = shard.reordered(np.argsort(~near, kind="stable"), count, workers)
+            missed = np.zeros((len(cache.columns), len(shard.scores)))
+            self._parked.append((slice(count, len(near)), missed))
+            self._columns_read = 0
 
     def wake(self, workers: Workers) -> None:
-        if not self.is_awake:
-            slots = np.flatnonzero(self._missed.any(axis=1))
-            slots = slots[mixed(len(slots))]
-            add_known(self._cache.columns, slots, self._missed, slots, self.whole.scores, workers)
-            self.active, self._columns_read = self.whole, 0
+        shard = self.shard
+        while self._parked:
+            places, missed = self._parked.pop()
+            slots = np.flatnonzero(missed[: self._cache.filled].any(axis=1))
+            add_known(self._cache.columns, slots, missed[slots], shard.scores, workers, places)
+            shard.n_active, self._columns_read = places.stop, 0
 
     def scores(self, workers: Workers) -> np.ndarray:
         """Those of all rows, by row number."""
         self.wake(workers)
-        return self.whole.scores.take(np.argsort(self.whole.rows, kind="stable"), axis=1)
+        return self.shard.scores.take(np.argsort(self.shard.rows, kind="stable"), axis=1)

@@ -28,10 +28,10 @@ def weights_of(constraints: tuple, labels: ndarray, alpha: ndarray, out: ndarray
 
 @compiled
 def add_rows(target: ndarray, rows: ndarray, values: ndarray) -> None:
-    """target[rows] += values, without the two copies that NumPy makes."""
+    """target[rows] += values, without the two copies that NumPy makes. A row of −1 is none."""
     for k in range(rows.size):
         line, added = target[rows[k]], values[k]
-        for t in range(line.size):
+        for t in range(line.size if rows[k] >= 0 else 0):
             line[t] += added[t]
 
 

@@ -12,8 +12,8 @@ from allsvm.backends.program import Constraints
 from allsvm.backends.scan import copy_changed, scan, scratch_for_scan
 from allsvm.kernels.expansion import Expansion, Lines, lots, mixed, row_spans
 from allsvm.kernels.gram import gram_from_columns
-from allsvm.kernels.known import add_known
-from allsvm.kernels.spaces import Points, Space
+from allsvm.kernels.known import begin_adding_known
+from allsvm.kernels.spaces import Points, Space, rows_at
 from allsvm.resources import Workers, spans
 
 _STRETCH = 1.6
@@ -24,6 +24,7 @@ class Shard:
     """`rows` are its rows' numbers in the whole problem.
 
     `alpha` is (constraints, rows) and `scores` (working outputs, rows), in the space's precision.
+    Only the first `n_active` rows are scanned and given cached columns; see `Parking`.
     """
 
     def __init__(
@@ -43,17 +44,22 @@ class Shard:
         self.bounds = bounds.astype(space.dtype)
         self.alpha = np.ascontiguousarray(alpha, space.dtype)
         self.scores = np.ascontiguousarray(scores, space.dtype)
-        self.violations = np.empty(len(rows), space.dtype)
+        self.n_active, self.violations = len(rows), np.empty(len(rows), space.dtype)
         self._tiles: dict[tuple[int, int], Points] = {}
         self._head_start: HeadStart | None = None
 
     def subset(self, places: np.ndarray) -> "Shard":
         """A shard of the rows at these places. It takes over the cache."""
         cache = self.cache.narrowed(places, self.rows[self.violations >= 0])
-        return self.at(places, self.points[places], cache)
+        return self._at(places, len(places), self.points[places], cache)
 
-    def at(self, places: np.ndarray, points: Points, cache: ColumnCache) -> "Shard":
-        """A shard of the rows at these places, with which the columns of `cache` begin."""
+    def reordered(self, order: np.ndarray, n_active: int, workers: Workers) -> "Shard":
+        """A shard with the active rows in this order. It takes over the cache."""
+        self.cache.reorder_rows(order, workers)
+        places = np.concatenate([order, np.arange(len(order), len(self.rows))])
+        return self._at(places, n_active, rows_at(self.space, self.points, places), self.cache)
+
+    def _at(self, places: np.ndarray, n_active: int, points: Points, cache: ColumnCache) -> "Shard":
         shard = Shard(
             self.space,
             self.constraints,
@@ -65,7 +71,7 @@ class Shard:
             self.scores.take(places, axis=1),
             cache,
         )
-        shard.violations = self.violations[places]
+        shard.n_active, shard.violations = n_active, self.violations[places[:n_active]]
         return shard
 
     def places_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -85,8 +91,19 @@ class Shard:
 
     def apply(self, change: Change, points_of: Any, workers: Workers) -> None:
         """`points_of[rows]` gives the points of changed rows, and is asked only for new ones."""
+        slots, active = self.cache.find(change.rows), slice(self.n_active)
+        # Two threads read memory little faster than one, so this one computes meanwhile.
+        finish = begin_adding_known(
+            self.cache.columns, slots, change.weights, self.scores, workers, active
+        )
         self.take_multipliers(change)
-        self.add_columns(change.rows, change.weights, points_of, workers)
+        new = np.flatnonzero(slots < 0)
+        if len(new):
+            new = new[mixed(len(new))]
+            expansion = Expansion(self.space, points_of[change.rows[new]], change.weights[new])
+            self._add_new(expansion, change.rows[new], workers)
+        self._head_start = None
+        finish()
 
     def take_multipliers(self, change: Change) -> None:
         held, places = self.places_of(change.rows)
@@ -94,20 +111,6 @@ class Shard:
             self.alpha[:, places] = change.alpha.compress(held, axis=0).T
         else:
             copy_changed(change.alpha, change.steps, np.flatnonzero(held), places, self.alpha)
-
-    def add_columns(
-        self, rows: np.ndarray, weights: np.ndarray, points_of: Any, workers: Workers
-    ) -> None:
-        order = mixed(len(rows))
-        slots = self.cache.find(rows[order])
-        found = slots >= 0
-        if found.any():
-            add_known(self.cache.columns, slots[found], weights, order[found], self.scores, workers)
-        if not found.all():
-            new = order[~found]
-            expansion = Expansion(self.space, points_of[rows[new]], weights[new])
-            self._add_new(expansion, rows[new], workers)
-        self._head_start = None
 
     def _add_new(self, expansion: Expansion, rows: np.ndarray, workers: Workers) -> None:
         keep = Lines(self.cache.claim(rows), self.cache.columns)
@@ -132,7 +135,9 @@ class Shard:
         """The kernel's values among some of its rows, from the cache where they are there."""
         places = self.places_of(rows)[1]
         cached = Lines(self.cache.slot_of[rows].astype(np.int64), self.cache.columns)
-        return gram_from_columns(self.space, self.points, places, cached, workers, memory)
+        return gram_from_columns(
+            self.space, self.points, places, cached, workers, memory, self.n_active
+        )
 
     def tile(self, span: slice) -> Points:
         if self.space.factor is not None:  # Its spans differ each time.
@@ -147,18 +152,21 @@ class Shard:
         """Bring `violations` up to date. Returns the largest, and the rows' slackness."""
         shared = (tuple(self.constraints), self.labels, self.bounds, self.alpha, self.scores)
 
+        self.violations = np.empty(self.n_active, self.space.dtype)
+
         def run(span: slice) -> float:
             work = scratch_for_scan(self.space.dtype)
             return scan(*shared, intercept, span.start, span.stop, self.violations, work)
 
-        tasks = spans(len(self.rows), max(512, _CONSTRAINTS_A_TASK // len(self.alpha)))
+        tasks = spans(self.n_active, max(512, _CONSTRAINTS_A_TASK // len(self.alpha)))
         slackness = sum(workers.map(run, tasks))
         return max(0.0, float(self.violations.max())), slackness
 
     def worst(self, keep: np.ndarray, size: int, violation: float) -> np.ndarray:
         """The places of `keep` and of the worst other rows in the last `scan`, by row number."""
-        priority = self.violations * self._tie_break
-        priority[self.places_of(keep)[1]] = np.inf
+        priority = self.violations * self._tie_break[: len(self.violations)]
+        kept = self.places_of(keep)[1]
+        priority[kept[kept < len(priority)]] = np.inf
         # Rows that nearly violate are worth having, but far ones only slow the block down.
         places = np.flatnonzero(priority >= -violation)
         # One block of all that are on or over their margins saves many rounds of partial ones.

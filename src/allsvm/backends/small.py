@@ -8,7 +8,6 @@ from allsvm.backends.base import Block, Change, Request, Scale
 from allsvm.backends.cpu import TrainingRows
 from allsvm.backends.program import Problem, Program
 from allsvm.backends.scan import scan, scratch_for_scan, weights_of
-from allsvm.kernels.expansion import mixed
 from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.known import add_known
 from allsvm.resources import Workers
@@ -66,8 +65,7 @@ class SmallBackend:
         return weights
 
     def _add(self, rows: np.ndarray, weights: np.ndarray) -> None:
-        order = mixed(len(rows))
-        add_known(self.gram(self._all), rows[order], weights, order, self._scores, self.workers)
+        add_known(self.gram(self._all), rows, weights, self._scores, self.workers)
 
     def step(self, change: Change | None, request: Request) -> Block:
         if change is not None:

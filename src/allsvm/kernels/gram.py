@@ -1,13 +1,10 @@
 """The kernel's values among one set of rows. Half are computed or picked, and half mirrored."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
 from allsvm.kernels import fused, loops
 from allsvm.kernels.expansion import FIXED_COST, WORTH_A_THREAD, Lines
-from allsvm.kernels.spaces import Points, Space
+from allsvm.kernels.spaces import Points, Space, rows_at
 from allsvm.lanes import BYTES
 from allsvm.resources import Workers, spans
 
@@ -28,10 +25,11 @@ def gram_matrix(
 
     def fuse(band: slice) -> None:
         fused.tile(points[: band.stop], points[band], space.factor, gram, band.start)
-        loops.mirror(gram, band.start, band.stop)
+        loops.mirror(gram, slice(0, band.stop), band)
 
     def compute(band: slice) -> None:
         _compute_upper(space, points[band], points[band.start :], np.arange(n)[band], gram)
+        loops.mirror(gram, band, slice(band.start, n))
 
     if _is_small(space, n):
         space.tile(points[:], points, gram)
@@ -41,7 +39,6 @@ def gram_matrix(
         workers.map(lambda band: space.tile(points[band], points, gram[band]), bands)
     else:
         workers.map(compute, bands)
-        _mirror(gram, workers)
     return gram
 
 
@@ -52,24 +49,23 @@ def gram_from_columns(
     cached: Lines,
     workers: Workers,
     memory: np.ndarray,
+    n_active: int,
 ) -> np.ndarray:
     """That of `points[places]`, whose values at all points are `cached` where their line is ≥ 0."""
     n, (slots, columns) = len(places), cached
-    to_pick = _A_VALUE_READ * min(max(len(points) / n, _FEWEST_READ), _MOST_READ)
+    to_pick = _A_VALUE_READ * min(max(n_active / n, _FEWEST_READ), _MOST_READ)
     if _is_small(space, n) or space.cost < (_CHEAP if space.factor is None else to_pick):
         return gram_matrix(space, points[places], workers, memory)
-    gram, missing = np.ndarray((n, n), space.dtype, memory), np.flatnonzero(slots < 0)
+    gram = np.ndarray((n, n), space.dtype, memory)
 
-    def compute(lines: np.ndarray) -> None:
-        _compute_upper(space, points[places[lines]], points[places[lines[0] :]], lines, gram)
+    def fill(band: slice) -> None:
+        if len(lines := band.start + np.flatnonzero(slots[band] < 0)):
+            rows = rows_at(space, points, places[lines[0] :])
+            _compute_upper(space, points[places[lines]], rows, lines, gram)
+        loops.gather_upper(columns, slots, places, band.start, band.stop, gram)
+        loops.mirror(gram, band, slice(band.start, n))
 
-    lines_a_task = min(_LINES_A_BAND, max(_LINES_A_BAND // 6, len(missing) // 4))
-    tasks: list[Callable[[], None]]
-    tasks = [partial(compute, missing[band]) for band in spans(len(missing), lines_a_task)]
-    for band in spans(n, _LINES_A_BAND):
-        tasks += [partial(loops.gather_upper, columns, slots, places, band.start, band.stop, gram)]
-    workers.map(lambda task: task(), tasks)
-    _mirror(gram, workers)
+    workers.map(fill, spans(n, _LINES_A_BAND))
     return gram
 
 
@@ -84,8 +80,3 @@ def _compute_upper(
     tile = np.empty((len(vectors), len(rows)), space.dtype)
     space.tile(vectors, rows, tile)
     loops.scatter(tile, lines, lines[0], gram)
-
-
-def _mirror(gram: np.ndarray, workers: Workers) -> None:
-    bands = spans(len(gram), _LINES_A_BAND)
-    workers.map(lambda band: loops.mirror(gram, band.start, band.stop), bands[::-1])

@@ -1,14 +1,15 @@
 """scores += weightsᵀ @ kernel values that are in memory. The pace is that of reading them."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy import ndarray
 
 from allsvm.compiled import compiled, prefetch
 from allsvm.kernels import loops
-from allsvm.kernels.expansion import terms_of
-from allsvm.lanes import BYTES, add, add_product, load, spread, store, width, zeros
+from allsvm.kernels.expansion import mixed, terms_of
+from allsvm.lanes import BYTES, add, add_product, aligned, load, spread, store, width, zeros
 from allsvm.resources import Workers, spans
 
 _VALUES_WORTH_A_THREAD = 1e6
@@ -24,54 +25,125 @@ def add_known(
     matrix: ndarray,
     lines: ndarray,
     weights: ndarray,
-    order: ndarray,
     scores: ndarray,
     workers: Workers,
+    rows: slice = slice(None),
 ) -> None:
-    """scores += weights[order]ᵀ @ matrix[lines]"""
-    factors = weights.take(order, axis=0).astype(matrix.dtype, copy=False)
-    is_sparse = np.count_nonzero(factors != 0) <= _SPARSE * factors.size
-    add_to = (_by_output if is_sparse else _by_fours)(matrix, lines, factors)
-    (n_outputs, n_rows), most = scores.shape, _ROWS_A_TASK
-    if n_rows * len(lines) > _VALUES_WORTH_A_THREAD:
-        most = min(most, (n_rows + 1) // 2)
-
-    def add_span(span: slice) -> None:
-        change = np.zeros((n_outputs, span.stop - span.start), matrix.dtype)
-        add_to(change, span.start)
-        scores[:, span] += change
-
-    workers.map(add_span, spans(n_rows, most))
+    """scores[:, rows] += weightsᵀ @ matrix[lines, rows], leaving out the lines that are −1."""
+    begin_adding_known(matrix, lines, weights, scores, workers, rows)()
 
 
-def _by_output(matrix: ndarray, lines: ndarray, weights: ndarray) -> Callable[[ndarray, int], None]:
-    terms = terms_of(weights, np.arange(len(lines)), lines, matrix.dtype, _SPARSE_LINES_A_TILE)
-    return lambda sums, first: loops.add_products(matrix, first, terms, sums)
+def begin_adding_known(
+    matrix: ndarray,
+    lines: ndarray,
+    weights: ndarray,
+    scores: ndarray,
+    workers: Workers,
+    rows: slice,
+) -> Callable[[], None]:
+    """Returns a function that ends this `add_known`. Until then `scores` is the caller's."""
+    if not (lines >= 0).any():
+        return lambda: None
+    first, last, _ = rows.indices(scores.shape[1])
+    sum_over, most = _summer(matrix, lines, weights), _ROWS_A_TASK
+    if (last - first) * len(lines) > _VALUES_WORTH_A_THREAD:
+        most = min(most, (last - first + 1) // 2)
+    caller_is_done = False
+
+    def add_or_keep(tile: slice) -> tuple[slice, ndarray] | None:
+        sums = sum_over(tile)
+        if not caller_is_done:
+            return tile, sums
+        scores[:, tile] += sums
+        return None
+
+    def finish() -> None:
+        nonlocal caller_is_done
+        caller_is_done = True
+        for tile, sums in filter(None, end()):
+            scores[:, tile] += sums
+
+    end = workers.begin(add_or_keep, spans(last, most, first))
+    return finish
 
 
-def _by_fours(matrix: ndarray, lines: ndarray, weights: ndarray) -> Callable[[ndarray, int], None]:
-    lacking, n_outputs = -len(lines) % 4, weights.shape[1]
-    starts = np.concatenate([lines, lines[-1:].repeat(lacking)]) * matrix.shape[1]
-    weights = np.concatenate([weights, np.zeros((lacking, n_outputs), weights.dtype)])
-    return lambda sums, first: _add_lines(
-        matrix, starts, first, weights, sums, np.zeros_like(sums), np.empty(n_outputs + 1, np.int64)
-    )
+def _summer(matrix: ndarray, lines: ndarray, weights: ndarray) -> Callable[[slice], ndarray]:
+    """A function that gives the sums over some rows."""
+    patterns, n_outputs = np.empty(len(lines), np.uint16), weights.shape[1]
+    n_lines, n_terms = _find_patterns(lines, weights, patterns)
+    if n_terms <= _SPARSE * n_lines * n_outputs:
+        order = np.flatnonzero(lines >= 0)[mixed(n_lines)]
+        terms = terms_of(weights, order, lines[order], matrix.dtype, _SPARSE_LINES_A_TILE)
+        return partial(_sum_by_output, matrix, terms, n_outputs)
+    # Lines with weight at the same outputs make up a four, and the fours are mixed.
+    order, fours = np.argsort(patterns, kind="stable")[:n_lines], mixed(-(-n_lines // 4))
+    picked = np.empty(4 * len(fours), np.int64)
+    factors = np.empty((len(picked), n_outputs), matrix.dtype)
+    _arrange(lines, weights, order, fours, picked, factors)
+    return partial(_sum_by_fours, matrix, picked * matrix.shape[1], factors)
+
+
+def _sum_by_output(matrix: ndarray, terms: tuple, n_outputs: int, rows: slice) -> ndarray:
+    sums = np.zeros((n_outputs, rows.stop - rows.start), matrix.dtype)
+    loops.add_products(matrix, rows.start, terms, sums)
+    return sums
+
+
+def _sum_by_fours(matrix: ndarray, starts: ndarray, weights: ndarray, rows: slice) -> ndarray:
+    n_outputs, n_rows = weights.shape[1], rows.stop - rows.start
+    total, part = aligned(matrix.dtype, n_outputs * n_rows, n_outputs * n_rows)
+    total, part = total.reshape(n_outputs, n_rows), part.reshape(n_outputs, n_rows)
+    _sum_lines(matrix, starts, rows.start, weights, total, part, np.empty(n_outputs + 1, np.int64))
+    return total
 
 
 @compiled
-def _add_lines(
+def _find_patterns(lines: ndarray, weights: ndarray, patterns: ndarray) -> tuple[int, int]:
+    """A bit for each output that has weight, folded to 16. Lines that are left out sort last.
+
+    Returns the number of the others, and of their non-zero weights.
+    """
+    n_lines, n_terms = 0, 0
+    for a in range(lines.size):
+        pattern, count = 0, 0
+        for t in range(weights.shape[1]):
+            pattern |= (weights[a, t] != 0) << (t & 15)
+            count += weights[a, t] != 0
+        patterns[a] = min(pattern, 0xFFFE) if lines[a] >= 0 else 0xFFFF
+        n_lines, n_terms = n_lines + (lines[a] >= 0), n_terms + count * (lines[a] >= 0)
+    return n_lines, n_terms
+
+
+@compiled
+def _arrange(
+    lines: ndarray,
+    weights: ndarray,
+    order: ndarray,
+    fours: ndarray,
+    picked: ndarray,
+    factors: ndarray,
+) -> None:
+    """The last line fills what is left of its four, with no weight."""
+    for k in range(picked.size):
+        place = 4 * fours[k // 4] + k % 4
+        a = order[min(place, order.size - 1)]
+        picked[k] = lines[a]
+        for t in range(weights.shape[1]):
+            factors[k, t] = weights[a, t] if place < order.size else 0
+
+
+@compiled
+def _sum_lines(
     matrix: ndarray,
     starts: ndarray,
     first: int,
     weights: ndarray,
     total: ndarray,
-    partial: ndarray,
+    part: ndarray,
     outputs: ndarray,
 ) -> None:
-    """total[t, i] += Σ_a weights[a, t] · matrix.flat[starts[a] + first + i]
-
-    `partial` is zero before and after.
-    """
+    """total[t, i] ← Σ_a weights[a, t] · matrix.flat[starts[a] + first + i]"""
+    total[:], part[:] = 0, 0
     for head in range(0, starts.size, _LINES_A_SUM):
         for a in range(head, min(head + _LINES_A_SUM, starts.size), 4):
             count = 0
@@ -79,10 +151,10 @@ def _add_lines(
                 outputs[count] = t
                 in_use = (weights[a, t] != 0) | (weights[a + 1, t] != 0)
                 count += in_use | (weights[a + 2, t] != 0) | (weights[a + 3, t] != 0)
-            _add_four(matrix, starts, first, weights, a, outputs[:count], partial)
+            _add_four(matrix, starts, first, weights, a, outputs[:count], part)
         for t in range(len(total)):
             for i in range(total.shape[1]):
-                total[t, i], partial[t, i] = total[t, i] + partial[t, i], 0
+                total[t, i], part[t, i] = total[t, i] + part[t, i], 0
 
 
 @compiled(inner=True)

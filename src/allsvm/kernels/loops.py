@@ -76,13 +76,13 @@ def gather(matrix: ndarray, rows: ndarray, columns: ndarray, out: ndarray) -> No
 
 @compiled
 def reorder_columns(matrix: ndarray, order: ndarray, spare: ndarray) -> None:
-    """matrix ← matrix[:, order], in place. `spare` is as long as a line."""
+    """matrix[:, : len(order)] ← matrix[:, order], in place. `spare` is as long as `order`."""
     for i in range(len(matrix)):
         line = matrix[i]
         for k in range(order.size):
             spare[k] = line[k]
         for run in range(0, order.size, 16):
-            prefetch(matrix, (i + 1) * order.size + run)
+            prefetch(matrix, (i + 1) * line.size + run)
             for k in range(np.uint64(run), np.uint64(min(run + 16, order.size))):
                 line[k] = spare[order[k]]
 
@@ -101,22 +101,23 @@ def gather_upper(
                 target[k] = source[np.uint64(places[k])]
 
 
-def mirror(gram: ndarray, first: int, last: int) -> None:
-    """Copy the upper triangle into the lower, for the lines in first:last."""
-    _mirror(gram, np.arange(last), first, last)
+def mirror(gram: ndarray, lines: slice, columns: slice) -> None:
+    """Copy this part of the upper triangle into the lower. Both slices begin on a `SQUARE`."""
+    _mirror(gram, np.arange(lines.stop), lines.start, columns.start, columns.stop)
 
 
 @compiled
-def _mirror(gram: ndarray, numbers: ndarray, first: int, last: int) -> None:
-    n, side = len(gram), 4 * SQUARE  # Whole cache lines are read and written together.
-    for left in range(0, last, side):
+def _mirror(gram: ndarray, numbers: ndarray, top: int, first: int, last: int) -> None:
+    n, bottom = len(gram), numbers.size
+    side = 4 * SQUARE  # Whole cache lines are read and written together.
+    for left in range(top, bottom, side):
         for a in range(max(first, left), last, SQUARE):
-            for k in range(left, min(left + side, a + SQUARE), SQUARE):
-                if k + SQUARE <= a <= last - SQUARE:
+            for k in range(left, min(left + side, a + SQUARE, bottom), SQUARE):
+                if k + SQUARE <= min(a, bottom) and a + SQUARE <= last:
                     transpose(gram, numbers[k:], a, gram, a * n + k, n)
                     continue
                 for line in range(a, min(a + SQUARE, last)):
-                    for place in range(k, min(k + SQUARE, line)):
+                    for place in range(k, min(k + SQUARE, line, bottom)):
                         gram[line, place] = gram[place, line]
 
 

@@ -69,6 +69,11 @@ def space_for(
     return FeatureSpace(kernel, X, rows, np.dtype(dtype), origin)
 
 
+def rows_at(space: Space, points: Points, places: np.ndarray) -> Points:
+    """`points[places]`, to serve as rows and not as vectors. A fused space needs no copy."""
+    return points[places] if space.factor is None else fused.Picked.of(points, places)
+
+
 def as_floats(rows: Any) -> Any:
     """Rows of a memory-mapped file may be of any real type."""
     return rows if rows.dtype in (np.float32, np.float64, object) else rows.astype(np.float64)

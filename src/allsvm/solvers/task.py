@@ -8,7 +8,6 @@ from numpy import ndarray
 
 from allsvm.backends.program import Problem
 from allsvm.kernels import loops
-from allsvm.kernels.expansion import mixed
 from allsvm.kernels.known import add_known
 from allsvm.resources import Workers
 from allsvm.solvers.certificate import gradients
@@ -76,7 +75,7 @@ class Task:
     def move(self, rows: ndarray, alpha: ndarray) -> ndarray:
         """Give some rows new multipliers. Returns the change in their columns' weights."""
         weights = weights_for(self.problem, self.problem.labels[rows], alpha - self.alpha[rows])
-        self.alpha[rows], order = alpha, mixed(len(rows))
-        add_known(self.gram, rows[order], weights, order, self.scores, Workers())
+        self.alpha[rows] = alpha
+        add_known(self.gram, rows, weights, self.scores, Workers())
         self.penalty.imbalance += weights.sum(axis=0)
         return weights
