@@ -4,6 +4,7 @@ import numpy as np
 
 from allsvm.kernels import loops
 from allsvm.kernels.spaces import Space
+from allsvm.lanes import aligned
 from allsvm.resources import Workers, spans
 
 # Fused kernel values that cost no more than this are computed as fast as they are read back.
@@ -15,7 +16,7 @@ def memory_for(space: Space, n_values: int, budget: int) -> np.ndarray:
     """Room for as many of these kernel values as are worth caching, within `budget` bytes."""
     if space.factor is not None and space.cost <= _NOT_WORTH_CACHING:
         n_values = 0
-    return np.empty(min(budget // space.dtype.itemsize, n_values), space.dtype)
+    return aligned(space.dtype, min(budget // space.dtype.itemsize, n_values))[0]
 
 
 class ColumnCache:

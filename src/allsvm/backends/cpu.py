@@ -15,6 +15,7 @@ from allsvm.kernels.expansion import FIXED_COST, Expansion, mixed
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.lattice import on_lattice
 from allsvm.kernels.spaces import Space, space_for
+from allsvm.lanes import aligned
 from allsvm.resources import Workers, spans
 
 # Costs are in multiply-adds, like `Space.cost`.
@@ -199,7 +200,7 @@ class CpuBackend:
 
     def gram(self, rows: np.ndarray) -> np.ndarray:
         if len(self._for_gram) < (size := len(rows) ** 2 * self.space.dtype.itemsize):
-            self._for_gram = np.empty(size, np.uint8)
+            [self._for_gram] = aligned(np.dtype(np.uint8), size)
         gram = self.shard.gram(rows, self.workers, self._for_gram)
         self.shard.anticipate(rows, self.points, self.workers, self._for_head_start)
         return gram

@@ -160,7 +160,8 @@ class _Fit:
         if self.features is None:
             most = min(max(BLOCK_ROWS, len(self.problem.labels) // 16), _MOST_BLOCK_ROWS)
             most = BLOCK_ROWS if self.blocks.has_few_free() else most
-            self.size = max(self.size, min(most, 3 * n_changed))
+            # The lines of the Gram matrix are then whole vectors.
+            self.size = max(self.size, min(most, 3 * n_changed) // 32 * 32)
 
     def _step(self, change: Change | None, everywhere: bool = False) -> None:
         if change is not None and self.settings.on_round is not None:
