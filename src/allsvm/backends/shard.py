@@ -10,7 +10,7 @@ from allsvm.backends.cache import ColumnCache
 from allsvm.backends.head_start import HeadStart
 from allsvm.backends.program import Constraints
 from allsvm.backends.scan import copy_changed, scan, scratch_for_scan
-from allsvm.kernels.expansion import Expansion, Lines, lots, mixed, row_spans
+from allsvm.kernels.expansion import Expansion, Lines, lots, mixed, places_of_largest, row_spans
 from allsvm.kernels.gram import gram_from_columns
 from allsvm.kernels.known import begin_adding_known
 from allsvm.kernels.spaces import Points, Space, rows_at
@@ -173,8 +173,7 @@ class Shard:
         needed = int(np.count_nonzero(priority >= 0)) if len(places) > size else 0
         if size < needed <= _STRETCH * size:
             size = needed + size // 16
-        if len(places) > size:
-            places = np.sort(places[np.argpartition(priority[places], -size)[-size:]])
+        places = places[places_of_largest(priority[places], size)]
         return places[np.argsort(self.rows[places], kind="stable")]  # Quick on sorted runs.
 
     @cached_property

@@ -34,6 +34,17 @@ def lots(numbers: np.ndarray) -> np.ndarray:
     return numbers.astype(np.uint32) * _GOLDEN * 2.0**-32
 
 
+def places_of_largest(values: np.ndarray, count: int) -> np.ndarray:
+    """Ascending. Of equal values, the first are taken."""
+    if count >= len(values):
+        return np.arange(len(values))
+    least = np.partition(values, -count)[-count]
+    is_taken = values >= least
+    if surplus := np.count_nonzero(is_taken) - count:
+        is_taken[np.flatnonzero(values == least)[-surplus:]] = False
+    return np.flatnonzero(is_taken)
+
+
 def terms_of(
     weights: np.ndarray,
     order: np.ndarray,

@@ -93,7 +93,7 @@ class BlockSolver:
             self._has_negative_spread |= bool(spread.min() < -1e-4 * largest)
         self.penalty.begin(spread)
         self.penalty.mean_kernel = task.centre
-        self._spread = max(self._spread, float(np.abs(spread).mean()))
+        self._spread = max(self._spread, float(np.abs(spread).sum()) / len(spread))
 
     def _count_free(self, rows: np.ndarray, problem: Problem, alpha: np.ndarray) -> None:
         counts = count_free(problem, alpha)

@@ -5,7 +5,7 @@ from numpy import ndarray, uint32
 
 from allsvm.backends.program import Program
 from allsvm.lanes import aligned
-from allsvm.solvers.gram_sweep import list_readings, sweep_on_gram
+from allsvm.solvers.gram_sweep import add_offsets, list_readings, sweep_on_gram
 from allsvm.solvers.live import Live
 from allsvm.solvers.steps import FAR
 
@@ -39,13 +39,13 @@ def ascend_on_gram(
     sizes = len(scores) * stride, n_rows, n_live, n_live, 3, n_rows
     heights, tilts, margins, urges, scalars, has_stepped = aligned(dtype, *sizes)
     tilts[:], has_stepped[:] = centre - pull, 0
-    by_output = heights.reshape(-1, stride)[:, :n_rows]
+    by_output = heights.reshape(-1, stride)
 
-    def offsets() -> ndarray:
-        by_row = (imbalance / overshoot).astype(dtype)[:, None] * tilts
-        return np.add(by_row, intercept.astype(dtype)[:, None], out=by_row)
+    def offset(source: ndarray, target: ndarray, sign: int) -> None:
+        slopes, levels = sign * imbalance / overshoot, sign * intercept
+        add_offsets(source, tilts, slopes.astype(dtype), levels.astype(dtype), target)
 
-    np.add(scores, offsets(), out=by_output)
+    offset(scores, by_output, 1)
     owners, shape = np.empty(n_live, uint32), (n_readings, n_live)
     places, factors = np.empty(shape, uint32), np.empty(shape, dtype)
     listed = owners, places, factors, margins, np.empty((2, n_live), dtype)
@@ -57,7 +57,7 @@ def ascend_on_gram(
     outcome = sweep_on_gram(
         program.packed, tuple(live), kernel, balance, listed, scratch, target, stragglers, budget
     )
-    np.subtract(by_output, offsets(), out=scores)
+    offset(by_output, scores, -1)
     live.violations[:] = -FAR
     np.maximum.at(live.violations, owners, urges.astype(np.float64))
     return outcome

@@ -73,6 +73,15 @@ def _excess(metric: ndarray, imbalance: ndarray) -> float:
 
 
 @compiled
+def add_offsets(
+    source: ndarray, tilts: ndarray, slopes: ndarray, levels: ndarray, target: ndarray
+) -> None:
+    for t in range(levels.size):
+        for i in range(tilts.size):
+            target[t, i] = source[t, i] + (slopes[t] * tilts[i] + levels[t])
+
+
+@compiled
 def list_readings(shared: tuple, live: tuple, stride: int, listed: tuple) -> None:
     """Multiplier v's gradient is margins[v] − Σ_q factors[q, v] · heights[places[q, v]]."""
     shared_outputs, shared_values = shared

@@ -7,6 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from allsvm.backends.program import Problem
+from allsvm.compiled import compiled
 from allsvm.kernels import loops
 from allsvm.kernels.known import add_known
 from allsvm.resources import Workers
@@ -15,6 +16,18 @@ from allsvm.solvers.penalty import Penalty
 from allsvm.solvers.state import weights_for
 
 _ROWS_FOR_CENTRE = 64
+
+
+@compiled
+def _average_lines(gram: ndarray, step: int, mean: ndarray) -> float:
+    """mean += that of every `step`th line. Returns that of every `step`th entry of it."""
+    share, centre = 1 / len(range(0, len(gram), step)), 0.0
+    for a in range(0, len(gram), step):
+        for i in range(mean.size):
+            mean[i] += share * gram[a, i]
+    for a in range(0, len(gram), step):
+        centre += share * mean[a]
+    return centre
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +50,7 @@ class Task:
         pull, centre = np.zeros(len(gram)), 0.0
         if penalty.problem.fit_intercept:
             step = -(-len(gram) // _ROWS_FOR_CENTRE)
-            pull = gram[::step].sum(axis=0, dtype=np.float64) / len(gram[::step])
-            centre = float(pull[::step].sum()) / len(gram[::step])
+            centre = _average_lines(gram, step, pull)
         alpha = penalty.state.alpha.take(rows, axis=0)
         return cls(penalty.problem.at(rows), penalty, alpha, scores, gram, pull, centre)
 

@@ -14,7 +14,7 @@ from allsvm.backends.base import Backend, Block, Change, Request
 from allsvm.backends.linear import LinearBackend
 from allsvm.backends.program import Problem
 from allsvm.errors import NotSeparableError
-from allsvm.kernels.expansion import lots
+from allsvm.kernels.expansion import lots, places_of_largest
 from allsvm.solvers.block import BlockSolver
 from allsvm.solvers.finish import Ending, conclude, feasible_start
 from allsvm.solvers.intercept import balance
@@ -183,11 +183,11 @@ class _Fit:
         is_new = np.ones(len(self.problem.labels), bool)
         is_new[self.kept] = False
         merit = 1 + lots(block.rows**2) + is_new[block.rows]
-        order = np.argsort(np.where(nearness < 0, nearness, merit + 2 * self.blocks.is_free))
+        merit = np.where(nearness < 0, nearness, merit + 2 * self.blocks.is_free)
         count = int(_SHARE_TO_KEEP * self.size)
         if self.blocks.has_few_free():
             count = max(count, min(int(self.blocks.is_free.sum()), 2 * count))
-        return np.sort(block.rows[order[-count:]])
+        return block.rows[places_of_largest(merit, count)]
 
     def _balance(self) -> None:
         rows, alpha = balance(self.problem, self.state.alpha, self.penalty.imbalance)
