@@ -121,7 +121,7 @@ def _measure(run: Run, folder: Path, fashion_folder: Path, limit: int) -> dict[s
 
 def _check(model, X, y):
     """The floor, which is one pass over rows × support vectors, and the violation in float64."""
-    floor = best_time(lambda: model.decision_function(X), 1, 0.5)[0]
+    floor = best_time(lambda: model.decision_function(X), 3, 0.5)[0]
     scores = _exact_scores(model, X)
     # For the default machine, each rival's multiplier is minus its coefficient.
     alpha = np.zeros_like(scores)

@@ -25,6 +25,7 @@ from allsvm.machines import NAMES
 from allsvm.resources import thread_count
 
 QUICK = ("dna", "satimage", "letter-default", "shuttle")
+TURNS_OF_THREADS = 6
 # The five named unified machines differ from the default only in the scale of C.
 MACHINES = [
     name for name in NAMES if name in ("unified", "weston-watkins") or NAMES.index(name) > 5
@@ -56,11 +57,15 @@ class Benchmark:
         self.arguments, self.results, self.speedups = arguments, {}, {}
 
     def __call__(self, library, workload, rows=None, predicts=True, repeats=(), **parameters):
-        run, given = Run(library, workload, parameters, rows, predicts, repeats), self.arguments
+        run = Run(library, workload, parameters, rows, predicts, repeats)
         if repr(run) not in self.results:
-            self.results[repr(run)] = measure(run, given.folder, given.fashion, given.limit)
-            print(run, json.dumps(self.results[repr(run)]), file=sys.stderr, flush=True)
+            self.results[repr(run)] = self.measured(run)
         return self.results[repr(run)]
+
+    def measured(self, run):
+        result = measure(run, self.arguments.folder, self.arguments.fashion, self.arguments.limit)
+        print(run, json.dumps(result), file=sys.stderr, flush=True)
+        return result
 
     def rbf(self):
         fits, predictions, quality = [], [], []
@@ -135,10 +140,15 @@ class Benchmark:
 
     def resources(self):
         name, small = "fashion-20k", {"cache_size": 200, "predicts": False}
+        # Often, and in turns: a shared host is busy or quiet for many fits on end.
+        turns = [
+            [self.measured(Run("allsvm", name, {"n_jobs": n}, None, False, (8,))) for n in (2, 1)]
+            for _ in range(TURNS_OF_THREADS)
+        ]
+        two, one = (min(results, key=lambda r: r["fit"]) for results in zip(*turns, strict=True))
         runs = {
-            # Timed again, and often: a virtual machine's page faults can add half to any one fit.
-            "allsvm, two threads": self("allsvm", name, None, False, (10,), n_jobs=2),
-            "allsvm, one thread": self("allsvm", name, None, False, (10,), n_jobs=1),
+            "allsvm, two threads": two,
+            "allsvm, one thread": one,
             **{f"{lib}, 200 MB of cache": self(lib, name, **small) for lib in ("allsvm", *PEERS)},
         }
         rows = [[label, result["fit"], f"{result['memory']:.0f}"] for label, result in runs.items()]

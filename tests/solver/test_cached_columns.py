@@ -17,7 +17,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from allsvm import SVC
 from allsvm.backends.cache import ColumnCache
 from allsvm.backends.head_start import HeadStart
-from allsvm.kernels.expansion import Lines
+from allsvm.kernels.expansion import Lines, places_of_largest
 from allsvm.kernels.gram import gram_from_columns
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.known import add_known, begin_adding_known
@@ -60,6 +60,13 @@ def test_other_threads_leave_the_scores_to_the_caller_until_it_is_done():
         assert not scores.any()
         finish()
     assert (scores == 64).all()
+
+
+@seeded
+@given(values=st.lists(st.sampled_from([-1, 0, 0.5, 2, np.inf])), count=st.integers(1, 12))
+def test_the_largest_values_are_taken_and_of_equal_ones_the_first(values, count):
+    expected = sorted(sorted(range(len(values)), key=lambda i: -values[i])[:count])
+    assert places_of_largest(np.array(values), count).tolist() == expected
 
 
 @pytest.mark.parametrize("share_cached", [0.0, 0.6, 1.0])

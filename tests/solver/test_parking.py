@@ -64,6 +64,13 @@ def test_rows_that_were_parked_too_soon_come_back(parkings, monkeypatch, cache_s
     assert parkings and violation_of(model) <= 1e-3
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_fit_that_parks_again_and_again_is_optimal(parkings, monkeypatch, form):
+    monkeypatch.setattr(parking, "_WORTH_PARKING_AGAIN", 0.03)
+    model = SVC(gamma=GAMMA).fit(form(X), y)
+    assert len(parkings) > 2 and violation_of(model) <= 1e-3
+
+
 def test_parked_rows_are_set_aside_once_reading_has_cost_enough(parkings, monkeypatch):
     monkeypatch.setattr(cpu.CpuBackend, "_is_dear_to_give_up", lambda _: not parkings)
     assert violation_of(SVC(gamma=GAMMA).fit(X, y)) <= 1e-3

@@ -125,6 +125,7 @@ class CpuBackend:
 
     def _activate_all(self, scores: np.ndarray) -> None:
         n_rows, problem = scores.shape[1], self.problem
+        order: slice | np.ndarray
         if self._parking is None or self._set_aside:
             order, points = slice(None), self.points
             cache = ColumnCache(self._memory, n_rows, n_rows)
@@ -156,7 +157,8 @@ class CpuBackend:
         self._violation, slackness = self.shard.scan(request.intercept, self.workers)
         if change is not None and not request.everywhere:
             self._shrink(request.size)
-        places = self.shard.worst(request.keep, request.size, self._violation)
+        kept = self.shard.places_of(request.keep)[1]
+        places = self.shard.worst(kept, request.size, self._violation)
         scores = self.shard.scores.take(places, axis=1)
         rows = self.shard.rows[places]
         complete = self._parking.is_awake and not self._set_aside

@@ -12,6 +12,7 @@ from allsvm.backends.cache import ColumnCache, memory_for
 from allsvm.backends.finalists import CANDIDATES_A_ROW
 from allsvm.backends.parking import Parking
 from allsvm.backends.program import Constraints
+from allsvm.backends.scan import add_rows
 from allsvm.backends.shard import Shard
 from allsvm.kernels.expansion import Expansion
 from allsvm.kernels.spaces import Features, Space
@@ -108,7 +109,7 @@ class WorkerShard:
         with Workers(self.threads) as workers:
             if change is not None:
                 held, places = self._among(change.rows)
-                self.weights[places] += change.weights[held]
+                add_rows(self.weights, places, change.weights[held])
                 parking.apply(change, sent, workers)
             if request is None:
                 return self.cache.overflowed, None
@@ -119,7 +120,8 @@ class WorkerShard:
                 parking.park_if_it_pays(violation, workers)
         shard = parking.shard
         # Far rows too, as only the driver knows the largest violation, by which they are far.
-        places = shard.worst(request.keep, CANDIDATES_A_ROW * request.size, np.inf)
+        kept = shard.places_of(request.keep)[1]
+        places = shard.worst(kept, CANDIDATES_A_ROW * request.size, np.inf)
         rows, scores = shard.rows[places], shard.scores.take(places, axis=1)
         return self.cache.overflowed, Candidates(rows, scores, *totals, parking.is_awake)
 

@@ -32,5 +32,6 @@ def block_among(
         ColumnCache(np.empty(0), len(rows), 0),
     )
     shard.scan(request.intercept, Workers())
-    places = shard.worst(request.keep, request.size, candidates.violation)
+    kept = np.flatnonzero(np.isin(rows, request.keep))  # `places_of` grows with all the rows.
+    places = shard.worst(kept, request.size, candidates.violation)
     return candidates._replace(rows=rows[places], scores=scores.take(places, axis=1))

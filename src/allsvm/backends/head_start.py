@@ -10,7 +10,7 @@ from allsvm.resources import Workers, spans
 # Cheaper values are computed almost as fast as they would be read back.
 _LEAST_COST = 60
 # Few multiply-adds, as the next round may have to wait for one task.
-_A_TASK = 4e7
+_A_TASK = 2e7
 
 
 class HeadStart:

@@ -13,9 +13,10 @@ from allsvm.resources import Workers
 # A row is far when it is clear of violating by this share of the largest violation. That is wide,
 # as a single row that violates on waking costs a pass over the whole cache.
 _CLEAR = 1.0
-# This share of rows must be far. Parking them costs about this many readings of the cache.
-_WORTH_PARKING, _READS_TO_PARK = 0.6, 3
-_WORTH_PARKING_AGAIN = 0.4
+# These shares of the active rows must be far, at first and while some are parked.
+_WORTH_PARKING, _WORTH_PARKING_AGAIN = 0.6, 0.4
+# Parking costs about this many readings of the cache.
+_READS_TO_PARK = 3
 
 
 class Parking:
@@ -50,7 +51,7 @@ class Parking:
             return
         near = shard.violations >= -_CLEAR * violation
         worth = _WORTH_PARKING if self.is_awake else _WORTH_PARKING_AGAIN
-        if 0 < (count := np.count_nonzero(near)) <= (1 - worth) * len(near):
+        if 0 < (count := int(np.count_nonzero(near))) <= (1 - worth) * len(near):
             # Stable, as a scan is fast on long runs of one class.
             self.shard = shard.reordered(np.argsort(~near, kind="stable"), count, workers)
             missed = np.zeros((len(cache.columns), len(shard.scores)))

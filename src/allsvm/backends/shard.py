@@ -83,7 +83,7 @@ class Shard:
     def anticipate(
         self, rows: np.ndarray, points_of: Any, workers: Workers, memory: np.ndarray
     ) -> None:
-        """Have idle threads begin the new columns among these rows, for the next `add_columns`."""
+        """Have idle threads begin the new columns among these rows, for the next `apply`."""
         if HeadStart.pays(self.space, workers) and len(new := rows[self.cache.slot_of[rows] < 0]):
             self._head_start = HeadStart(
                 self.space, new, points_of[new], self.points, workers, memory
@@ -162,10 +162,9 @@ class Shard:
         slackness = sum(workers.map(run, tasks))
         return max(0.0, float(self.violations.max())), slackness
 
-    def worst(self, keep: np.ndarray, size: int, violation: float) -> np.ndarray:
-        """The places of `keep` and of the worst other rows in the last `scan`, by row number."""
+    def worst(self, kept: np.ndarray, size: int, violation: float) -> np.ndarray:
+        """The places `kept` and those of the worst other rows in the last `scan`, by row number."""
         priority = self.violations * self._tie_break[: len(self.violations)]
-        kept = self.places_of(keep)[1]
         priority[kept[kept < len(priority)]] = np.inf
         # Rows that nearly violate are worth having, but far ones only slow the block down.
         places = np.flatnonzero(priority >= -violation)

@@ -16,7 +16,7 @@ _VALUES_WORTH_A_THREAD = 1e6
 # Memory is read fastest in a few long runs.
 _ROWS_A_TASK = 5120
 # With fewer non-zero weights than this share, four lines have too few outputs in common.
-_SPARSE, _SPARSE_LINES_A_TILE = 0.1, 64
+_SPARSE, _SPARSE_LINES_A_TILE = 0.1, 128
 # Summed apart, so many at a time: added one by one to a larger total, small terms would be rounded.
 _LINES_A_SUM = 64
 

@@ -112,22 +112,26 @@ class Model:
         return weights.tocsr() if sparse.issparse(weights) else np.ascontiguousarray(weights)
 
     @cached_property
+    def _order(self) -> np.ndarray:
+        return mixed(self.vectors.shape[0])
+
+    @cached_property
     def _expansion(self) -> Expansion:
         n_vectors = self.vectors.shape[0]
         space = space_for(self.kernel, self.vectors, np.arange(n_vectors), self.precision)
         if self.kernel.name == "precomputed":
-            return self._expansion_of(space, Selection(None, self.vectors[mixed(n_vectors)]))
-        return self._expansion_of(space, space.embed(self.vectors, mixed(n_vectors), Workers()))
+            return self._expansion_of(space, Selection(None, self.vectors[self._order]))
+        return self._expansion_of(space, space.embed(self.vectors, self._order, Workers()))
 
     @cached_property
     def _lattice_expansion(self) -> Expansion | None:
         if self.precision != "float32":
             return None
-        found = on_lattice(self.kernel, self.vectors, mixed(self.vectors.shape[0]), Workers())
+        found = on_lattice(self.kernel, self.vectors, self._order, Workers())
         return found and self._expansion_of(*found)
 
     def _expansion_of(self, space: Space, points: Any) -> Expansion:
-        """`points` are the vectors, in `mixed` order."""
+        """`points` are the vectors, in `_order`."""
         weights = self.coefficients.T
         weights = weights.tocsr() if sparse.issparse(weights) else weights
-        return Expansion(space, points, weights[mixed(len(points))])
+        return Expansion(space, points, weights[self._order])

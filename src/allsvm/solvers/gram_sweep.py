@@ -153,6 +153,15 @@ def _add_line(
 
 
 @compiled(inner=True)
+def _gradient(v: int, heights: ndarray, listed: tuple) -> float:
+    _, places, factors, margins, _ = listed
+    g = margins[v]
+    for q in range(len(places)):
+        g -= factors[q, v] * heights[places[q, v]]
+    return g
+
+
+@compiled(inner=True)
 def _next_due(
     order: ndarray,
     turn: int,
@@ -166,12 +175,10 @@ def _next_due(
 
     Under "max" one multiplier cannot tell, so every turn is due.
     """
-    _, places, factors, margins, walls = listed
+    walls = listed[4]
     while turn < count and not is_max:
         v = order[uint64(turn)]
-        g = margins[v]
-        for q in range(len(places)):
-            g -= factors[q, v] * heights[places[q, v]]
+        g = _gradient(v, heights, listed)
         if max(g - walls[0, v], -g - walls[1, v]) > threshold:
             break
         turn += 1
@@ -186,13 +193,11 @@ def _look(
 
     Returns the row's violation, their number and the room under its bound.
     """
-    (_, places, factors, margins, walls), (members, work) = listed, out
+    walls, (members, work) = listed[4], out
     _, bounds, starts, ends, _, _, _, _, caps, alpha, _ = live
     n, rise, fall, room = np.int64(0), -FAR, FAR, bounds[i]
     for v in range(starts[i], ends[i]):
-        g = margins[v]
-        for q in range(len(places)):
-            g -= factors[q, v] * heights[places[q, v]]
+        g = _gradient(v, heights, listed)
         up, down = g - walls[0, v], g + walls[1, v]
         rise, fall, room = max(rise, up), min(fall, down), room - alpha[v]
         members[n], work[GRADIENT, n], work[OLD, n], work[CAP, n] = v, g, alpha[v], caps[v]
