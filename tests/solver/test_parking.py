@@ -66,7 +66,8 @@ def test_rows_that_were_parked_too_soon_come_back(parkings, monkeypatch, cache_s
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_a_fit_that_parks_again_and_again_is_optimal(parkings, monkeypatch, form):
-    monkeypatch.setattr(parking, "_WORTH_PARKING_AGAIN", 0.03)
+    monkeypatch.setattr(parking, "_WORTH_PARKING_AGAIN", 0.01)
+    monkeypatch.setattr(parking, "_WORTH_PARKING", 0.01)
     model = SVC(gamma=GAMMA).fit(form(X), y)
     assert len(parkings) > 2 and violation_of(model) <= 1e-3
 
