@@ -151,7 +151,6 @@ class Shard:
     def scan(self, intercept: np.ndarray, workers: Workers) -> tuple[float, float]:
         """Bring `violations` up to date. Returns the largest, and the rows' slackness."""
         shared = (tuple(self.constraints), self.labels, self.bounds, self.alpha, self.scores)
-
         self.violations = np.empty(self.n_active, self.space.dtype)
 
         def run(span: slice) -> float:

@@ -82,9 +82,7 @@ def row_spans(space: Space, n_rows: int, n_vectors: int) -> list[slice]:
     if space.factor is None or len(tiles) < 4:
         return tiles
     # Short tasks go last, so that no thread waits long for another.
-    done = tiles[-2].start
-    last = spans(n_rows - done, max(128, tiles[0].stop // 3))
-    return tiles[:-2] + [slice(done + span.start, done + span.stop) for span in last]
+    return tiles[:-2] + spans(n_rows, max(128, tiles[0].stop // 3), tiles[-2].start)
 
 
 class Lines(NamedTuple):

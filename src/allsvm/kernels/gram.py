@@ -51,7 +51,10 @@ def gram_from_columns(
     memory: np.ndarray,
     n_active: int,
 ) -> np.ndarray:
-    """That of `points[places]`, whose values at all points are `cached` where their line is ≥ 0."""
+    """That of `points[places]`, whose values at all points are `cached` where their line is ≥ 0.
+
+    The places are among the first `n_active`, which decides how dear picking is.
+    """
     n, (slots, columns) = len(places), cached
     to_pick = _A_VALUE_READ * min(max(n_active / n, _FEWEST_READ), _MOST_READ)
     if _is_small(space, n) or space.cost < (_CHEAP if space.factor is None else to_pick):
