@@ -1,5 +1,6 @@
 """Each test runs on torch's CPU device, and on a CUDA device where there is one."""
 
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
@@ -99,27 +100,42 @@ def test_any_table_and_state_give_the_cpus_violation_and_block(device, seed, los
     np.testing.assert_allclose(ours.scores, theirs.scores, atol=1e-12)
 
 
-@pytest.mark.parametrize("switch", ["precision", "allow_tf32", "fp32_precision", "autocast"])
+def precision_switches():
+    """The newer two, and the older two, which torch refuses to read where they disagree."""
+    readers = [
+        lambda: torch.backends.cuda.matmul.fp32_precision,
+        lambda: torch.backends.mkldnn.matmul.fp32_precision,
+        lambda: torch.backends.cuda.matmul.allow_tf32,
+        torch.get_float32_matmul_precision,
+    ]
+    for read in readers:
+        try:
+            yield read()
+        except RuntimeError:
+            yield "mixed"
+
+
+@pytest.mark.parametrize("switch", ["medium", "allow_tf32", "tf32", "medium tf32", "autocast"])
 def test_reduced_precision_in_the_process_changes_nothing_and_is_kept(device, switch):
     X, y = blobs(1200, 3, 64, spread=4)
     model = SVC(10, backend=f"torch:{device}", precision="float32")
     expected = model.fit(X, y).decision_function(X)
     libraries = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
     try:
-        if switch == "precision":
+        if "medium" in switch:
             torch.set_float32_matmul_precision("medium")
-        elif switch == "allow_tf32":
+        if switch == "allow_tf32":
             torch.backends.cuda.matmul.allow_tf32 = True
-        elif switch == "fp32_precision":
+        if switch == "tf32":
             torch.backends.fp32_precision = "tf32"
-        before, during = [library.fp32_precision for library in libraries], set()
+        if switch == "medium tf32":
+            torch.backends.mkldnn.matmul.fp32_precision = "tf32"
+        before, during = list(precision_switches()), set()
         with torch.autocast(device, enabled=switch == "autocast"):
-            model.fit(
-                X, y, callback=lambda _: during.add(libraries[device == "cpu"].fp32_precision)
-            )
+            model.fit(X, y, callback=lambda _: during.update(precision_switches()))
             np.testing.assert_allclose(model.decision_function(X), expected, atol=1e-5)
-        assert during <= {"ieee", "none"}
-        assert [library.fp32_precision for library in libraries] == before
+        assert during <= {"ieee", "none", False, "highest"}
+        assert list(precision_switches()) == before
     finally:
         torch.set_float32_matmul_precision("highest")
         for setting in (torch.backends, *libraries):
@@ -181,6 +197,39 @@ def test_a_gpus_cache_is_sized_by_its_free_memory(monkeypatch, budget, automatic
     space = SimpleNamespace(device=torch.device("cuda"), values_a_tile=2**26)
     room = torch_backend.cache_room(space, 4, budget, automatic)
     assert room == budget if budget == 2**20 and not automatic else 4 * 2**30 < room < 7 * 2**30
+
+
+def test_a_cache_that_the_device_refuses_is_made_smaller(device, monkeypatch):
+    empty, granted = torch.empty, []
+
+    def within_a_quota(n_values, **options):
+        if n_values > 100_000:
+            raise torch.OutOfMemoryError
+        granted.append(n_values)
+        return empty(n_values, **options)
+
+    monkeypatch.setattr(torch, "empty", within_a_quota)
+    X, y, weights = weighted_rows()
+    assert_matches_the_cpu(SVC(backend=f"torch:{device}").fit(X, y, weights), X, y, weights)
+    assert granted[0] > 50_000
+
+
+@pytest.mark.parametrize("failing", [{1}, {2}, {4, 5, 9}, range(3, 1000)], ids=str)
+def test_the_cache_yields_when_memory_runs_out_during_a_fit(device, monkeypatch, failing):
+    tile, calls = torch_space.DeviceSpace.tile, itertools.count(1)
+
+    def crowded(*arguments):
+        if next(calls) in failing:
+            raise torch.OutOfMemoryError
+        return tile(*arguments)
+
+    monkeypatch.setattr(torch_space.DeviceSpace, "tile", crowded)
+    (X, y, weights), model = weighted_rows(), SVC(backend=f"torch:{device}")
+    if len(failing) > 100:
+        with pytest.raises(torch.OutOfMemoryError, match="even without a cache"):
+            model.fit(X, y, weights)
+    else:
+        assert_matches_the_cpu(model.fit(X, y, weights), X, y, weights)
 
 
 @needs_gpu

@@ -1,7 +1,10 @@
 """The rows, their scores and the kernel cache on a torch device. Only the block leaves it."""
 
+import sys
+from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -16,6 +19,8 @@ from allsvm.backends.torch_space import DeviceSpace, device_of, full_precision
 from allsvm.kernels.expansion import mixed
 from allsvm.kernels.spaces import Features, centre_of
 from allsvm.resources import spans
+
+Result = TypeVar("Result")
 
 _SHARE_OF_FREE_MEMORY = 0.8
 # Tiles, and the temporary arrays of a scan, that may be alive at once.
@@ -33,7 +38,7 @@ def cache_room(space: DeviceSpace, value_bytes: int, budget: int, automatic: boo
 
 
 class TorchBackend:
-    """See `Backend`; use it in a `with`. The cache outlives a `reset`."""
+    """See `Backend`; use it in a `with`. The cache outlives a `reset`, and yields to any need."""
 
     def __init__(
         self, data: TrainingRows, backend: str, cache_bytes: int, cache_is_automatic: bool
@@ -45,6 +50,7 @@ class TorchBackend:
             self._centre = centre_of(data.X, data.rows) * data.kernel.is_radial
         self._dtype: np.dtype | None = None
         self._stack = ExitStack()
+        self._cached_values, self._most_cached_values = 0, sys.maxsize
 
     def __enter__(self) -> Self:
         self._stack.enter_context(full_precision(self.device))
@@ -55,7 +61,12 @@ class TorchBackend:
         self._stack.close()
 
     def _release(self) -> None:
-        for name in ("points", "cache", "scores", "alpha"):
+        self.__dict__.pop("points", None)
+        self._release_state()
+
+    def _release_state(self) -> None:
+        self._cached_values = 0
+        for name in ("cache", "scores", "alpha"):
             self.__dict__.pop(name, None)
         if self.device.type == "cuda":
             torch.cuda.empty_cache()  # Or torch would keep the cache's memory from other programs.
@@ -78,8 +89,38 @@ class TorchBackend:
         return Scale(host.largest(points), host.rounding(points))
 
     def reset(self, problem: Problem, alpha: np.ndarray) -> None:
-        program, put = problem.program, self.space.put
         self.problem, self._host_alpha = problem, alpha
+        self._despite_full_memory(self._reset, then=lambda: None)
+
+    def _despite_full_memory(
+        self, first: Callable[[], Result], then: Callable[[], Result]
+    ) -> Result:
+        """`first()`, or if the device runs out of memory, `then()` with an ever smaller cache.
+
+        Memory that was free may be taken by another program, or lie beyond this one's quota.
+        """
+
+        def again() -> Result:
+            self._release_state()
+            self._reset()
+            return then()
+
+        attempt = first
+        while True:
+            try:
+                return attempt()
+            except torch.OutOfMemoryError as error:
+                if not self._cached_values:
+                    error.add_note('The fit needs more even without a cache. Use backend="cpu".')
+                    raise
+            # Only here, after the handler, has the traceback let go of the old cache.
+            half = self._cached_values // 2
+            self._most_cached_values = half if half >= len(self.labels) else 0
+            attempt = again
+
+    def _reset(self) -> None:
+        problem, alpha = self.problem, self._host_alpha
+        program, put = problem.program, self.space.put
         *arrays, is_max = program.constraints
         arrays = [array.astype(np.int64) if array.dtype.kind == "u" else array for array in arrays]
         self.constraints = Constraints._make([*map(put, arrays), is_max])
@@ -89,7 +130,8 @@ class TorchBackend:
         # Spreads equal violators, as all rows are at the start, evenly over the classes.
         self._tie_break = put(1 + 0.01 * (np.arange(len(alpha)) * 0.6180339887498949 % 1))
         if not hasattr(self, "cache"):
-            memory = torch.empty(self._cache_values(), dtype=self.space.dtype, device=self.device)
+            self._cached_values = min(self._cache_values(), self._most_cached_values)
+            memory = torch.empty(self._cached_values, dtype=self.space.dtype, device=self.device)
             self.cache = ColumnCache(memory, len(alpha), len(alpha))
         support, weights = self._support()
         for span in spans(len(support), 4096):
@@ -135,6 +177,12 @@ class TorchBackend:
             columns[:, span].index_copy_(0, lines[some], tile[: len(lines[some])])
 
     def step(self, change: Change | None, request: Request) -> Block:
+        # The solver's multipliers already hold the change, so a new state does too.
+        return self._despite_full_memory(
+            lambda: self._step(change, request), then=lambda: self._step(None, request)
+        )
+
+    def _step(self, change: Change | None, request: Request) -> Block:
         put = self.space.put
         if change is not None and len(change.rows):
             self.alpha[put(change.rows)] = put(change.alpha)
@@ -188,13 +236,20 @@ class TorchBackend:
         return (rise + fall).clamp(min=-FAR), slackness.sum(dtype=torch.float64)
 
     def gram(self, rows: np.ndarray) -> np.ndarray:
-        points = self.points.at(self.space.put(rows))
-        return self.space.tile(points, points).cpu().numpy()
+        def compute() -> np.ndarray:
+            points = self.points.at(self.space.put(rows))
+            return self.space.tile(points, points).cpu().numpy()
+
+        return self._despite_full_memory(compute, then=compute)
 
     def measure(self) -> np.ndarray:
         return self.scores.cpu().numpy()
 
     def recompute(self, rows: np.ndarray) -> np.ndarray:
+        compute = partial(self._recompute, rows)
+        return self._despite_full_memory(compute, then=compute)
+
+    def _recompute(self, rows: np.ndarray) -> np.ndarray:
         space, data = self._space(np.dtype(np.float64)), self.data
         points, (support, weights) = space.embed(data.X, data.rows[rows]), self._support()
         scores = space.zeros(weights.shape[1], len(rows))

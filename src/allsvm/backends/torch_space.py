@@ -31,39 +31,48 @@ def device_of(backend: str) -> Any:
     return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
 
 
-class _Switch:
-    """Turns a library's TF32 and bfloat16 products off while any thread holds it."""
+class _FullPrecision:
+    """Turns TF32 and bfloat16 products off while any thread holds it.
 
-    def __init__(self, setting: Any) -> None:
-        self.setting, self.lock = setting, threading.Lock()
-        self.holders, self.before = 0, "none"
+    torch has an older switch for the process and a newer one for each library. Code that reads
+    the older one raises an error unless they agree, so all of them are turned together.
+    """
+
+    def __init__(self) -> None:
+        self.libraries = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
+        self.lock, self.holders = threading.Lock(), 0
+        self.before: tuple[str, list[str]] | None = None
 
     def __enter__(self) -> None:
         with self.lock:
             self.holders += 1
-            # Only this, the newer switch, can always be read; the older ones set it too.
-            if self.setting.fp32_precision not in ("none", "ieee"):
-                self.before, self.setting.fp32_precision = self.setting.fp32_precision, "ieee"
+            newer = [library.fp32_precision for library in self.libraries]
+            if set(newer) <= {"none", "ieee"}:
+                return
+            for library in self.libraries:  # Only then can the older switch always be read.
+                library.fp32_precision = "ieee"
+            self.before = torch.get_float32_matmul_precision(), newer
+            torch.set_float32_matmul_precision("highest")
 
     def __exit__(self, *_: object) -> None:
         with self.lock:
             self.holders -= 1
-            if not self.holders and self.before != "none":
-                self.setting.fp32_precision = "none"  # It may have been inherited.
-                if self.setting.fp32_precision != self.before:
-                    self.setting.fp32_precision = self.before
-                self.before = "none"
+            if self.holders or self.before is None:
+                return
+            (older, newer), self.before = self.before, None
+            torch.set_float32_matmul_precision(older)
+            for library, precision in zip(self.libraries, newer, strict=True):
+                library.fp32_precision = "none"  # It may have been inherited.
+                if library.fp32_precision != precision:
+                    library.fp32_precision = precision
 
 
-_SWITCHES = {
-    "cuda": _Switch(torch.backends.cuda.matmul),
-    "cpu": _Switch(torch.backends.mkldnn.matmul),
-}
+_full_precision = _FullPrecision()
 
 
 @contextmanager
 def full_precision(device: Any) -> Iterator[None]:
-    with _SWITCHES[device.type], torch.autocast(device.type, enabled=False):
+    with _full_precision, torch.autocast(device.type, enabled=False):
         yield
 
 
