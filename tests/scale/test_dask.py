@@ -3,7 +3,7 @@
 import os
 import pickle
 import signal
-import threading
+import time
 
 import numpy as np
 import pandas as pd
@@ -41,6 +41,10 @@ def client(cluster):
     with distributed.Client(cluster) as connected:
         connected.wait_for_workers(2, timeout=120)
         yield connected
+
+
+def eventually(condition):
+    return any(condition() or time.sleep(0.05) for _ in range(200))
 
 
 @pytest.mark.parametrize("machine", JOINT_MACHINES)
@@ -139,11 +143,9 @@ def test_bytes_in_a_round_do_not_grow_with_the_rows(client, monkeypatch):
 def test_the_workers_hold_nothing_after_a_fit(client):
     X, y = blobs(200)
     SVC(backend="dask").fit(da.from_array(X, 50), y)
-    for _ in range(200):
-        if not any(client.has_what().values()):
-            return
-        threading.Event().wait(0.05)
-    pytest.fail(f"Left behind: {client.has_what()}")
+    assert eventually(
+        lambda: not any(client.run(lambda dask_worker: len(dask_worker.state.tasks)).values())
+    )
 
 
 @pytest.mark.parametrize("during_a_call", [False, True])
@@ -166,6 +168,53 @@ def test_a_killed_worker_changes_nothing(client, during_a_call, monkeypatch):
     rows = X if during_a_call else da.from_array(X, 400)
     model = SVC(backend="dask").fit(rows, y, weights, callback=kill)
     assert not victims
+    assert_matches_the_cpu(model, X, y, weights)
+
+
+def cluster_in_this_process(n_workers):
+    return distributed.LocalCluster(
+        n_workers=n_workers,
+        processes=False,
+        threads_per_worker=1,
+        host="tcp://127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+    )
+
+
+def pause_in_the_second_round(now):
+    if now.number == 2:
+        time.sleep(1.5)
+
+
+def test_a_scheduler_is_idle_only_once_the_fit_has_ended():
+    X, y, weights = weighted_rows()
+    with cluster_in_this_process(n_workers=1) as cluster, distributed.Client(cluster):
+
+        def slow(now):
+            cluster.scheduler.idle_timeout = 0.5
+            pause_in_the_second_round(now)
+
+        model = SVC(backend="dask").fit(X, y, weights, callback=slow)
+        cluster.scheduler.idle_timeout = None
+        assert cluster.scheduler.status.name == "running"
+        assert eventually(lambda: cluster.scheduler.idle_since)
+    assert_matches_the_cpu(model, X, y, weights)
+
+
+def test_an_adaptive_cluster_starts_a_worker_and_keeps_it_for_the_fit(monkeypatch):
+    monkeypatch.setattr("allsvm.backends.dask_backend._WAIT_FOR_A_WORKER", 20)
+    (X, y, weights), seen = weighted_rows(), set()
+    with cluster_in_this_process(n_workers=0) as cluster, distributed.Client(cluster) as client:
+
+        def slow(now):
+            pause_in_the_second_round(now)
+            seen.add(tuple(client.nthreads()))
+
+        cluster.adapt(minimum=0, maximum=1, interval="100ms")
+        model = SVC(backend="dask").fit(X, y, weights, callback=slow)
+        assert [len(workers) for workers in seen] == [1]
+        assert eventually(lambda: not client.nthreads())
     assert_matches_the_cpu(model, X, y, weights)
 
 

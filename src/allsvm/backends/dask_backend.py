@@ -8,6 +8,7 @@ None of this grows with the rows.
 import pickle
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -16,6 +17,7 @@ import numpy as np
 from allsvm.backends.base import Block, Change, Request, Scale
 from allsvm.backends.cache import ColumnCache
 from allsvm.backends.cpu import TrainingRows
+from allsvm.backends.dask_busy import kept_busy
 from allsvm.backends.dask_rows import DaskRows, current_client
 from allsvm.backends.dask_shard import Sent, WorkerShard
 from allsvm.backends.finalists import block_among
@@ -62,6 +64,7 @@ class DaskBackend:
         self._problem: Problem | None = None
         self._futures: list[Any] = []
         self._actors: list[Any] = []
+        self._busy = ExitStack()
         self._store = None
         # Room for a working copy of the rows spares making each block's points anew.
         self._keeps_points = isinstance(data.X, np.ndarray) and 8 * data.X.size <= cache_bytes
@@ -77,6 +80,7 @@ class DaskBackend:
         if self._futures and self.client.status == "running":
             self.client.cancel(self._futures)
         self._futures, self._actors = [], []
+        self._busy.close()
 
     def prepare(self, dtype: np.dtype) -> Scale:
         if self._dtype is None or self._dtype != dtype:
@@ -154,11 +158,14 @@ class DaskBackend:
 
     def _build(self) -> None:
         client, data = self.client, self.data
+        self._busy.enter_context(kept_busy(client))  # Asks an adaptive cluster for a worker.
         deadline = time.monotonic() + _WAIT_FOR_A_WORKER
         while not (threads := client.nthreads()):
             if time.monotonic() > deadline:
                 raise RuntimeError(
-                    f"The Dask cluster has had no worker for {_WAIT_FOR_A_WORKER:g} s."
+                    f"The Dask cluster has had no worker for {_WAIT_FOR_A_WORKER:g} s. If they "
+                    "take longer to start, call cluster.scale(n) and client.wait_for_workers(n) "
+                    "before the fit."
                 )
             time.sleep(_PATIENCE)
         addresses = sorted(threads)[: max(1, len(data.rows) // _FEWEST_ROWS_A_SHARD)]
@@ -172,6 +179,7 @@ class DaskBackend:
         self._shards = [np.sort(run) for run in runs]
         stored, lazy = [data.rows[run] for run in runs], isinstance(data.X, DaskRows)
         for address, run, rows in zip(self._addresses, runs, stored, strict=True):
+            self._busy.enter_context(kept_busy(client, address))
             arguments = np.sort(run), np.argsort(run), data.X.pieces(rows) if lazy else []
             future = client.submit(
                 WorkerShard, *arguments, actor=True, workers=[address], pure=False

@@ -1,6 +1,7 @@
 """Where a fit and a prediction run: `backend` and `n_components`, and what each cannot do."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -10,6 +11,7 @@ from scipy import sparse
 from sklearn.utils import check_random_state
 
 from allsvm.backends.nystroem import Approximation, draw_landmarks
+from allsvm.errors import InputError
 from allsvm.estimators.inputs import Targets, checked_features, is_lazy, is_narrow_map
 from allsvm.estimators.training import Job
 from allsvm.machines import Part, resolve
@@ -26,6 +28,15 @@ def threads_for(estimator: Any) -> int:
     """A `LocalCluster` sets OMP_NUM_THREADS=1 for its workers in the driver's own environment."""
     is_driver = estimator.backend == "dask" and estimator.n_jobs is None
     return thread_count(-1 if is_driver else estimator.n_jobs)
+
+
+def cluster_kept_busy(estimator: Any) -> AbstractContextManager[None]:
+    """For a whole fit, so that a Dask cluster also outlasts the phases that run on the driver."""
+    if estimator.backend == "dask":
+        with suppress(InputError):  # A missing cluster is reported after what it could not run.
+            client = optional_backend("dask_rows").current_client()
+            return optional_backend("dask_busy").kept_busy(client)
+    return nullcontext()
 
 
 def resources_for(estimator: Any, workers: Workers) -> Resources:
