@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from reference import blobs, vehicle
-from sklearn import svm
+from sklearn import config_context, svm
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -115,3 +115,21 @@ def test_a_fit_that_fails_keeps_the_last_model():
     with pytest.raises(ValueError, match="one class"):
         model.fit(X[:, :2], 0 * y)
     np.testing.assert_array_equal(model.decision_function(X), expected)
+
+
+def test_routed_groups_need_no_request_and_reach_the_calibration():
+    X, y = blobs(90)
+    groups = np.arange(90) // 6
+    with config_context(enable_metadata_routing=True):
+        found = cross_validate(
+            SVC(probability=True),
+            X,
+            y,
+            cv=GroupKFold(2),
+            params={"groups": groups},
+            return_estimator=True,
+            return_indices=True,
+        )
+    train = found["indices"]["train"][0]
+    expected = SVC(probability=True).fit(X[train], y[train], groups=groups[train])
+    np.testing.assert_allclose(found["estimator"][0].predict_proba(X), expected.predict_proba(X))

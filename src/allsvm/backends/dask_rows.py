@@ -1,17 +1,24 @@
 """A Dask array or DataFrame as rows that stay on the cluster."""
 
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import dask
 import dask.array
 import numpy as np
+import pandas as pd
 from distributed import get_client
 from scipy import sparse
 from sklearn.utils.validation import check_array
 
 from allsvm.errors import InputError
+from allsvm.kernels.given_rows import given_rows
 from allsvm.model.model import Model
+
+# How Dask names the tasks of the shuffles, on disk and peer to peer, that promise no order of rows.
+_SHUFFLE_TASKS = ("diskshuffle-", "shuffle-barrier-")
 
 
 def current_client() -> Any:
@@ -28,41 +35,105 @@ def example_row(X: Any) -> Any:
     """A row of zeros with the columns of X, by which they can be checked without computing any."""
     if X.ndim != 2:
         raise ValueError(f"Expected a Dask collection of rows and features; found {X.ndim} axes.")
-    zeros = np.zeros((1, X.shape[1]))
-    if not hasattr(X, "columns"):
-        return zeros
-    import pandas as pd
-
-    return pd.DataFrame(zeros, columns=X.columns)
+    if _is_table(X):
+        return pd.DataFrame(np.zeros((1, len(X.columns))), columns=X.columns)
+    return np.zeros((1, X.shape[1]), np.float32 if X.dtype == np.float32 else np.float64)
 
 
-def _as_array(X: Any) -> Any:
-    """In chunks of whole rows."""
-    array = X.astype(np.float64).to_dask_array() if hasattr(X, "columns") else X
-    return array.rechunk({1: -1}) if array.numblocks[1] > 1 else array
+def _whole_rows(array: Any) -> Any:
+    return array.rechunk(dict.fromkeys(range(1, array.ndim), -1)) if array.ndim > 1 else array
 
 
-def _checked(chunk: Any) -> np.ndarray:
+def _is_table(collection: Any) -> bool:
+    return hasattr(collection, "map_partitions")
+
+
+def _chunks_of(collection: Any, optimised: bool) -> list[Any]:
+    """Delayed runs of whole rows.
+
+    Dask's optimiser gives each selection of a table's columns its own copy of the steps before
+    it, so collections that must share one shuffle have to go without it.
+    """
+    if _is_table(collection):
+        return collection.to_delayed(optimize_graph=optimised)
+    return list(_whole_rows(collection).to_delayed(optimize_graph=optimised).ravel())
+
+
+def _joined(chunks: list[Any]) -> Any:
+    if isinstance(chunks[0], pd.DataFrame | pd.Series):
+        return pd.concat(chunks)
+    return sparse.vstack(chunks) if sparse.issparse(chunks[0]) else np.concatenate(chunks)
+
+
+def _shuffles_in(value: Any) -> set[str]:
+    graph = value.__dask_graph__() if dask.is_dask_collection(value) else ()
+    names = {str(key[0] if isinstance(key, tuple) else key) for key in graph}
+    return {name for name in names if name.startswith(_SHUFFLE_TASKS)}
+
+
+def computed_together(values: Sequence[Any], leave_first: bool) -> list[Any]:
+    """The values, with the Dask collections among them computed from one graph.
+
+    With `leave_first`, the first becomes `DaskRows`, and stays on the cluster.
+    """
+    is_lazy = dask.is_dask_collection
+    alone = sum(map(is_lazy, values)) == 1
+    chunks = [_chunks_of(value, alone) if is_lazy(value) else [] for value in values]
+    shuffles = [_shuffles_in(v) for v in values if not (v is None or np.isscalar(v))]
+    if any(own != shuffles[0] for own in shuffles):
+        raise ValueError(
+            "The rows and their labels, weights or groups do not all come out of one Dask shuffle, "
+            "sort or merge, so their orders may differ. Pass them as columns of one Dask "
+            "DataFrame, or call its persist() before taking them from it."
+        )
+    computed: Sequence[list[Any]]
+    if leave_first:
+        example, client = example_row(values[0]), current_client()
+        dtype = np.asarray(example).dtype
+        chunks[0] = [dask.delayed(_checked)(chunk, dtype) for chunk in chunks[0]]
+        futures = iter(client.compute(list(chain(*chunks)), optimize_graph=alone))
+        first, *others = ([next(futures) for _ in own] for own in chunks)
+        values = [DaskRows(first, example), *values[1:]]
+        computed = [[], *client.gather(others)]
+    else:
+        computed = dask.compute(*chunks, optimize_graph=alone)
+    return [_joined(own) if own else value for own, value in zip(computed, values, strict=True)]
+
+
+def _checked(chunk: Any, dtype: Any = (np.float64, np.float32)) -> np.ndarray:
     if sparse.issparse(chunk):
         raise TypeError("A Dask array of sparse chunks is not supported. Pass one sparse matrix.")
-    floats = (np.float64, np.float32)
-    return check_array(chunk, dtype=floats, ensure_min_samples=0, input_name="X")
+    return check_array(chunk, dtype=dtype, ensure_min_samples=0, input_name="X")
+
+
+def _summary(chunk: np.ndarray) -> tuple[int, int]:
+    return len(chunk), zlib.crc32(np.ascontiguousarray(chunk).data)
+
+
+def _as_before(chunk: np.ndarray, summary: tuple[int, int]) -> np.ndarray:
+    if _summary(chunk) != summary:
+        raise RuntimeError(
+            "A Dask worker was lost, and its rows came out otherwise when computed again, so they "
+            "no longer match their labels. Write the table to Parquet, and fit on that."
+        )
+    return chunk
 
 
 class DaskRows:
-    """Checked rows, held in the cluster's memory. Indexing fetches only the rows asked for."""
+    """Checked rows, held in the cluster's memory. Indexing fetches only the rows asked for.
+
+    `chunks` are futures of checked runs of rows, and `example` is their `example_row`.
+    """
 
     ndim = 2
 
-    def __init__(self, X: Any) -> None:
-        self._client, array = current_client(), _as_array(X)
-        self.dtype = np.dtype(np.float32 if array.dtype == np.float32 else np.float64)
-        array = array.map_blocks(_checked, meta=np.empty((0, 0), self.dtype))
-        # Computed once: a second evaluation of a shuffled table could order its rows otherwise.
-        self._chunks = self._client.compute(list(array.to_delayed().ravel()))
-        lengths = self._client.gather(self._client.map(len, self._chunks))
-        self._starts = np.cumsum([0, *lengths])
-        self.shape = (int(self._starts[-1]), array.shape[1])
+    def __init__(self, chunks: list[Any], example: Any) -> None:
+        self._client = client = current_client()
+        self.example, self.dtype = example, np.asarray(example).dtype
+        summaries = client.gather(client.map(_summary, chunks, pure=False))
+        self._chunks = client.map(_as_before, chunks, summaries, pure=False)
+        self._starts = np.cumsum([0, *(length for length, _ in summaries)])
+        self.shape = (int(self._starts[-1]), example.shape[1])
         if not self.shape[0]:
             raise ValueError("X has no rows.")
 
@@ -91,12 +162,26 @@ def _rows_of(chunk: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def evaluate_by_chunk(
-    X: Any, model: Model, finish: Callable[[np.ndarray], np.ndarray], example: np.ndarray
+    X: Any,
+    model: Model,
+    finish: Callable[[np.ndarray], np.ndarray],
+    example: Any,
+    as_table: bool = False,
 ) -> Any:
-    """A lazy array of `model.evaluate`, chunk by chunk. `example` is any one row."""
-    array, none = _as_array(X), model.evaluate(example, finish)[:0]
+    """A lazy array of `model.evaluate`, chunk by chunk. `example` is any one row.
+
+    An array cannot be matched to the rows of a shuffled table, whose order changes each time that
+    it is computed. So that gets a table with its index, as any table does with `as_table` or
+    under a callable kernel, which reads its columns.
+    """
+    none = finish(model.intercept[None])[:0]
     # One task holds the model, so that it travels once to each worker and not with each chunk.
-    shared = dask.delayed(_Evaluation(model, finish, none), traverse=False, pure=False)
+    evaluation = _Evaluation(model, finish, none)
+    shared = dask.delayed(evaluation, traverse=False, pure=False)
+    as_table |= model.kernel.function is not None
+    if _is_table(X) and (as_table or _shuffles_in(X)):
+        return X.map_partitions(_as_table, shared, meta=_as_table(X._meta, evaluation))
+    array = _whole_rows(X.astype(np.float64).to_dask_array() if _is_table(X) else X)
     return dask.array.map_blocks(
         _Evaluation.of,
         shared,
@@ -114,5 +199,12 @@ class _Evaluation:
         self.model, self.finish, self.none = model, finish, none
 
     def of(self, chunk: Any) -> np.ndarray:
-        chunk = _checked(chunk)
-        return self.model.evaluate(chunk, self.finish) if len(chunk) else self.none
+        if not chunk.shape[0]:
+            return self.none
+        rows = _checked(chunk) if self.model.kernel.function is None else given_rows(chunk)
+        return self.model.evaluate(rows, self.finish)
+
+
+def _as_table(chunk: pd.DataFrame, evaluation: _Evaluation) -> Any:
+    values = evaluation.of(chunk)
+    return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, index=chunk.index)

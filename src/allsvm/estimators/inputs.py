@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
+from allsvm.kernels.given_rows import as_given, given_rows
 from allsvm.machines import MAX_CLASSES, Classes
 from allsvm.resources import spans
 from allsvm.solvers.dispatch import optional_backend
@@ -30,8 +31,23 @@ def unchanged_on_error(estimator: Any) -> Iterator[None]:
         raise
 
 
+def in_one_order(X: Any, *columns: Any, backend: str = "cpu") -> tuple[Any, ...]:
+    """X and its `columns`, such as labels, weights and groups, with nothing left to compute.
+
+    Computed apart, selections of a shuffled Dask table would come in different orders. For the
+    Dask backend a lazy X stays on the cluster. Tensors among the columns come to the host.
+    """
+    values = [X, *columns]
+    if any(map(is_lazy, values)):
+        stays = backend == "dask" and is_lazy(X)
+        values = optional_backend("dask_rows").computed_together(values, leave_first=stays)
+    return values[0], *map(on_host, values[1:])
+
+
 def checked_features(estimator: Any, X: Any, reset: bool, keep_tensor: bool = False) -> Any:
     """A finite float array or a canonical CSR matrix. With `reset`, notes its columns.
+
+    A callable kernel's rows are left as they are: see `given_rows`.
 
     Rows that need not be in memory stay where they are: a Dask collection, as `DaskRows`, for a fit
     on Dask, and a memory-mapped array of any real type for a fit with `n_components`.
@@ -41,11 +57,12 @@ def checked_features(estimator: Any, X: Any, reset: bool, keep_tensor: bool = Fa
             estimator.n_features_in_ = X.shape[1]
         return X
     if is_lazy(X):
-        if estimator.backend != "dask" or not reset:
-            return checked_features(estimator, X.compute(), reset)
-        rows = optional_backend("dask_rows")
-        checked_features(estimator, rows.example_row(X), reset)
-        return rows.DaskRows(X)
+        [X] = in_one_order(X, backend=estimator.backend if reset else "cpu")
+    if hasattr(type(X), "per_row"):
+        checked_features(estimator, X.example, reset)
+        return X
+    if callable(estimator.kernel):
+        return _rows_for_callable(estimator, X, reset)
     if _is_tensor(X):
         if keep_tensor and X.ndim == 2 and len(X) and bool(X.isfinite().all()):
             checked_features(estimator, X[:1], reset)
@@ -54,8 +71,6 @@ def checked_features(estimator: Any, X: Any, reset: bool, keep_tensor: bool = Fa
     mapped = estimator.n_components and estimator.kernel in ("rbf", "laplacian", "poly")
     if reset and mapped and is_narrow_map(X):
         return validate_data(estimator, X, dtype=None)
-    if callable(estimator.kernel) and _is_list_of_objects(X):
-        return np.fromiter(X, dtype=object)
     X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=_FLOATS)
     if not sparse.issparse(X):
         return X
@@ -66,6 +81,23 @@ def checked_features(estimator: Any, X: Any, reset: bool, keep_tensor: bool = Fa
         X = X.copy()
         X.sum_duplicates()
     return X
+
+
+def _rows_for_callable(estimator: Any, X: Any, reset: bool) -> Any:
+    """Only the kernel knows what a row may hold, so nothing but a table's columns is checked."""
+    if reset:
+        for name in ("n_features_in_", "feature_names_in_"):
+            vars(estimator).pop(name, None)
+    vectors = None if reset else as_given(estimator.model_.vectors)
+    rows = given_rows(X, are_objects=isinstance(vectors, np.ndarray) and vectors.dtype == object)
+    if len(as_given(rows).shape) == 2:
+        validate_data(estimator, as_given(rows), reset=reset, skip_check_array=True)
+    elif hasattr(estimator, "n_features_in_"):
+        raise ValueError(
+            f"Expected a 2D array, as in training; found shape {as_given(rows).shape}. "
+            "For a single row, pass [row]."
+        )
+    return rows
 
 
 def is_lazy(X: Any) -> bool:
@@ -111,13 +143,6 @@ def _needs_no_work(estimator: Any, X: Any, reset: bool) -> bool:
         and (reset or X.shape[1] == getattr(estimator, "n_features_in_", None))
         and bool(np.isfinite(X).all())
     )
-
-
-def _is_list_of_objects(X: Any) -> bool:
-    """Such as strings or graphs, which only a user's own kernel can compare."""
-    flat = isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1
-    first = next(iter(X), 0) if flat else 0
-    return not isinstance(first, list | tuple | np.ndarray | np.number | int | float)
 
 
 @dataclass(frozen=True, eq=False)

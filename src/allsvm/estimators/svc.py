@@ -23,7 +23,8 @@ from allsvm.estimators.inputs import (
     Targets,
     checked_features,
     checked_targets,
-    on_host,
+    in_one_order,
+    is_lazy,
     scale_gamma,
     unchanged_on_error,
 )
@@ -31,9 +32,11 @@ from allsvm.estimators.notice import long_fit_notice
 from allsvm.estimators.parameters import check_parameters
 from allsvm.estimators.progress import progress_bar
 from allsvm.estimators.training import Job, Piece, assemble, solve_parts
+from allsvm.kernels.given_rows import OnGivenRows, as_given
 from allsvm.kernels.kernel import Kernel
 from allsvm.machines import Machine, Part, Votes, resolve
 from allsvm.resources import Workers
+from allsvm.solvers.dispatch import optional_backend
 from allsvm.solvers.state import Round, Settings
 
 _ADVICE = {
@@ -115,6 +118,9 @@ class SVC(ClassifierMixin, BaseEstimator):
     model_ : all that prediction needs, as plain data
     """
 
+    # With metadata routing, groups that are meant for a splitter also govern the calibration.
+    __metadata_request__fit = {"groups": True}
+
     def __init__(
         self,
         C: float = 1.0,
@@ -195,6 +201,9 @@ class SVC(ClassifierMixin, BaseEstimator):
         began = time.monotonic()
         check_parameters(self)
         machine = resolve(self.machine)
+        X, y, sample_weight, groups = in_one_order(
+            X, y, sample_weight, groups, backend=self.backend
+        )
         with unchanged_on_error(self):
             X = checked_features(self, X, reset=True)
             targets = checked_targets(y, sample_weight, self.class_weight, X.shape[0])
@@ -217,7 +226,7 @@ class SVC(ClassifierMixin, BaseEstimator):
         self.model_, self.certificate_ = fitted.model, fitted.certificate
         self.classes_, self.class_weight_ = targets.classes, targets.class_weight
         self.support_ = fitted.support.astype(np.int32)
-        self.support_vectors_ = fitted.support_vectors
+        self.support_vectors_ = as_given(fitted.support_vectors)
         counts = np.bincount(targets.codes[fitted.support], minlength=len(targets.classes))
         self.n_support_ = counts.astype(np.int32)
         self.dual_coef_, self.intercept_ = fitted.dual_coef, fitted.model.intercept
@@ -233,7 +242,7 @@ class SVC(ClassifierMixin, BaseEstimator):
 
     def _kernel_for(self, X: Any, targets: Targets) -> Kernel:
         if callable(self.kernel):
-            return Kernel("callable", function=self.kernel)
+            return Kernel("callable", function=OnGivenRows(self.kernel))
         if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
             raise ValueError(f"A precomputed kernel must be a square matrix; found {X.shape}.")
         if self.kernel in ("linear", "precomputed"):
@@ -313,8 +322,15 @@ class SVC(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows, by weight, whose class `predict` gets right."""
-        predicted, weights = on_host(self.predict(X)), on_host(sample_weight)
-        return accuracy_score(on_host(y), predicted, sample_weight=weights)
+        if is_lazy(X):  # As a table, its predictions are computed beside its labels.
+            check_is_fitted(self)
+            rows = optional_backend("dask_rows")
+            example = checked_features(self, rows.example_row(X), reset=False)
+            predicted = rows.evaluate_by_chunk(X, self.model_, self._winners, example, True)
+        else:
+            predicted = self.predict(X)
+        predicted, y, weights = in_one_order(predicted, y, sample_weight)
+        return accuracy_score(y, predicted, sample_weight=weights)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores of shape (rows, classes), whose argmax is `predict`.
