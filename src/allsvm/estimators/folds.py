@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.utils import check_random_state
 
-from allsvm.estimators.inputs import Targets, checked_targets
+from allsvm.estimators.copies import copy_numbers
+from allsvm.estimators.inputs import Targets, checked_targets, on_host
 from allsvm.machines import Decoder, Part, resolve
-from allsvm.resources import spans
 
 Split = tuple[np.ndarray, np.ndarray]
+
+_LEAST_SHARE_KEPT = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +72,7 @@ def dealt_splits(targets: Targets, groups: Any, n_folds: int, random_state: Any)
 
 def checked_groups(groups: Any, n_rows: int) -> np.ndarray:
     """Each row's group as a whole number."""
-    groups = np.asarray(groups)
+    groups = np.asarray(on_host(groups))
     if groups.shape != (n_rows,):
         raise ValueError(f"groups has shape {groups.shape}; expected ({n_rows},).")
     if groups.dtype.kind in "iu":
@@ -82,34 +83,27 @@ def checked_groups(groups: Any, n_rows: int) -> np.ndarray:
     return numbers
 
 
-def copies_as_groups(X: Any, targets: Targets, n_folds: int) -> np.ndarray:
-    """Groups that keep a row's copies together, numbered by content and not by position.
+def splits_apart(
+    targets: Targets, groups: Any, copies: np.ndarray | None, n_folds: int, random_state: Any
+) -> list[Split]:
+    """`dealt_splits` that part neither the groups nor the copies that `find_copies` gave.
 
-    A copy left in training would make a held-out row look easy. But a row with as many copies as
-    there are folds is one that new data repeats too, so those copies go their own ways.
+    A copy left in training would make a held-out row look easy. Copies could chain all groups into
+    one, so with groups, a split does not train on the copies of its held-out rows. But where that
+    would leave it few rows, it is the groups' nature to repeat each other.
     """
-    hashes = _row_hashes(X)[targets.rows] + targets.labels.astype(np.uint64)
-    _, kinds, counts = np.unique(hashes, return_inverse=True, return_counts=True)
-    groups = np.zeros(X.shape[0], np.int64)
-    apart = len(counts) + np.arange(len(kinds))
-    groups[targets.rows] = np.where(counts[kinds] < n_folds, kinds, apart)
-    return groups
+    if groups is None or copies is None:
+        return dealt_splits(targets, copies if groups is None else groups, n_folds, random_state)
+    splits = []
+    for train, test in dealt_splits(targets, groups, n_folds, random_state):
+        others = train[~np.isin(copies[train], copies[test])]
+        splits.append((others if len(others) >= _LEAST_SHARE_KEPT * len(train) else train, test))
+    return splits
 
 
-def _row_hashes(X: Any) -> np.ndarray:
-    """Whole-number sums, which no rounding can part. Dense and sparse rows hash alike."""
-    factors = np.random.default_rng(0).integers(2**64, size=X.shape[1], dtype=np.uint64) | 1
+def keeps_whole(splits: Iterable[Split], groups: np.ndarray) -> bool:
+    return not any(np.isin(groups[test], groups[train]).any() for train, test in splits)
 
-    def bits(values: np.ndarray) -> np.ndarray:
-        raw = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # The sum makes −0 into 0.
-        return raw ^ (raw >> 29)
 
-    def hashes(rows: Any) -> np.ndarray:
-        if sparse.issparse(rows):
-            return (
-                sparse.csr_array((bits(rows.data), rows.indices, rows.indptr), rows.shape) @ factors
-            )
-        return bits(rows) @ factors
-
-    width = X.nnz // X.shape[0] if sparse.issparse(X) else X.shape[1]
-    return np.concatenate([hashes(X[at]) for at in spans(X.shape[0], 1 + 2**20 // (width + 1))])
+def copies_as_groups(X: Any, targets: Targets, n_folds: int) -> np.ndarray:
+    return copy_numbers(X, targets)

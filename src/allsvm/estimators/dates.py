@@ -1,0 +1,138 @@
+"""Which date columns to leave out, found by quick fits on a sample of the rows.
+
+A birth date says something of its row. A timestamp only says which rows were recorded together,
+and every later row lies beyond all that the model has seen.
+"""
+
+import shlex
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from allsvm.estimators.cells import shown
+from allsvm.estimators.columns import find_columns, note
+from allsvm.estimators.copies import find_copies, row_hashes
+from allsvm.estimators.folds import splits_apart
+from allsvm.estimators.inputs import checked_targets, on_host
+from allsvm.estimators.svc import SVC
+from allsvm.estimators.table import Table
+
+_LEAST_ROWS, _SAMPLE_ROWS = 20, 1500
+_LATEST_SHARE, _N_FOLDS = 0.2, 3
+# Nothing to a birth date, and far beyond the end of a short recording.
+_DAYS_LATER = 30
+_LONGEST_RECORDING = pd.Timedelta(days=3650)
+_FAR_DEVIATIONS = 4
+
+
+def without_hurtful_dates(
+    table: Table, kinds: dict[str, str], y: Any, wanted: Iterable[str], encoder: Callable[..., Any]
+) -> dict[str, str]:
+    """`kinds` without the dates that hurt later rows, each named in a note. The `wanted` stay.
+
+    `encoder` is the class `TableEncoder`, which calls this.
+    """
+    wanted = find_columns(table, wanted)
+    dates = [name for name, kind in kinds.items() if kind == "date" and name not in wanted]
+    if not dates or y is None or (labels := _class_codes(y, len(table))) is None:
+        return kinds
+    values = table.values(kinds, training=True)
+    days = {name: (values[name] - np.datetime64(0, "D")) / np.timedelta64(1, "D") for name in dates}
+    kept = {name: kind for name, kind in kinds.items() if name not in dates}
+    # The longest span first, so that a timestamp is judged beside a birth date.
+    for name in sorted(dates, key=lambda name: -pd.Series(days[name]).std(ddof=0)):
+        rows = _sample(days[name], labels)
+        tried = kept | {name: "date"}
+        frame = pd.DataFrame({column: values[column].take(rows) for column in tried})
+        if kept and len(rows) >= _LEAST_ROWS and _hurts(frame, tried, labels[rows], encoder):
+            note(
+                f"Left out of the features, {shown(name)}: a date that makes later rows harder to "
+                f"predict (pass --numeric {shlex.quote(name)} to keep it)."
+            )
+        else:
+            kept = tried
+    return {name: kind for name, kind in kinds.items() if name in kept}
+
+
+def note_far_dates(encoder: Any, numbers: np.ndarray) -> None:
+    """For a date that was kept. `numbers` are a fitted encoder's numeric features, unscaled."""
+    for at, name in enumerate(encoder.numeric_columns_):
+        if encoder.kinds_[name] == "date" and encoder.scale != "none":
+            deviations = np.abs(numbers[:, at] - encoder.offset_[at]) / encoder.scale_[at]
+            if np.count_nonzero(deviations > _FAR_DEVIATIONS) > len(numbers) / 2:
+                note(
+                    f"The dates in column {shown(name)} lie far from those of training, so the "
+                    f"predictions may be poor. Train with --ignore {shlex.quote(name)}."
+                )
+
+
+def _class_codes(y: Any, n_rows: int) -> np.ndarray | None:
+    """None if y is not a class for each row, as before a regressor."""
+    y = np.ravel(on_host(y))
+    if len(y) != n_rows or (y.dtype.kind == "f" and (y != np.round(y)).any()):
+        return None
+    codes, classes = pd.factorize(y, sort=True)
+    return codes if 2 <= len(classes) <= min(n_rows, _SAMPLE_ROWS) / 4 else None
+
+
+def _sample(days: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Dated rows from first to last, evenly spread over each class. A rare class keeps more."""
+    rows = np.lexsort((labels, days))[: np.count_nonzero(~np.isnan(days))]
+    classes = pd.Series(labels[rows]).groupby(labels[rows])
+    sizes = classes.transform("size").to_numpy()
+    quota = _SAMPLE_ROWS / 2 * (sizes / max(len(rows), 1) + 1 / max(classes.ngroups, 1))
+    return rows[classes.cumcount().to_numpy() % np.ceil(sizes / quota) == 0]
+
+
+def _hurts(
+    frame: pd.DataFrame, kinds: dict[str, str], y: np.ndarray, encoder: Callable[..., Any]
+) -> bool:
+    """Whether the last column, a date, does."""
+    if len(np.unique(y)) < 2:
+        return False
+    *others, date = kinds
+    dates = [name for name in kinds if kinds[name] == "date"]
+    moved = frame.assign(**{name: frame[name] + np.timedelta64(_DAYS_LATER, "D") for name in dates})
+    with warnings.catch_warnings(action="ignore"):
+        dated = encoder(kinds=kinds).fit(frame)
+        X, X_later = dated.transform(frame), dated.transform(moved)
+        X_undated = encoder(kinds={name: kinds[name] for name in others}).fit_transform(frame)
+        # Ties are broken by content, so that the order of the rows decides nothing.
+        order = np.lexsort((row_hashes(X), y, frame[date]))
+        X, X_later, X_undated, y = X[order], X_later[order], X_undated[order], y[order]
+        kernel = "linear" if "text" in kinds.values() else "rbf"
+
+        def right(splits: Iterable[Any], fitted: Any, *tested: Any) -> np.ndarray:
+            """Shape (tested, held-out rows): whether each is predicted correctly."""
+            found = []
+            for train, test in splits:
+                svc = SVC(kernel=kernel, tol=0.05, max_iter=50)
+                model = svc.fit(fitted[train], y[train]) if np.ptp(y[train]) else None
+                said = [model.predict(rows[test]) if model else y[train[:1]] for rows in tested]
+                found.append([labels == y[test] for labels in said])
+            return np.concatenate(found, axis=1)
+
+        targets = checked_targets(y, None, None, len(y))
+        shuffled = splits_apart(targets, None, find_copies(X, targets), _N_FOLDS, 0)
+        latest = [np.split(np.arange(len(y)), [round((1 - _LATEST_SHARE) * len(y))])]
+        now, later = right(shuffled, X, X, X_later)
+        (undated,) = right(shuffled, X_undated, X_undated)
+        (last,), (last_undated,) = right(latest, X, X), right(latest, X_undated, X_undated)
+
+    # Over decades, the latest fifth is a generation that the others cannot foretell.
+    if frame[date].max() - frame[date].min() > _LONGEST_RECORDING and _beats(later, undated):
+        return False
+    guessed = np.concatenate([y[test] for _, test in shuffled]) == np.bincount(y).argmax()
+    if _beats(undated, guessed):
+        return _beats(last_undated, last) or _beats(undated, later)
+    # The other columns say nothing, so there is only a false promise to avoid.
+    return _beats(now, later) and not _beats(last, last_undated)
+
+
+def _beats(right: np.ndarray, other: np.ndarray) -> bool:
+    """McNemar's test: whether one is right more often than luck explains."""
+    wins, losses = np.count_nonzero(right & ~other), np.count_nonzero(other & ~right)
+    return bool(wins - losses > 2 * (wins + losses) ** 0.5)
