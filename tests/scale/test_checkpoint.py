@@ -1,5 +1,7 @@
 import contextlib
+import errno
 import json
+import os
 import subprocess
 import sys
 
@@ -117,6 +119,25 @@ def test_another_file_is_never_overwritten(tmp_path):
 def test_a_path_that_cannot_be_written_fails_before_the_first_round(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent"):
         SVC().fit(*blobs(), checkpoint=tmp_path / "absent" / "state", callback=pytest.fail)
+
+
+@pytest.mark.parametrize("writes_that_fit", [0, 2])
+def test_a_full_disk_gives_one_warning_and_the_whole_fit(tmp_path, monkeypatch, writes_that_fit):
+    (X, y), path, room = blobs(3000), tmp_path / "state", [None] * writes_that_fit
+
+    def sync(_):
+        if not room:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        room.pop()
+
+    with monkeypatch.context() as patch, pytest.warns(match="No space left") as caught:
+        patch.setattr(os, "fsync", sync)
+        patch.setattr("allsvm.estimators.checkpoint._LEAST_PAUSE", 0)
+        patch.setattr("allsvm.estimators.checkpoint._SHARE_OF_TIME", np.inf)
+        model = SVC().fit(X, y, checkpoint=path)
+    assert len(caught) == 1 and list(tmp_path.iterdir()) == [path] * bool(writes_that_fit)
+    np.testing.assert_array_equal(model.dual_coef_, SVC().fit(X, y).dual_coef_)
+    assert SVC().fit(X, y, checkpoint=path).certificate_.converged
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

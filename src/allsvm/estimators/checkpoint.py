@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import time
+import warnings
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ import joblib
 import numpy as np
 from scipy import sparse
 
-from allsvm.atomic import atomic_write
+from allsvm.atomic import NO_ROOM, atomic_write
 from allsvm.backends.program import program_of
 from allsvm.errors import InputError
 from allsvm.estimators.inputs import per_row
@@ -25,6 +26,14 @@ from allsvm.solvers.state import Round, State
 _FORMAT = {"format": "allsvm checkpoint", "version": 1}
 _LEAST_PAUSE = 1.0
 _SHARE_OF_TIME = 0.03
+
+
+def warn_of_unsaved(path: Path, error: OSError) -> None:
+    warnings.warn(
+        f"The checkpoint {path} could not be written: {error.strerror or error}. The fit goes on, "
+        "but if it is killed before a later write succeeds, it resumes from an earlier state.",
+        stacklevel=2,
+    )
 
 
 class Checkpoint:
@@ -42,7 +51,8 @@ class Checkpoint:
         if self.path.is_file() and self.path.stat().st_size:
             self._read(job, parts)
         self._saved = list(self.starts)
-        self._write()  # A path that cannot be written is better found now than in an hour.
+        self._has_warned = False
+        self._write(is_first=True)
 
     def __enter__(self) -> Self:
         return self
@@ -61,8 +71,21 @@ class Checkpoint:
         self._saved = [piece.start for piece in pieces]
         self._write()
 
-    def _write(self) -> None:
+    def _write(self, is_first: bool = False) -> None:
         began = time.monotonic()
+        try:
+            self._write_file()
+        except OSError as error:
+            # A wrong path is better found now than in an hour. Later, the fit is worth more.
+            if is_first and error.errno not in NO_ROOM:
+                raise
+            if not self._has_warned:
+                self._has_warned = True
+                warn_of_unsaved(self.path, error)
+        ended = time.monotonic()
+        self._due = ended + max(_LEAST_PAUSE, (ended - began) / _SHARE_OF_TIME)
+
+    def _write_file(self) -> None:
         # Any multipliers are a valid start, even those of a part that another thread is changing.
         for part, state in self._live.items():
             self._saved[part] = Start.of(state, self._C)
@@ -81,8 +104,6 @@ class Checkpoint:
                 sizes=np.array([len(start.intercept) for start in starts], np.int64),
                 intercepts=np.concatenate([empty, *(start.intercept for start in starts)]),
             )
-        ended = time.monotonic()
-        self._due = ended + max(_LEAST_PAUSE, (ended - began) / _SHARE_OF_TIME)
 
     def _read(self, job: Job, parts: Sequence[Part]) -> None:
         way_out = "Name another file, or remove this one to start again."
