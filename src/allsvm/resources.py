@@ -6,28 +6,23 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import joblib
-import psutil
 from threadpoolctl import ThreadpoolController
+
+from allsvm.memory import memory
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# What a new thread reserves for its stack, its heap and BLAS, all of which `ulimit -v` counts.
+_BYTES_A_THREAD = 2**27
 
 
 @cache
 def _cores() -> int:
     return joblib.cpu_count()
-
-
-@cache
-def _memory() -> int:
-    limits = [Path(name).read_text().strip() for name in _CONTAINER_LIMITS if Path(name).exists()]
-    return min([psutil.virtual_memory().total, *(int(text) for text in limits if text.isdigit())])
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -39,10 +34,23 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 def cache_bytes(cache_size: float | str, threads: int) -> int:
-    """`cache_size` MB, or for "auto" a quarter of the memory times this share of the cores."""
+    """`cache_size` MB, or for "auto" a quarter of the memory times this share of the cores.
+
+    Either is cut to what the memory that is free can spare.
+    """
     if isinstance(cache_size, str):
-        return int(_memory() / 4 * min(1.0, threads / _cores()))
-    return int(cache_size * 2**20)
+        total, free = memory()
+        return int(min(total / 4, _spare(free, threads) / 2) * min(1.0, threads / _cores()))
+    return affordable(int(cache_size * 2**20), threads)
+
+
+def affordable(n_bytes: int, threads: int) -> int:
+    """As much of a cache of this size as leaves room for the rest of a fit on these threads."""
+    return min(n_bytes, int(0.75 * _spare(memory().free, threads)))
+
+
+def _spare(free: int, threads: int) -> int:
+    return max(free // 8, free - (threads + 1) * _BYTES_A_THREAD)
 
 
 class _SerialBlas:

@@ -11,6 +11,7 @@ from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 
 from allsvm import SVC
 from allsvm.estimators import placement
+from allsvm.memory import Memory
 
 
 def approximate_gram(X, landmarks, **kernel):
@@ -155,6 +156,6 @@ def test_what_cannot_be_approximated_is_refused_by_name(parameters, message):
 
 
 def test_features_that_would_not_fit_in_memory_are_refused(monkeypatch):
-    monkeypatch.setattr(placement, "cache_bytes", lambda *_: 100_000)
-    with pytest.raises(ValueError, match="Use 85 components at most"):
+    monkeypatch.setattr(placement, "memory", lambda: Memory(total=10**9, free=400_000))
+    with pytest.raises(ValueError, match="Use 90 components at most"):
         SVC(n_components=500).fit(*blobs(1000))

@@ -15,13 +15,14 @@ from allsvm.errors import InputError
 from allsvm.estimators.inputs import Targets, checked_features, is_lazy, is_narrow_map
 from allsvm.estimators.training import Job
 from allsvm.machines import Part, resolve
+from allsvm.memory import memory
 from allsvm.resources import Workers, cache_bytes, spans, thread_count
 from allsvm.solvers.dispatch import Resources, optional_backend
 
 Finish = Callable[[np.ndarray], np.ndarray]
 
 MAX_COMPONENTS = 20_000
-_SHARE_OF_MEMORY = 0.85
+_SHARE_OF_FREE_MEMORY = 0.9
 
 
 def threads_for(estimator: Any) -> int:
@@ -42,6 +43,8 @@ def cluster_kept_busy(estimator: Any) -> AbstractContextManager[None]:
 def resources_for(estimator: Any, workers: Workers) -> Resources:
     budget = cache_bytes(estimator.cache_size, workers.count)
     automatic = isinstance(estimator.cache_size, str)
+    if not automatic and estimator.backend != "cpu":  # This memory does not limit another's.
+        budget = int(estimator.cache_size * 2**20)
     return Resources(workers, budget, estimator.shrinking, estimator.backend, automatic)
 
 
@@ -92,7 +95,7 @@ def _check_room_for_features(job: Job, parts: Sequence[Part]) -> None:
     # A part that sees only some classes works on a copy of their rows.
     copied = sorted(sizes[list(part.classes or ())].sum() for part in parts)
     n_rows = int(sizes.sum() + sum(copied[-job.approximation.threads :]))
-    room = _SHARE_OF_MEMORY * 4 * cache_bytes("auto", thread_count(-1))
+    room = _SHARE_OF_FREE_MEMORY * memory().free
     if 4 * count * n_rows > room:
         raise ValueError(
             f"n_components={count} needs {4e-9 * count * n_rows:,.1f} GB for these rows, and "
