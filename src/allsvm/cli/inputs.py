@@ -15,6 +15,7 @@ from allsvm.cli import terminal
 from allsvm.cli.options import ColumnOptions, FileOptions, LabelOptions, MachineOptions, SVMOptions
 from allsvm.cli.terminal import count
 from allsvm.errors import InputError
+from allsvm.estimators import read_as
 from allsvm.estimators.cells import listed, shown
 from allsvm.estimators.columns import match_values
 from allsvm.io.dataset import Dataset, Roles, read_dataset
@@ -24,6 +25,7 @@ _KIND_NOUNS = {
     "number": "numeric",
     "percent": "of percentages",
     "date": "of dates",
+    "duration": "of durations",
     "category": "categorical",
     "text": "of text",
 }
@@ -31,7 +33,13 @@ _KIND_NOUNS = {
 
 def dialect_of(reading: FileOptions) -> Dialect:
     mark = reading.decimal and {"point": ".", "comma": ","}.get(reading.decimal, reading.decimal)
-    return replace(Dialect(**asdict(reading)), decimal=mark)
+    meanings = {}
+    for given in reading.read_as or []:
+        text, equals, meaning = given.rpartition("=")
+        if not equals:
+            raise InputError(f"--read-as takes TEXT=NUMBER, such as BDL=0, not {shown(given)}.")
+        meanings[text] = meaning
+    return replace(Dialect(**asdict(reading)), decimal=mark, read_as=read_as.checked(meanings))
 
 
 def roles_of(columns: LabelOptions) -> Roles:

@@ -93,6 +93,15 @@ class FileOptions:
     day_first: Annotated[
         bool | None, _file("--day-first/--month-first", None, "How to read 01/02/2024.")
     ] = None
+    read_as: Annotated[
+        list[str] | None,
+        _file(
+            "--read-as",
+            "TEXT=NUMBER",
+            "What text among numbers stands for: BDL=0, n.d.=missing, or `<X=X/2` for any number "
+            "X. Repeat it. The model keeps it.",
+        ),
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -102,6 +111,14 @@ class LabelOptions:
         _column("--target", "COLUMN", "The labels, by name or position. Default: the last."),
     ] = None
     labels: Annotated[str | None, _column("--labels", "FILE", "Labels in a file apart.")] = None
+    unlabelled: Annotated[
+        list[str] | None,
+        _column(
+            "--unlabelled",
+            "LABEL",
+            'One more label that means none, as ? does. "" makes ? a class.',
+        ),
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -126,6 +143,9 @@ class ColumnOptions(LabelOptions):
         Literal["merge", "keep"] | None,
         _column("--label-case", "merge|keep", 'Whether "Van" and "van" are one class or two.'),
     ] = None
+    as_classes: Annotated[
+        bool, _column("--as-classes", None, "The labels are classes, though they look measured.")
+    ] = False
     scale: Annotated[
         Literal["auto", "standard", "range", "none"],
         _column(

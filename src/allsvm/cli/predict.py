@@ -1,6 +1,5 @@
 """`allsvm predict`."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,6 +9,7 @@ from allsvm.cli.options import Abstain, DataPath, FileOptions, Jobs, MinProba, M
 from allsvm.errors import InputError
 
 if TYPE_CHECKING:
+    from allsvm.cli.csv_output import FormulaGuard
     from allsvm.cli.predictor import Answers
 
 
@@ -57,8 +57,8 @@ def predict(
         predictor.require_probabilities("--proba" if proba else "--min-proba")
     if doubt and unknown_label in predictor.classes:
         raise InputError(f"--unknown-label {unknown_label} is one of the model's classes.")
-    guard: Callable[[str], str] = str if verbatim else csv_output.as_text
-    labels = np.array([*map(guard, [*predictor.classes.tolist(), unknown_label])], dtype=object)
+    guard = csv_output.FormulaGuard(csv_output.is_file(output), verbatim)
+    labels = np.array([*predictor.classes.tolist(), unknown_label], dtype=object)
 
     n_rows = n_undecided = 0
     with csv_output.row_writer(output) as write:
@@ -66,20 +66,20 @@ def predict(
         for batch in (part for whole in batches for part in whole.parts(2**21 // len(labels))):
             answers = predictor.answers(batch)
             decided = answers.decided(doubt)
-            result = {"prediction": labels[np.where(decided, answers.winners, -1)].tolist()}
+            result = {"prediction": guard(labels[np.where(decided, answers.winners, -1)].tolist())}
             if top:
-                result |= _top_columns(answers, labels.tolist(), top)
+                result |= _top_columns(answers, labels.tolist(), top, guard)
             if proba:
                 for label, column in zip(predictor.classes, answers.probabilities.T, strict=True):
                     result[f"probability_{label}"] = _figures(column.tolist())
             kept = {
-                f"input_{name}" if name in result else guard(name): list(
-                    map(guard, batch.table.text(name).to_pylist())
+                f"input_{name}" if name in result else name: guard(
+                    batch.table.text(name).to_pylist()
                 )
                 for name in find_columns(batch.table, keep or [])
             }
             if not n_rows:
-                write([[*kept, *result]])
+                write([guard([*kept, *result])])
             write(zip(*kept.values(), *result.values(), strict=True))
             n_rows += len(decided)
             n_undecided += int((~decided).sum())
@@ -89,7 +89,9 @@ def predict(
         terminal.say(f"Wrote {written}{undecided} to {output}.", stderr=True)
 
 
-def _top_columns(answers: "Answers", labels: list[str], top: int) -> dict[str, list[str]]:
+def _top_columns(
+    answers: "Answers", labels: list[str], top: int, guard: "FormulaGuard"
+) -> dict[str, list[str]]:
     import numpy as np
 
     measure = "probability" if answers.svc.probability else "score"
@@ -98,7 +100,7 @@ def _top_columns(answers: "Answers", labels: list[str], top: int) -> dict[str, l
     order = np.lexsort((-answers.scores, -values), axis=1)[:, :top]
     columns = {}
     for rank, positions in enumerate(order.T, 1):
-        columns[f"top_{rank}"] = [labels[at] for at in positions.tolist()]
+        columns[f"top_{rank}"] = guard([labels[at] for at in positions.tolist()])
         chosen = values[np.arange(len(values)), positions]
         columns[f"top_{rank}_{measure}"] = _figures(chosen.tolist())
     return columns

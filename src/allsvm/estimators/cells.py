@@ -13,7 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 SHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv"}
-MISSING = {"", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "?", "\\n", *SHEET_ERRORS}
+# These are never a category. The others in MISSING can be: NA is also North America.
+BLANK = {"", "?", "NaN", "<NA>", "\\N", *map(str.upper, SHEET_ERRORS)}
+MISSING = {"na", "n/a", "n.a.", "nat", "null", *map(str.lower, BLANK)}
 # Among categories these can be real values, such as the "-" strand.
 MISSING_NUMBER = {"-", "--", "–", "—", ".", "none", "missing", "-nan", *MISSING}
 
@@ -29,8 +31,11 @@ DATE = (
     r"|\d{1,2}/\d{1,2}/\d\d|[0-3]\d\.[01]\d\.\d\d"
     rf"|\d{{1,2}}\.?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}}){_TIME}"
 )
+DURATION = r"^(?:(?P<days>-?\d{1,6}) days?,? \+?)?(?P<clock>-?\d{1,6}:[0-5]\d:[0-5]\d(?:\.\d+)?)$"
 # A measurement with something attached that we cannot read: "12 kg", "<0.5", "1:30".
 QUANTITY = r"^[<>~≤≥]? ?[-+]?\d[\d.,:]* ?([^\d\s]{1,8}[23]?)?$"
+# Letters and a whole number, as in "B/7 1194", "c536" and "2208-AAHSF" but not "about 7".
+CODE = r"^([A-Z][A-Z\d./ -]*\d|[A-Za-z]+[-_/#]?\d|\d+([-_/]\d+)*(-[a-z]|[-_/ ]?[A-Z]))[\w/-]*$"
 
 
 def _number_pattern(decimal: str) -> str:
@@ -70,12 +75,23 @@ def loose(text: str) -> str:
     return {"true": "1", "false": "0"}.get(key, key)
 
 
-def category(text: str) -> str:
-    """A cell as a category; a missing value is the empty one."""
-    text = tidy(text)
-    if text.lower() in MISSING:
-        return ""
-    return text.lower() if text.lower() in ("true", "false") else text
+def name_key(name: str) -> str:
+    """A column's name without its letter case, and the way its words or its number are written."""
+    if re.fullmatch(r"\s*\d{1,12}([.,]\d+)?([eE][-+]?\d+)?\s*", name):
+        return str(float(name.strip().replace(",", ".")))
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", tidy(name)).casefold())
+
+
+def categories(cells: pa.Array, version: int) -> pa.Array:
+    """The cells as categories; a missing value is the empty one."""
+
+    def category(text: str) -> str:
+        text = tidy(text)
+        if text in BLANK or text.lower() in (MISSING if version == 1 else SHEET_ERRORS):
+            return ""
+        return text.lower() if text.lower() in ("true", "false") else text
+
+    return each_distinct(cells, category)
 
 
 def each_distinct(cells: pa.Array, change: Callable[[str], str]) -> pa.Array:
@@ -155,6 +171,13 @@ def numbers(cells: pa.Array, decimal: str) -> np.ndarray:
     cells = pc.if_else(matches(cells, _number_pattern(decimal)), cells, None)
     cells = pc.replace_substring_regex(cells, "[, ']" if decimal == "." else "[. ']", "")
     return pc.cast(pc.replace_substring(cells, ",", "."), pa.float64()).to_numpy(False)
+
+
+def durations(cells: pa.Array) -> np.ndarray:
+    """Cells such as "1:30:00" and "2 days 01:30:00" as timedelta64[us]; NaT for other cells."""
+    parts = cells.to_pandas().astype("string").str.extract(DURATION)
+    days = pd.to_timedelta(parts["days"].fillna("0").astype(int), unit="D", errors="coerce")
+    return (days + pd.to_timedelta(parts["clock"], errors="coerce")).to_numpy("timedelta64[us]")
 
 
 def day_and_month_fields(cells: pa.Array) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -12,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from allsvm.errors import DataNote, InputError
-from allsvm.estimators import cells
-from allsvm.estimators.cells import listed, shown
-from allsvm.estimators.table import Table
+from allsvm.estimators import cells, read_as
+from allsvm.estimators.cells import listed, name_key, shown
+from allsvm.estimators.table import NUMERIC_KINDS, Table
 
 MAX_CATEGORIES = 10_000
 _SAMPLE_ROWS = 2_000
@@ -54,6 +53,8 @@ def choose_features(
         if name in reserved or asked.get(name) == "ignored":
             continue
         kind = asked.get(name) or _kind_of(table, name)
+        if asked.get(name) == "number" and (own := _kind_of(table, name)) in NUMERIC_KINDS:
+            kind = own
         if name not in asked and (reason := _reason_to_leave_out(table, name, kind)):
             left_out[reason].append(name)
         else:
@@ -72,6 +73,8 @@ def _kind_of(table: Table, name: str) -> str:
     column = table.columns[name]
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return "date" if column.null_count < len(column) else "empty"
+    if pa.types.is_duration(column.type):
+        return "duration" if column.null_count < len(column) else "empty"
     if pa.types.is_dictionary(column.type) or pa.types.is_boolean(column.type):
         return "category"
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
@@ -80,26 +83,50 @@ def _kind_of(table: Table, name: str) -> str:
     head = cells.plain_numbers(column[:_SAMPLE_ROWS])
     if head is not None and not np.isnan(head).all():
         return "number"
+    if table.rules.read_as:
+        bare = read_as.rewritten(column, name, table.rules.read_as)[0]
+        # Bands such as "<30" beside "30-40" stay categories: the other cells tell the kind.
+        others = column.filter(pc.equal(bare, column))
+        column = others if len(cells.without_missing(others).drop_null()) else bare
     present = cells.without_missing(column).drop_null()
     if len(present) == 0:
-        values = cells.each_distinct(column, cells.category)
+        values = cells.categories(column, table.rules.version)
         return "category" if pc.count_distinct(values).as_py() > 1 else "empty"
     sample = present[:: max(1, len(present) // _SAMPLE_ROWS)]
     distinct = sample.unique()
-    # The second test is for measurements among which one word, such as "ND", is common.
-    if cells.is_number(sample).mean() >= 0.5 or (
-        len(distinct) > 3 and cells.is_number(distinct).mean() > 0.5
-    ):
+    if _are_codes(distinct):
+        return "category"
+    is_number = cells.is_number(distinct)
+    is_measured = is_number | (cells.matches(distinct, "^[<>≤≥]") & (is_number.sum() > 1))
+    # The second test is for measurements among which a word, such as "ND", or a bound is common.
+    if cells.is_number(sample).mean() >= 0.5 or (len(distinct) > 3 and is_measured.mean() > 0.5):
         return "number"
     if cells.is_number(cells.without_percent(sample)).mean() >= 0.5:
         return "percent"
     if cells.matches(sample, cells.DATE).mean() >= 0.5:
         return "date"
+    if cells.matches(sample, cells.DURATION).mean() >= 0.5:
+        return "duration"
     # A few values such as "36 months" are categories; many are a measurement, to be refused.
     quantities = cells.matches(distinct, cells.QUANTITY).sum()
     if quantities > max(12, 0.9 * len(distinct)):
         return "number"
     return "category"
+
+
+def _are_codes(distinct: pa.Array) -> bool:
+    """Whether these are tickets or ids, some of which may happen to have no letters."""
+    is_code = cells.matches(distinct, cells.CODE) & ~cells.matches(distinct, cells.DATE)
+    if not is_code.any():
+        return False
+    is_number = cells.is_number(distinct)
+    if cells.matches(distinct.filter(is_number), "[.,]").any():
+        return False
+    codes = distinct.filter(is_code & ~is_number)
+    # One stray is a slip, and a few endings after a number are units, as in 10K and 5M.
+    n_lettered = cells.matches(codes, r"^\D").sum()
+    n_endings = len(pc.replace_substring_regex(codes, r"^\d+ ?", "").unique())
+    return bool(n_lettered > 1 or n_endings > 3) and len(codes) >= 0.01 * len(distinct)
 
 
 def _reason_to_leave_out(table: Table, name: str, kind: str) -> str | None:
@@ -144,13 +171,6 @@ def check_categories(name: str, count: int) -> None:
             f"Column {shown(name)} has {count:,} categories, and the limit is {MAX_CATEGORIES:,}. "
             f"Pass --text {shlex.quote(name)} if it holds free text, or leave it out with --ignore."
         )
-
-
-def name_key(name: str) -> str:
-    """A column's name without its letter case, and the way its words or its number are written."""
-    if re.fullmatch(r"\s*\d{1,12}([.,]\d+)?([eE][-+]?\d+)?\s*", name):
-        return str(float(name.strip().replace(",", ".")))
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", cells.tidy(name)).casefold())
 
 
 def find_columns(table: Table, wanted: Iterable[str]) -> list[str]:
@@ -235,6 +255,16 @@ def match_values(values: Iterable[str], known: Sequence[str]) -> list[int]:
         key = cells.loose(value)
         alike[key] = -1 if key in alike else position
     return [exact[v] if v in exact else alike.get(cells.loose(v), -1) for v in values]
+
+
+def match_categories(values: Sequence[str], known: Sequence[str]) -> list[int]:
+    """As `match_values`. A new spelling of "missing" also matches training's own."""
+    # A blank cell must not become North America.
+    marks = [value for value in known if value.lower() in cells.MISSING - {"na", "nat"}]
+    mark = "" if "" in marks else marks[0] if len(marks) == 1 else None
+    missing = -1 if mark is None else known.index(mark)
+    pairs = zip(values, match_values(values, known), strict=True)
+    return [missing if at < 0 and value.lower() in cells.MISSING else at for value, at in pairs]
 
 
 def spelled_alike(values: Iterable[str]) -> list[list[str]]:

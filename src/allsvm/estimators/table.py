@@ -2,21 +2,21 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, Self
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from allsvm.errors import InputError
-from allsvm.estimators import cells
+from allsvm.estimators import cells, read_as
 from allsvm.estimators.cells import shown
+from allsvm.estimators.frames import split_frame
 
 MAX_COLUMNS = 100_000
-NUMERIC_KINDS = ("number", "percent", "date")
+NUMERIC_KINDS = ("number", "percent", "date", "duration")
 KINDS = (*NUMERIC_KINDS, "category", "text")
 # Larger values overflow once they are squared and summed.
 LARGEST_NUMBER = 1e100
@@ -35,6 +35,15 @@ class Notation:
 
 
 @dataclass(frozen=True)
+class CellRules:
+    """What cells mean to one model, in whichever file they stand."""
+
+    read_as: Mapping[str, str] = field(default_factory=dict)
+    # A model saved under version 1 still reads NA as a missing category, and a duration as ticks.
+    version: int = 2
+
+
+@dataclass(frozen=True)
 class Table:
     """Columns as they came: text from a CSV file or a workbook, typed from anywhere else."""
 
@@ -45,20 +54,17 @@ class Table:
     form: str = "table"  # how it was read, in words
     has_header: bool = True
     notation: Notation = field(default_factory=Notation)
+    rules: CellRules = CellRules()
+    preamble: Sequence[Sequence[str]] = ()  # the rows above the data, the header among them
 
     @classmethod
-    def of(cls, X: Any) -> Self:
-        """A DataFrame or a two-dimensional array as a table."""
-        if not isinstance(X, pd.DataFrame):
-            if np.ndim(X) != 2:
-                raise InputError(f"Expected rows and columns, found {np.ndim(X)} dimensions.")
-            X = pd.DataFrame(X, columns=getattr(X, "columns", None), copy=False)
-        named = not X.columns.equals(pd.RangeIndex(X.shape[1]))
-        names = column_names([str(name) if named else "" for name in X.columns], "X")
-        columns = {
-            name: _as_arrow(column) for name, (_, column) in zip(names, X.items(), strict=True)
-        }
-        return cls(columns, X.index.to_numpy(), has_header=named)
+    def of(cls, X: Any, rules: CellRules | None = None) -> Self:
+        """A data frame or a two-dimensional array as a table."""
+        rules = rules or CellRules()
+        headings, arrays, places = split_frame(X, rules.version)
+        names = column_names(headings or [""] * len(arrays), "X")
+        columns = dict(zip(names, arrays, strict=True))
+        return cls(columns, places, has_header=headings is not None, rules=rules)
 
     def __len__(self) -> int:
         return len(self.places)
@@ -76,6 +82,11 @@ class Table:
         column = self.columns[name]
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
+        if self.rules.version > 1 and _has_time_unit(column.type):
+            # Arrow's own text depends on the unit in which the times happen to be stored.
+            distinct = column.dictionary_encode()
+            texts = [str(time) for time in distinct.dictionary.to_pandas()]
+            column = pa.array(texts, pa.large_string()).take(distinct.indices)
         try:
             return pc.cast(column, pa.large_string()).fill_null("")
         except pa.ArrowException:
@@ -92,21 +103,23 @@ class Table:
         raise InputError(f"{self.source}, {place}, column {shown(name)}: {complaint}")
 
     def values(self, kinds: Mapping[str, str], *, training: bool = False) -> dict[str, Any]:
-        """These columns as float64, datetime64 or strings. Missing is NaN, NaT or ""."""
+        """These columns as float64, NumPy times or strings. Missing is NaN, NaT or ""."""
         numeric = {name: kind for name, kind in kinds.items() if kind in ("number", "percent")}
         values: dict[str, Any] = self._numbers(numeric, training)
         for name, kind in kinds.items():
             if kind == "date":
                 values[name] = self._dates(name)
+            elif kind == "duration":
+                values[name] = self._durations(name)
             elif kind == "category":
-                values[name] = cells.each_distinct(self.text(name), cells.category)
+                values[name] = cells.categories(self.text(name), self.rules.version)
             elif kind == "text":
                 values[name] = cells.each_distinct(self.text(name), cells.tidy)
         return {name: values[name] for name in kinds}
 
     def _numbers(self, kinds: Mapping[str, str], training: bool) -> dict[str, np.ndarray]:
         notation = self.notation
-        values, written = {}, {}
+        values, written, meanings = {}, {}, {}
         for name, kind in kinds.items():
             column = self.columns[name]
             if _holds_numbers(column.type):
@@ -114,6 +127,8 @@ class Table:
                 continue
             written[name] = column = self.text(name)
             plain = cells.plain_numbers(column) if kind == "number" else None
+            if plain is None and self.rules.read_as:
+                column, *meanings[name] = read_as.rewritten(column, name, self.rules.read_as)
             if plain is None:
                 written[name] = column = cells.without_missing(column)
                 plain = cells.plain_numbers(column) if kind == "number" else None
@@ -138,18 +153,39 @@ class Table:
         given = None if notation.workbook else notation.decimal
         marks = {name: given or cells.decimal_mark(bare[name]) for name in odd}
         notation.proven_marks.update(mark for mark in marks.values() if mark)
+        unread = {}
         for name, column in bare.items():
             mark = marks[name] or notation.decimal or self._likely_mark(name, column)
             values[name] = cells.numbers(column, mark)
             if (faulty := np.isnan(values[name]) & column.is_valid().to_numpy(False)).any():
-                way_out = f", or pass --categorical {shlex.quote(name)}" if training else ""
-                self.refuse(name, faulty, f"expected a number, found {{}}. Fix the cell{way_out}.")
+                unread[name] = faulty
             if kinds[name] == "percent":
                 values[name] = self._fractions(name, written[name], values[name])
+        if unread:
+            self._refuse_words(unread, values, training)
+        for name, (factors, constants) in meanings.items():
+            unit = 0.01 if kinds[name] == "percent" else 1.0
+            values[name] = factors * values[name] + unit * constants
         for name, column in values.items():
             if (faulty := np.abs(column) > LARGEST_NUMBER).any():
                 self.refuse(name, faulty, "{} is infinite or too large. Fix the cell, or empty it.")
         return values
+
+    def _refuse_words(
+        self, unread: Mapping[str, np.ndarray], values: Mapping[str, np.ndarray], training: bool
+    ) -> NoReturn:
+        """Name the first cell that is no number, with advice that covers those of every column."""
+        words = [self.text(name).filter(faulty).unique()[:200] for name, faulty in unread.items()]
+        examples = pa.concat_arrays(words[:200]).to_pylist()
+        way_out = "Fix the cell" + read_as.advice(examples, in_python=self.form == "table")
+        name, faulty = next(iter(unread.items()))
+        numbers = values[name][~np.isnan(values[name])]
+        n_levels = len(np.unique(numbers))
+        are_levels = n_levels <= min(12, len(numbers) / 3) and (numbers == numbers.round()).all()
+        # As categories, a measurement would lose its order.
+        if training and (are_levels or cells.matches(words[0], r"^[\w#].*\d|^\d").all()):
+            way_out += f". If the column holds codes, pass --categorical {shlex.quote(name)}"
+        self.refuse(name, faulty, f"expected a number, found {{}}. {way_out}.")
 
     def _likely_mark(self, name: str, column: pa.Array) -> str:
         """The decimal mark of a column that does not prove its own."""
@@ -173,6 +209,16 @@ class Table:
         if not self.notation.workbook and (faulty := ~signed & (np.abs(values) > 0)).any():
             self.refuse(name, faulty, "expected a percentage, found {}. Add the % sign.")
         return np.where(signed, values / 100, values)
+
+    def _durations(self, name: str) -> np.ndarray:
+        column = self.columns[name]
+        if pa.types.is_duration(column.type):
+            return column.to_numpy(zero_copy_only=False)
+        column = cells.without_missing(self.text(name))
+        values = cells.durations(column)
+        if (faulty := np.isnat(values) & column.is_valid().to_numpy(False)).any():
+            self.refuse(name, faulty, "expected a duration, found {}. Write it like 1:30:00.")
+        return values
 
     def _dates(self, name: str) -> np.ndarray:
         column = self.columns[name]
@@ -227,13 +273,8 @@ def _holds_numbers(kind: pa.DataType) -> bool:
     return any(test(kind) for test in (types.is_floating, types.is_integer, types.is_boolean))
 
 
-def _as_arrow(column: pd.Series) -> pa.Array:
-    if column.dtype == object:  # may mix numbers and text, which Arrow refuses
-        column = column.astype("string")
-    if isinstance(column.dtype, pd.SparseDtype):
-        column = column.sparse.to_dense()
-    try:
-        array = pa.array(column, from_pandas=True)
-    except (pa.ArrowException, TypeError):
-        raise InputError(f"Cannot read column {shown(column.name)} of {column.dtype}.") from None
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+def _has_time_unit(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return any(
+        test(kind) for test in (pa.types.is_duration, pa.types.is_timestamp, pa.types.is_time)
+    )

@@ -14,9 +14,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from allsvm.errors import InputError
-from allsvm.estimators import columns, table_state
+from allsvm.estimators import columns, read_as, table_state
 from allsvm.estimators.cells import listed, shown
-from allsvm.estimators.table import NUMERIC_KINDS, Table
+from allsvm.estimators.table import NUMERIC_KINDS, CellRules, Table
 
 MAX_TERMS = 2_000_000
 SCALINGS = ("auto", "standard", "range", "none")
@@ -25,7 +25,7 @@ _DENSE_ONE_HOT = 256
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
-    """Turns a DataFrame, an array or a sparse matrix into features for `SVC`.
+    """Turns a pandas or Polars frame, an array or a sparse matrix into features for `SVC`.
 
     Numbers and dates are imputed with the median and scaled, categories are one-hot encoded, and
     text gets TF-IDF. The output has the numeric columns, then the categories, then the terms. It
@@ -39,9 +39,13 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         divided, so its zeros stay. "auto" is "standard", but "none" for a sparse matrix.
     categorical, text, numeric, ignore : sequences of column names
         Override what is inferred from the values.
+    read_as : mapping or None
+        What text among numbers stands for: a number, None for missing, or a multiple of the
+        cell's own number X, as in `{"<X": "X/2", "BDL": 0, "n.d.": None}`. "lead:BDL" is for one
+        column.
     kinds : mapping or None
-        The columns to use, each "number", "percent", "date", "category" or "text", in place of
-        the four lists and of all inference.
+        The columns to use, each "number", "percent", "date", "duration", "category" or "text",
+        in place of the four lists and of all inference.
     origin : dict or None
         JSON-able facts about the training file, which the command line keeps here.
 
@@ -50,7 +54,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     kinds_ : dict
         The kind of each column that is used. Empty for a sparse matrix.
     numeric_columns_ : list of str
-        The columns of numbers, percentages (as fractions) and dates (as days since 1970).
+        The columns of numbers, percentages (as fractions), dates (as days since 1970) and
+        durations (as seconds).
     fill_, offset_, scale_ : arrays of shape (len(numeric_columns_),)
         A numeric feature is `((fill_ if missing else x) - offset_) / scale_`. For a sparse
         matrix, `scale_` has a divisor for each column, or is empty like the other two.
@@ -60,6 +65,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         Each text column's words and bigrams, in output order, and their weights.
     columns_ : list of str
         All the training table's columns, used or not. Empty for a sparse matrix.
+    rules_ : CellRules
+        `read_as`, and the version of the rules by which cells are read.
     n_features_in_, n_features_out_ : int
     """
 
@@ -71,6 +78,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         text: Sequence[str] = (),
         numeric: Sequence[str] = (),
         ignore: Sequence[str] = (),
+        read_as: Mapping[str, float | str | None] | None = None,
         kinds: Mapping[str, str] | None = None,
         origin: dict[str, Any] | None = None,
     ) -> None:
@@ -79,6 +87,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self.text = text
         self.numeric = numeric
         self.ignore = ignore
+        self.read_as = read_as
         self.kinds = kinds
         self.origin = origin
 
@@ -89,6 +98,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         if self.scale not in SCALINGS:
             raise InputError(f"scale must be one of {listed(SCALINGS)}, not {shown(self.scale)}.")
+        self.rules_ = CellRules(read_as.checked(self.read_as))
         self.categories_: dict[str, list[str]] = {}
         self.vocabularies_: dict[str, list[str]] = {}
         self.idf_: dict[str, np.ndarray] = {}
@@ -97,13 +107,17 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             self._fit_sparse(check_array(X, accept_sparse="csr", dtype=np.float64))
             return self.transform(X)
 
-        table = Table.of(X)
+        table = Table.of(X, self.rules_)
         if len(table) == 0:
             raise InputError("X has no rows.")
         self.columns_ = list(table.columns)
         self.n_features_in_ = len(self.columns_)
         self.kinds_ = dict(self.kinds or self._infer_kinds(table))
-        values = self._matched(table).values(self.kinds_, training=True)
+        table = self._matched(table)
+        for name, column in table.columns.items():
+            if self.kinds_[name] == "number" and pa.types.is_duration(column.type):
+                self.kinds_[name] = "duration"
+        values = table.values(self.kinds_, training=True)
         numbers = self._numbers(values, len(table))
         self._fit_numbers(numbers)
         terms = []
@@ -119,7 +133,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         check_is_fitted(self, "kinds_")
         if not self.kinds_:
             return self._transform_sparse(X)
-        table = self._matched(Table.of(X.toarray() if sparse.issparse(X) else X))
+        table = self._matched(Table.of(X.toarray() if sparse.issparse(X) else X, self.rules_))
         values = table.values(self.kinds_)
         terms = [self._weigh_terms(name, values[name]) for name in self.vocabularies_]
         return self._assemble(self._numbers(values, len(table)), values, terms)
@@ -185,6 +199,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             column = values[name]
             if self.kinds_[name] == "date":
                 column = (column - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
+            elif self.kinds_[name] == "duration":
+                column = column / np.timedelta64(1, "s")
             numbers[:, position] = column
         return numbers
 
@@ -230,8 +246,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def _one_hot(self, name: str, values: pa.Array) -> sparse.csr_matrix:
         distinct = values.dictionary_encode()
         spellings = distinct.dictionary.to_pylist()
-        known = columns.match_values(spellings, self.categories_[name])
-        if unseen := [text for text, at in zip(spellings, known, strict=True) if text and at < 0]:
+        known = columns.match_categories(spellings, self.categories_[name])
+        unseen = [text for text, at in zip(spellings, known, strict=True) if at < 0]
+        # A blank is worth a note where training may have written its missing values as NA.
+        if unseen := [text for text in unseen if text or "NA" in self.categories_[name]]:
             columns.note(
                 f"Column {shown(name)} has categories that training never saw, which count as "
                 f"none of the known ones: {listed(unseen)}."

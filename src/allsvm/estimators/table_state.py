@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from allsvm.estimators import read_as
 from allsvm.estimators.columns import MAX_CATEGORIES
-from allsvm.estimators.table import KINDS, MAX_COLUMNS, NUMERIC_KINDS
+from allsvm.estimators.table import KINDS, MAX_COLUMNS, NUMERIC_KINDS, CellRules
 
 
 def pack(encoder: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     meta = {
         "scale": encoder.scale,
         "origin": encoder.origin,
+        "version": encoder.rules_.version,
+        "read_as": [list(pair) for pair in encoder.rules_.read_as.items()],
         "n_features": int(encoder.n_features_in_),
         "columns": list(encoder.columns_),
         # Pairs, so that the order of the features survives a writer that sorts keys.
@@ -31,11 +34,14 @@ def unpack(meta: Any, arrays: Mapping[str, np.ndarray]) -> tuple[dict[str, Any],
     _require(isinstance(meta, dict), "description")
     _require(meta.get("scale") in ("auto", "standard", "range", "none"), "scaling")
     _require(isinstance(meta.get("origin"), dict | None), "origin")
+    version, meanings = meta.get("version", 1), meta.get("read_as", [])
+    _require(type(version) is int and 1 <= version <= CellRules.version, "version")
+    _require(_are_pairs(meanings), "read_as")
+    rules = CellRules(read_as.checked(dict(meanings)), version)
     columns, width, pairs = meta.get("columns"), meta.get("n_features"), meta.get("kinds")
     _require(_are_distinct_strings(columns, MAX_COLUMNS), "columns")
     _require(type(width) is int and 0 < width < 2**31 and len(columns) in (0, width), "width")
-    _require(isinstance(pairs, list) and bool(pairs) == bool(columns), "kinds")
-    _require(all(isinstance(pair, list) and len(pair) == 2 for pair in pairs), "kinds")
+    _require(_are_pairs(pairs) and bool(pairs) == bool(columns), "kinds")
     _require(_are_distinct_strings([name for name, _ in pairs], MAX_COLUMNS), "kinds")
     kinds = dict(pairs)
     _require(all(kind in KINDS for kind in kinds.values()) and set(kinds) <= set(columns), "kinds")
@@ -48,6 +54,7 @@ def unpack(meta: Any, arrays: Mapping[str, np.ndarray]) -> tuple[dict[str, Any],
     n_numeric = sum(kind in NUMERIC_KINDS for kind in kinds.values())
     n_divisors = width if not kinds and meta["scale"] in ("standard", "range") else n_numeric
     fitted = {
+        "rules_": rules,
         "columns_": columns,
         "n_features_in_": width,
         "kinds_": kinds,
@@ -65,12 +72,19 @@ def unpack(meta: Any, arrays: Mapping[str, np.ndarray]) -> tuple[dict[str, Any],
         fitted["idf_"][name] = _floats(arrays, f"idf{position}", int((packed == 10).sum()) + 1)
         fitted["vocabularies_"][name] = terms = packed.tobytes().decode().split("\n")
         _require(len(set(terms)) == len(terms), "terms")
-    return {"scale": meta["scale"], "kinds": kinds or None, "origin": meta.get("origin")}, fitted
+    parameters = {"scale": meta["scale"], "kinds": kinds or None, "origin": meta.get("origin")}
+    return parameters | {"read_as": rules.read_as or None}, fitted
 
 
 def _require(holds: Any, part: str) -> None:
     if not holds:
         raise ValueError(f"the table encoder has invalid {part}")
+
+
+def _are_pairs(pairs: Any) -> bool:
+    return isinstance(pairs, list) and all(
+        isinstance(pair, list) and list(map(type, pair)) == [str, str] for pair in pairs
+    )
 
 
 def _are_distinct_strings(values: Any, most: int) -> bool:

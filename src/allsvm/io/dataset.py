@@ -11,8 +11,9 @@ import pandas as pd
 from allsvm.errors import InputError
 from allsvm.estimators import cells, columns
 from allsvm.estimators.cells import listed, shown
-from allsvm.estimators.table import Table
+from allsvm.estimators.table import CellRules, Table
 from allsvm.io import labels as label_reader
+from allsvm.io import libsvm, orange, transposed
 from allsvm.io import schema as schemas
 from allsvm.io.formats import Dialect, read_whole
 from allsvm.io.layout import LABEL_NAMES
@@ -32,6 +33,8 @@ class Roles:
     numeric: Sequence[str] = ()
     text: Sequence[str] = ()
     label_case: str | None = None
+    unlabelled: Sequence[str] | None = None
+    as_classes: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,12 +58,19 @@ def read_dataset(path: str, dialect: Dialect, roles: Roles) -> Dataset:
     named = [roles.target] if roles.target and not roles.labels else []
     whole = read_whole(path, dialect, [name for name in named if not name.isdecimal()])
     table = whole if isinstance(whole, Table) else whole.labels
-    label = None
+    table = replace(table, rules=CellRules(dialect.read_as))
+    is_matrix = isinstance(whole, SparseRows)
+    if isinstance(whole, SparseRows) and whole.index_base is None:
+        libsvm.refuse_kernel(whole)
+    roles, label = _with_declared(roles, table), None
     if not roles.labels:
-        label = _label_column(table, roles, is_matrix=table is not whole)
+        transposed.check_samples_are_rows(table, roles.target)
+        label = _label_column(table, roles, is_matrix)
     y = _labels(table, label, roles, dialect)
-    labelled = _labelled(y, table)
+    labelled = label_reader.labelled_rows(y, table, roles.unlabelled)
     where = roles.labels or f"{table.source}, column {shown(label)}"
+    if not roles.as_classes:
+        label_reader.check_not_measured(y[labelled], where, transposed.hint(table))
     y = label_reader.checked_classes(y[labelled], where, roles.label_case)
     if isinstance(whole, SparseRows):
         return _sparse_dataset(whole, labelled, y, roles)
@@ -89,6 +99,7 @@ def read_dataset(path: str, dialect: Dialect, roles: Roles) -> Dataset:
                 f"Column {shown(name)} is a copy of the label. Pass --ignore {shlex.quote(name)}."
             )
     schema = Schema(kinds, len(kinds), list(table.columns), label, table.has_header)
+    schema = replace(schema, rules=table.rules, unlabelled=roles.unlabelled)
     form = table.form + ", decimal comma" * ("," in table.notation.proven_marks)
     form += ", no header" * (not table.has_header and table.form != "NumPy")
     groups = None if group is None else _groups(table, group)
@@ -99,6 +110,8 @@ def read_test_set(
     path: str, schema: Schema, dialect: Dialect, roles: Roles
 ) -> tuple[Batch, np.ndarray]:
     """A later file's labelled rows, and their labels. Of `roles`, only the label's count."""
+    schema = schema.reading(dialect)
+    dialect = replace(dialect, read_as=schema.rules.read_as)
     whole = read_whole(path, dialect, schemas.expected_names(schema))
     table = whole if isinstance(whole, Table) else whole.labels
     # With no rows, this only matches the columns: a blank-labelled row may hold anything.
@@ -114,7 +127,8 @@ def read_test_set(
             f"{table.source} has no label column{known}. Pass --target COLUMN or --labels FILE."
         )
     y = _labels(table, label, roles, dialect)
-    labelled = _labelled(y, table)
+    marks = roles.unlabelled or schema.unlabelled
+    labelled = label_reader.labelled_rows(y, table, marks, schema.classes)
     batch = schemas.as_batch(_rows(whole, labelled), schema)
     schemas.note_missing(schemas.count_missing(batch.X, schema.kinds))
     return batch, y[labelled]
@@ -126,6 +140,22 @@ def _rows(whole: Table | SparseRows, mask: np.ndarray) -> Table | SparseRows:
     if isinstance(whole, Table):
         return whole.rows(mask)
     return replace(whole, X=whole.X[mask], labels=whole.labels.rows(mask))
+
+
+def _with_declared(roles: Roles, table: Table) -> Roles:
+    """With the roles that Orange's header gives to the columns that the user did not name."""
+    declared = orange.roles(table.preamble, list(table.columns))
+    if not declared:
+        return roles
+    if not roles.target and not roles.labels:
+        target = next((name for name, role in declared.items() if role == "class"), None)
+        roles = replace(roles, target=target)
+    given = [roles.group, None if roles.labels else roles.target]
+    given += [*roles.ignore, *roles.categorical, *roles.numeric, *roles.text]
+    named = columns.find_columns(table, filter(None, given))
+    if others := [name for name in declared if name not in named]:
+        columns.note(f"Left out of the features, {listed(others)}: the header says so.")
+    return replace(roles, ignore=[*roles.ignore, *others])
 
 
 def _label_column(table: Table, roles: Roles, is_matrix: bool) -> str:
@@ -154,18 +184,6 @@ def _labels(table: Table, label: str | None, roles: Roles, dialect: Dialect) -> 
     return label_reader.read_labels(table, str(label))
 
 
-def _labelled(y: np.ndarray, table: Table) -> np.ndarray:
-    labelled = y != ""
-    if not labelled.any():
-        raise InputError(f"{table.source}: every label is blank. Pass --target or --labels.")
-    if count := int((~labelled).sum()):
-        columns.note(
-            f"Left out {count:,} row{'s' * (count > 1)} with a blank label, the first at "
-            f"{table.place_name} {table.places[~labelled][0]} of {table.source}."
-        )
-    return labelled
-
-
 def _groups(table: Table, name: str) -> np.ndarray:
     # Loosely, since "S1" and "s1" on two sides of a split would leak.
     keys = cells.each_distinct(table.text(name), lambda text: cells.loose(cells.tidy(text)))
@@ -191,6 +209,8 @@ def _sparse_dataset(rows: SparseRows, labelled: np.ndarray, y: np.ndarray, roles
     if not X.shape[1]:
         raise InputError(f"{table.source} has no features.")
     is_libsvm = rows.index_base is None
-    schema = Schema({}, X.shape[1], index_base=base if is_libsvm else 1)
+    schema = Schema(
+        {}, X.shape[1], index_base=base if is_libsvm else 1, unlabelled=roles.unlabelled
+    )
     form = table.form + f", indices from {base}" * is_libsvm
     return Dataset(X, y, None, schema, table.source, form)

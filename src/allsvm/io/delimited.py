@@ -22,7 +22,8 @@ from allsvm.io.grid import Block, Row
 from allsvm.io.layout import is_numeric, usual_width
 from allsvm.io.streams import MAX_LINE, next_lines
 
-SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
+TABS = "\t+"  # as many as it takes to align the columns
+SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " ", "tabs": TABS}
 BLOCK_CHARACTERS = 4_000_000
 
 
@@ -34,7 +35,7 @@ def read_rows(
     if hint := re.fullmatch(r'"?sep=(.)"?', head[0].rstrip("\r\n"), re.IGNORECASE):
         head, separator = ["", *head[1:]], separator or hint[1]
     separator = separator and (SEPARATORS | {"\\t": "\t"}).get(separator, separator)
-    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+    if separator not in (None, TABS) and not re.fullmatch(r'[^"\r\n]', str(separator)):
         raise InputError(
             f"The separator is one character or one of {', '.join(SEPARATORS)}, "
             f"not {shown(separator)}."
@@ -43,6 +44,8 @@ def read_rows(
     forms = [(mark, True) for mark in SEPARATORS.values()] + [("\t", False)]
     if separator:
         forms = [(separator, True)] + [(separator, False)] * (separator == "\t")
+    elif not any("\t\t" in line.strip() for line in head):
+        forms.remove((TABS, True))
     scores = [_regularity(head, source, *form) for form in forms]
     if max(scores) > 0 or separator:
         separator, quoted = forms[scores.index(max(scores))]
@@ -67,7 +70,7 @@ def _rows_and_blocks(
 
 def _columns(lines: list[str], separator: str, quoted: bool) -> list[pa.Array] | None:
     """The lines in columns, if each is one row and `csv` would surely read it the same."""
-    if not lines or separator == " " or not separator.isascii():
+    if not lines or separator in (" ", TABS) or not separator.isascii():
         return None
     text, mark = "".join(lines), f"\\x{ord(separator):02x}"
     if quoted and '"' in text:
@@ -103,6 +106,8 @@ def _rows(
     text: Iterator[str] = chain(lines, rest)
     if separator == " ":
         text = (line.strip().replace("\t", " ") + "\n" for line in text)
+    elif separator == TABS:
+        text, separator = (re.sub(r"\t[\t ]*", "\t", line.strip()) + "\n" for line in text), "\t"
     reader = csv.reader(
         text,
         delimiter=separator,

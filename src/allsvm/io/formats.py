@@ -1,8 +1,9 @@
 """Reading any data file in chunks. Its content, not its name, tells the format."""
 
+import re
 import zipfile
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from allsvm.errors import InputError
-from allsvm.estimators.table import Notation, Table
+from allsvm.estimators.table import CellRules, Notation, Table
 from allsvm.io import binary, delimited, grid, libsvm, streams
 from allsvm.io.layout import Names
 from allsvm.io.libsvm import SparseRows
@@ -28,6 +29,7 @@ class Dialect:
     header: bool | None = None
     day_first: bool | None = None
     sheet: str | None = None
+    read_as: Mapping[str, str] = field(default_factory=dict)
 
 
 def read_chunks(path: str, dialect: Dialect, names: Names = ()) -> Iterator[Table | SparseRows]:
@@ -93,7 +95,7 @@ def _read_archive(
         title, rows = binary.sheet_rows(file, source, dialect.sheet)
         notation = Notation(dialect.decimal, dialect.day_first, workbook=True)
         blank = Table({}, np.empty(0), source, "row", f"Excel, sheet {title}", notation=notation)
-        yield from grid.tables_of(rows, blank, dialect.header, names)
+        yield from _tables(rows, blank, dialect, names)
     elif members and all(member.endswith(".npy") for member in members):
         yield from binary.read_arrays(file, source)
     elif len(members) == 1:
@@ -113,8 +115,7 @@ def _read_text(
     head = streams.next_lines(lines, 4_000_000, most=HEAD_LINES)
     if not any(map(str.strip, head)):
         raise InputError(f"{stream.name} is empty.")
-    if head[0].lstrip().startswith(('{"', "[{", "<?xml", "<!DOCTYPE", "<html", "@relation")):
-        raise InputError(f"{stream.name} holds JSON, markup or ARFF. Save it as CSV.")
+    _refuse_other_formats(stream, encoding)
     if dialect.separator is None and libsvm.is_libsvm(head):
         yield from libsvm.read_libsvm(chain(head, lines), stream.name)
         return
@@ -123,4 +124,22 @@ def _read_text(
     notation = Notation(dialect.decimal, dialect.day_first, separator)
     form = f"{word}-separated, {encoding}"
     blank = Table({}, np.empty(0), stream.name, "line", form, notation=notation)
-    yield from grid.tables_of(rows, blank, dialect.header, names)
+    yield from _tables(rows, blank, dialect, names)
+
+
+def _refuse_other_formats(stream: streams.Stream, encoding: str) -> None:
+    text = stream.head.decode(encoding, "ignore").lstrip("\ufeff")
+    if re.match(r'\s*(\{\s*"|\[\s*\{|<\?xml|<!doctype|<html)', text, re.IGNORECASE):
+        raise InputError(f"{stream.name} holds JSON or markup. Save it as CSV.")
+    if re.match(r"(\s++|%[^\r\n]*+)*+@relation\b", text, re.IGNORECASE):
+        raise InputError(
+            f"{stream.name} is an ARFF file. Save it as CSV: in Weka, or by putting a line of the "
+            "@attribute names in place of everything down to @data."
+        )
+
+
+def _tables(
+    rows: Iterable[grid.Row | grid.Block], blank: Table, dialect: Dialect, names: Names
+) -> Iterator[Table]:
+    blank = replace(blank, rules=CellRules(dialect.read_as))
+    return grid.tables_of(rows, blank, dialect.header, names)

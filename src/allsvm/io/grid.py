@@ -11,9 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from allsvm.errors import InputError
+from allsvm.estimators import read_as
 from allsvm.estimators.columns import note
 from allsvm.estimators.table import Table, check_width, column_names
-from allsvm.io.layout import Names, find_layout, is_numeric
+from allsvm.io import orange
+from allsvm.io.layout import Layout, Names, find_layout, is_numeric
 
 Row = tuple[int, list[str]]  # a line number, and the cells
 CHUNK_CELLS = 1_000_000
@@ -65,9 +67,13 @@ def tables_of(
         width = max(len(cells) for _, cells in head)
         for _, cells in head:
             cells += [""] * (width - len(cells))
-    layout = find_layout([cells for _, cells in head], header, names)
+    n_above = 0 if header is False else orange.header_length([cells for _, cells in start])
+    if n_above:
+        layout = Layout(0, sum(map(_is_filled, start[:n_above])), len(head[0][1]))
+    else:
+        layout = find_layout([_as_read(cells, blank) for _, cells in head], header, names)
     if skipped := [n for at, (n, _) in enumerate(head[: layout.first_data]) if at != layout.header]:
-        _note_skipped(blank, skipped, "a title or units")
+        _note_skipped(blank, skipped, "Orange's types and roles" if n_above else "a title or units")
 
     data = head[layout.first_data :]
     headings = [""] * layout.width if layout.header is None else head[layout.header][1]
@@ -83,12 +89,22 @@ def tables_of(
         width -= 1
     headings = headings[:width]
     names = column_names(headings, blank.source)
-    blank = replace(blank, has_header=layout.header is not None)
+    preamble = [cells for _, cells in head[: layout.first_data]]
+    blank = replace(blank, has_header=layout.header is not None, preamble=preamble)
 
     above = 0 if not layout.first_data else head[layout.first_data - 1][0]
+    above = start[n_above - 1][0] if n_above else above
     body = _opened_if_odd(chain((row for row in start if row[0] > above), rest), headings)
     body = _without_totals(_without_empty(body, width, blank), data, blank)
     yield from _chunks(_regular(body, headings, blank), blank, names)
+
+
+def _as_read(cells: list[str], blank: Table) -> list[str]:
+    """A row of words that stand for numbers must not pass for a header or for units."""
+    if not blank.rules.read_as:
+        return cells
+    are_numbers = read_as.have_meanings(cells, blank.rules.read_as)
+    return ["0" if is_number else cell for cell, is_number in zip(cells, are_numbers, strict=True)]
 
 
 def _head(rows: Iterator[Row | Block], source: str) -> tuple[list[Row], Iterator[Row | Block]]:
@@ -162,9 +178,15 @@ def _regular(
     footer: list[Row] = []
 
     def refuse(line: int, cells: list[str]) -> NoReturn:
+        way_out = "Fix the row; a value that holds the separator needs quotes."
+        if blank.notation.separator == "\t" and "" in (*cells[:-1], *headings[1:]):
+            way_out = (
+                "Fix the row. If tabs are doubled to align the columns, pass --separator tabs, "
+                "and write a missing value as ?."
+            )
         raise InputError(
             f"{blank.source}, {blank.place_name} {line}: expected {width} cells, found "
-            f"{len(cells)}. Fix the row; a value that holds the separator needs quotes."
+            f"{len(cells)}. {way_out}"
         )
 
     for row in rows:

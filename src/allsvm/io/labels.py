@@ -1,21 +1,27 @@
 """Class labels, kept as typed: from a column of the data, or from a file of their own."""
 
+import shlex
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.stats import rankdata
 
 from allsvm.errors import InputError
 from allsvm.estimators import cells, columns
 from allsvm.estimators.cells import listed, shown
 from allsvm.estimators.table import Table
+from allsvm.io import transposed
 from allsvm.io.formats import Dialect, read_whole
 from allsvm.io.layout import LABEL_NAMES
 from allsvm.machines import MAX_CLASSES
 
 MAX_LABEL_LENGTH = 200
+# Up to this many different numbers are classes, such as grades or digits, however they are spread.
+_FEW_CLASSES = 20
 
 
 def read_labels(table: Table, name: str) -> np.ndarray:
@@ -27,11 +33,11 @@ def read_labels(table: Table, name: str) -> np.ndarray:
 
     distinct = cells.each_distinct(table.text(name), label).dictionary_encode()
     codes = distinct.indices.to_numpy()
-    if len(distinct.dictionary) - ("" in distinct.dictionary.to_pylist()) > MAX_CLASSES:
+    if len(set(distinct.dictionary.to_pylist()) - cells.BLANK) > MAX_CLASSES:
         raise InputError(
             f"{table.source}: column {shown(name)} has {len(distinct.dictionary):,} different "
-            f"labels, and the limit is {MAX_CLASSES:,} classes. If it is an id or a measurement, "
-            "name the column of classes with --target."
+            f"labels, and the limit is {MAX_CLASSES:,} classes. It looks like an id or a number "
+            f"to predict. Name the column of classes with --target.{transposed.hint(table)}"
         )
     too_long = pc.utf8_length(distinct.dictionary).to_numpy() > MAX_LABEL_LENGTH
     if too_long.any():
@@ -42,6 +48,45 @@ def read_labels(table: Table, name: str) -> np.ndarray:
             "of classes, name that with --target.",
         )
     return np.array(distinct.dictionary.to_pylist(), dtype=str)[codes]
+
+
+def labelled_rows(
+    y: np.ndarray, table: Table, marks: Collection[str] | None, classes: Collection[str] = ()
+) -> np.ndarray:
+    """Which rows have a label. `marks` are the user's words for none; `classes` are a model's."""
+    labels = set(y.tolist())
+    found = sorted(labels.intersection(_marks(labels, marks)) - {"", *classes})
+    labelled = ~np.isin(y, ["", *found])
+    or_marks = f" or {listed(found)}" * bool(found)
+    if not labelled.any():
+        raise InputError(
+            f"{table.source}: every label is blank{or_marks}. Pass --target or --labels."
+        )
+    if count := int((~labelled).sum()):
+        is_assumed = bool(found) and not marks and not classes
+        columns.note(
+            f"Left out {count:,} row{'s' * (count > 1)} with a blank label{or_marks}, the first at "
+            f"{table.place_name} {table.places[~labelled][0]} of {table.source}."
+            + ' If that is a class, pass --unlabelled "".'
+            * is_assumed
+        )
+    kept = sorted(labels - {"", *found})
+    if not marks and not classes and (odd := [x for x in kept if x.lower() in cells.MISSING]):
+        columns.note(
+            f"The label {shown(odd[0])} counts as a class. If it means that a row has no label, "
+            f"pass --unlabelled {shlex.quote(odd[0])}."
+        )
+    return labelled
+
+
+def _marks(labels: set[str], given: Collection[str] | None) -> set[str]:
+    """Beside numbers, NA is no label. Beside words it may be North America."""
+    if given and "" in given:
+        return set(given)
+    missing = {label for label in labels if label.lower() in cells.MISSING_NUMBER - {"none"}}
+    values = cells.plain_numbers(pa.array(labels - missing, pa.large_string()))
+    are_numbers = values is not None and len(set(values.tolist())) == len(values) > 1
+    return (missing if are_numbers else cells.BLANK | {"N/A", "n/a"}).union(given or ())
 
 
 def checked_classes(y: np.ndarray, where: str, label_case: str | None) -> np.ndarray:
@@ -64,15 +109,53 @@ def checked_classes(y: np.ndarray, where: str, label_case: str | None) -> np.nda
             f"{where} has only the class {listed(counts)}, and a classifier needs two. "
             "If the classes are in another column, name it with --target."
         )
-    if len(y) >= 20 and len(counts) > 0.6 * len(y):
-        raise InputError(
-            f"{where} has {len(counts):,} different labels in {len(y):,} rows, like an id or a "
-            "measurement. Name the column of classes with --target."
-        )
     for group in columns.spelled_alike(counts):
         if len({label.casefold() for label in group}) > 1:
             columns.note(f"The labels {listed(group)} look alike, but count as different classes.")
     return y
+
+
+def check_not_measured(y: np.ndarray, where: str, hint: str) -> None:
+    """Refuse labels that are an id or a measurement. `hint` ends the message."""
+    labels, counts = np.unique(y, return_counts=True)
+    texts = cells.without_percent(pa.array(labels.tolist(), pa.large_string()))
+    values = cells.numbers(texts, cells.decimal_mark(texts) or ".")
+    is_number = np.isfinite(values)
+    all_differ = len(y) >= 20 and len(labels) > 0.6 * len(y)
+    found = f"{where} has {len(labels):,} different labels in {len(y):,} rows"
+    way_out = "Name the column of classes with --target, or pass --as-classes if these are classes."
+    if is_number.mean() > 0.8 and (all_differ or len(labels) > _FEW_CLASSES):
+        order = np.argsort(values[is_number])
+        values, counts = values[is_number][order], counts[is_number][order]
+        if all_differ or _is_measurement(values, counts):
+            raise InputError(
+                f"{found}, from {values[0]:g} to {values[-1]:g}. It looks like a number to "
+                f"predict, and allsvm predicts classes. {way_out}{hint}"
+            )
+        if not _count_from_start(values):
+            columns.note(f"{found}. They count as classes, not as a number to predict.")
+    elif all_differ:
+        raise InputError(f"{found}, like an id. {way_out}{hint}")
+
+
+def _count_from_start(values: np.ndarray) -> bool:
+    """Whether these sorted numbers are most of 0, 1, 2 and so on, as classes are numbered."""
+    return bool(values[0] in (-1, 0, 1) and len(values) >= 0.9 * values[-1])
+
+
+def _is_measurement(values: np.ndarray, counts: np.ndarray) -> bool:
+    """By the histogram of the sorted values, as the size of a class owes nothing to its number."""
+    if (values % 1 != 0).any():
+        return True
+    numbered = _count_from_start(values)
+    if not numbered and counts.mean() < 5:
+        return True
+    is_from_commonest = counts.argmax() <= len(counts) / 20  # as some data sets number classes
+    if counts.max() < 4 * counts.min() or (numbered and is_from_commonest):
+        return False
+    ranks = rankdata(counts) - (len(counts) + 1) / 2
+    # By chance, the correlation of neighbours has a standard deviation of 1 / √len(counts).
+    return bool(ranks[1:] @ ranks[:-1] / (ranks @ ranks) > min(0.5, 4 / np.sqrt(len(counts))))
 
 
 def labels_from_file(path: str, data: Table, target: str | None, encoding: str | None) -> Table:
@@ -85,7 +168,7 @@ def labels_from_file(path: str, data: Table, target: str | None, encoding: str |
     name = columns.find_column(table, target) if target else list(table.columns)[-1]
     key = next(iter(table.columns))
     chosen = replace(table, columns={name: table.columns[name]})
-    shared = [other for other in data.columns if columns.name_key(other) == columns.name_key(key)]
+    shared = [other for other in data.columns if cells.name_key(other) == cells.name_key(key)]
     if key != name and shared and table.has_header and data.has_header:
         return _joined(chosen, table.text(key), data, shared[0])
 
@@ -94,6 +177,7 @@ def labels_from_file(path: str, data: Table, target: str | None, encoding: str |
     if len(chosen) != len(data):
         raise InputError(
             f"{table.source} has {len(chosen):,} labels, but {data.source} has {len(data):,} rows."
+            + transposed.hint(data)
         )
     return chosen
 

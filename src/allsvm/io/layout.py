@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from allsvm.estimators.cells import MISSING_NUMBER
-from allsvm.estimators.columns import name_key
+from allsvm.estimators.cells import MISSING_NUMBER, name_key
 
 LABEL_NAMES = {"class", "label", "labels", "target", "y", "category", "type", "species", "outcome"}
 _WORDS = re.compile(r"[^\W\d]\S*( \D\S*)*")  # "class 2" or "about 7" could be a faulty number
-_NUMBER_OR_DATE = re.compile(r"[-+−(]?[$€£¥₹]?[.,]?\d[\d.,'’\s/:eETZ+-]*[%$€£)]?")
+_NUMBER_OR_DATE = re.compile(r"([<>≤≥]=? ?)?[-+−(]?[$€£¥₹]?[.,]?\d[\d.,'’\s/:eETZ+-]*[%$€£)]?")
 
 # Names that are expected in a header, which help to find it. None if no header is expected.
 Names = Collection[str] | None

@@ -19,6 +19,10 @@ MAX_INDEX = 2**24
 CHUNK_CHARACTERS = 8_000_000
 _LINE = re.compile(r"\s*([^\s:;]+\s+)?(qid:\S+\s+)?\d+:[^\s:,;]*(\s+\d+:|\s*$)")
 _PAIR = r"^\d{1,18}:[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_PRECOMPUTED = (
+    "holds a precomputed kernel (LIBSVM's -t 4), and the command line takes only features. In "
+    'Python, fit allsvm.SVC(kernel="precomputed") to the values after index 0.'
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,19 @@ def is_libsvm(head: list[str]) -> bool:
     if telling and len(telling[0].split()) > 1 and ":" not in telling[0]:
         return False  # a header, over a column of times
     return 2 * sum(_LINE.match(line) is not None for line in telling) > len(telling)
+
+
+def refuse_kernel(rows: SparseRows) -> None:
+    """In LIBSVM's precomputed form, feature 0 numbers the rows and feature j is K(row, row j)."""
+    X = rows.X
+    serials = X[:, 0].toarray().ravel()
+    is_serial = (serials % 1 == 0) & (serials >= 1) & (serials < X.shape[1])
+    if len(rows) < 2 or not is_serial.all() or len(np.unique(serials)) < len(rows):
+        return
+    # The file may hold only some rows of the kernel, and then its symmetry tells.
+    corner = X[:100][:, serials[:100].astype(int)].toarray()
+    if X.shape[1] == len(rows) + 1 or (corner.any() and np.allclose(corner, corner.T, rtol=1e-3)):
+        raise InputError(f"{rows.labels.source} {_PRECOMPUTED}")
 
 
 def read_libsvm(lines: Iterable[str], source: str) -> Iterator[SparseRows]:
@@ -80,6 +97,8 @@ def _chunk(source: str, lines: np.ndarray, labels: list[str], features: list[str
         raise InputError(f"{where}: {complaint.format(shown(token))}")
 
     if not (valid := cells.matches(tokens, _PAIR)).all():
+        if tokens[int(np.argmin(valid))].as_py() == "0:?":
+            raise InputError(f"{source} {_PRECOMPUTED}")
         refuse(~valid, "expected index:number, found {}. Fix it, or remove it to mean zero.")
     pairs = pc.split_pattern(tokens, ":")
     indices = pc.cast(pc.list_element(pairs, 0), pa.int64()).to_numpy()

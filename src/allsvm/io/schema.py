@@ -1,6 +1,6 @@
 """What a model expects of a file, and reading later files the way that training read its own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -10,10 +10,11 @@ import pyarrow as pa
 from scipy import sparse
 
 from allsvm.errors import InputError
-from allsvm.estimators import columns
+from allsvm.estimators import cells, columns
 from allsvm.estimators.cells import listed
-from allsvm.estimators.table import NUMERIC_KINDS, Table, column_names
+from allsvm.estimators.table import NUMERIC_KINDS, CellRules, Table, column_names
 from allsvm.estimators.table_encoder import TableEncoder
+from allsvm.io import transposed
 from allsvm.io.formats import Dialect, read_chunks
 from allsvm.io.layout import Names
 from allsvm.io.libsvm import SparseRows
@@ -27,6 +28,9 @@ class Schema:
     label: str | None = None
     has_header: bool = False
     index_base: int = 1
+    rules: CellRules = CellRules()
+    unlabelled: Sequence[str] | None = None  # the labels that mean "none", if the user named them
+    classes: Sequence[str] = ()  # of a fitted model
 
     def encoder(self, scale: str = "auto") -> TableEncoder:
         """An unfitted encoder for these columns, which carries this schema into the model."""
@@ -35,16 +39,24 @@ class Schema:
             "label": self.label,
             "has_header": self.has_header,
             "index_base": self.index_base,
+            "unlabelled": self.unlabelled,
         }
-        return TableEncoder(scale=scale, kinds=self.kinds or None, origin=origin)
+        read_as = self.rules.read_as or None
+        return TableEncoder(scale=scale, read_as=read_as, kinds=self.kinds or None, origin=origin)
+
+    def reading(self, dialect: Dialect) -> Self:
+        """With the meanings given for a later file, which come before the model's own."""
+        own = {text: to for text, to in self.rules.read_as.items() if text not in dialect.read_as}
+        return replace(self, rules=replace(self.rules, read_as={**dialect.read_as, **own}))
 
     @classmethod
     def of(cls, model: Any) -> Self:
         """The schema of a fitted SVC, or of a pipeline that starts with a TableEncoder."""
+        classes = [str(label) for label in model.classes_.tolist()]
         if not hasattr(model, "steps"):
             names = [str(name) for name in getattr(model, "feature_names_in_", [])]
             kinds = dict.fromkeys(column_names(names, "The model"), "number")
-            return cls(kinds, model.n_features_in_, list(kinds), has_header=bool(kinds))
+            return cls(kinds, model.n_features_in_, list(kinds), None, bool(kinds), classes=classes)
         encoder = model[0]
         origin = encoder.origin or {}
         unnamed = column_names([""] * len(encoder.columns_), "The model")
@@ -55,12 +67,17 @@ class Schema:
             origin.get("label"),
             bool(origin.get("has_header", encoder.columns_ != unnamed)),
             0 if origin.get("index_base") == 0 else 1,
+            encoder.rules_,
+            origin.get("unlabelled"),
+            classes,
         )
         if not (
             isinstance(schema.columns, list)
             and all(isinstance(name, str) for name in schema.columns)
             and set(schema.kinds) <= set(schema.columns)
             and isinstance(schema.label, str | None)
+            and isinstance(schema.unlabelled, list | None)
+            and all(isinstance(label, str) for label in schema.unlabelled or [])
         ):
             raise InputError("The model file is damaged: its list of columns is invalid.")
         return schema
@@ -94,6 +111,8 @@ def typed_frame(table: Table, kinds: dict[str, str], *, training: bool = False) 
 def read_batches(path: str, schema: Schema, dialect: Dialect) -> Iterator[Batch]:
     """The file in batches of a bounded size."""
     n_rows = n_filled = 0
+    schema = schema.reading(dialect)
+    dialect = replace(dialect, read_as=schema.rules.read_as)
     for chunk in read_chunks(path, dialect, expected_names(schema)):
         batch = as_batch(chunk, schema)
         if len(chunk):
@@ -124,14 +143,16 @@ def note_missing(count: int) -> None:
 def as_batch(chunk: Table | SparseRows, schema: Schema) -> Batch:
     if isinstance(chunk, SparseRows):
         return _sparse_batch(chunk, schema)
+    chunk = replace(chunk, rules=schema.rules)
     if not schema.kinds:
         return _matrix_batch(chunk, schema)
+    transposed.check_names_are_headings(chunk, list(schema.kinds))
     label = None
     if chunk.has_header and schema.has_header:
         found = columns.match_columns(chunk, list(schema.kinds))
         others = sorted(chunk.columns.keys() - found.values())
-        key = schema.label and columns.name_key(schema.label)
-        alike = [name for name in others if columns.name_key(name) == key]
+        key = schema.label and cells.name_key(schema.label)
+        alike = [name for name in others if cells.name_key(name) == key]
         label = schema.label if schema.label in alike else next(iter(alike), None)
     else:
         features = list(schema.kinds)
