@@ -133,7 +133,7 @@ class ColumnOptions(LabelOptions):
         list[str] | None, _column("--categorical", "COLUMN", "Codes, though they look numeric.")
     ] = None
     numeric: Annotated[
-        list[str] | None, _column("--numeric", "COLUMN", "A measurement, though it looks an id.")
+        list[str] | None, _column("--numeric", "COLUMN", "Keep a number or date that is left out.")
     ] = None
     group: Annotated[
         str | None,

@@ -14,7 +14,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from allsvm.errors import InputError
-from allsvm.estimators import columns, read_as, table_state
+from allsvm.estimators import columns, dates, read_as, table_state
 from allsvm.estimators.cells import listed, shown
 from allsvm.estimators.table import NUMERIC_KINDS, CellRules, Table
 
@@ -30,7 +30,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     Numbers and dates are imputed with the median and scaled, categories are one-hot encoded, and
     text gets TF-IDF. The output has the numeric columns, then the categories, then the terms. It
     is sparse if the input is, or has text or very many categories. Ids and empty columns are left
-    out with a `DataNote` warning. Later tables are matched by column name.
+    out with a `DataNote` warning. Given y, so is a date that makes later rows harder to predict,
+    unless `numeric` names it. Later tables are matched by column name.
 
     Parameters
     ----------
@@ -92,7 +93,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self.origin = origin
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        self.fit_transform(X)
+        self.fit_transform(X, y)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
@@ -112,7 +113,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             raise InputError("X has no rows.")
         self.columns_ = list(table.columns)
         self.n_features_in_ = len(self.columns_)
-        self.kinds_ = dict(self.kinds or self._infer_kinds(table))
+        self.kinds_ = dict(self.kinds or self._infer_kinds(table, y))
         table = self._matched(table)
         for name, column in table.columns.items():
             if self.kinds_[name] == "number" and pa.types.is_duration(column.type):
@@ -136,7 +137,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         table = self._matched(Table.of(X.toarray() if sparse.issparse(X) else X, self.rules_))
         values = table.values(self.kinds_)
         terms = [self._weigh_terms(name, values[name]) for name in self.vocabularies_]
-        return self._assemble(self._numbers(values, len(table)), values, terms)
+        numbers = self._numbers(values, len(table))
+        dates.note_far_dates(self, numbers)
+        return self._assemble(numbers, values, terms)
 
     @property
     def numeric_columns_(self) -> list[str]:
@@ -175,14 +178,15 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         tags.input_tags = replace(tags.input_tags, **accepted)
         return tags
 
-    def _infer_kinds(self, table: Table) -> dict[str, str]:
-        return columns.choose_features(
+    def _infer_kinds(self, table: Table, y: Any) -> dict[str, str]:
+        kinds = columns.choose_features(
             table,
             categorical=self.categorical,
             text=self.text,
             numeric=self.numeric,
             ignore=self.ignore,
         )
+        return dates.without_hurtful_dates(table, kinds, y, self.numeric, type(self))
 
     def _matched(self, table: Table) -> Table:
         """The table's columns under their training names."""

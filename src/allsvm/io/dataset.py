@@ -1,6 +1,5 @@
 """A labelled file as rows to train on, or to score a model on."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from allsvm.errors import InputError
-from allsvm.estimators import cells, columns
+from allsvm.estimators import cells, columns, dates
 from allsvm.estimators.cells import listed, shown
 from allsvm.estimators.table import CellRules, Table
+from allsvm.estimators.table_encoder import TableEncoder
 from allsvm.io import labels as label_reader
 from allsvm.io import libsvm, orange, transposed
 from allsvm.io import schema as schemas
@@ -87,6 +87,7 @@ def read_dataset(path: str, dialect: Dialect, roles: Roles) -> Dataset:
         ignore=roles.ignore,
         reserved={name for name in (label, group) if name},
     )
+    kinds = dates.without_hurtful_dates(table, kinds, y, roles.numeric, TableEncoder)
     X = schemas.typed_frame(table, kinds, training=True)
     schemas.note_missing(schemas.count_missing(X, kinds))
     for name in (name for name, kind in kinds.items() if kind == "category"):
@@ -94,10 +95,6 @@ def read_dataset(path: str, dialect: Dialect, roles: Roles) -> Dataset:
         columns.check_categories(name, len(values))
         if alike := columns.spelled_alike(values):
             columns.note(f"Column {shown(name)}: {listed(alike[0])} count as different categories.")
-        if len(values) == len(set(y)) and (X[name].to_numpy(str) == y).all():
-            columns.note(
-                f"Column {shown(name)} is a copy of the label. Pass --ignore {shlex.quote(name)}."
-            )
     schema = Schema(kinds, len(kinds), list(table.columns), label, table.has_header)
     schema = replace(schema, rules=table.rules, unlabelled=roles.unlabelled)
     form = table.form + ", decimal comma" * ("," in table.notation.proven_marks)

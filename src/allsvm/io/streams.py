@@ -15,11 +15,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import psutil
 from bs4 import UnicodeDammit
 
 from allsvm.errors import InputError
 from allsvm.estimators.cells import shown
+from allsvm.memory import memory
 
 MAX_LINE = 64_000_000
 HEAD_BYTES = 4 * 2**20
@@ -86,7 +86,7 @@ def seekable(stream: Stream) -> Any:
 
 
 def check_memory(name: str, n_bytes: int) -> None:
-    if n_bytes > (free := psutil.virtual_memory().available):
+    if n_bytes > (free := memory().free):
         raise InputError(
             f"{name} needs over {n_bytes / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is "
             "free. Use fewer rows or columns."
