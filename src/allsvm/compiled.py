@@ -2,12 +2,15 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils, event
 from numba.extending import intrinsic
+
+from allsvm.code_cache import CodeCache
 
 # Fused multiply-adds and vector min/max, but no reordering: `exp` relies on the order of its sums.
 _EXACT_ORDER = {"contract", "nnan", "nsz"}
@@ -22,8 +25,6 @@ def compiled(
 ) -> Any:
     """Compile on first use, without the GIL, and keep the result on disk where that is possible.
 
-    Numba's cache misses an edit to a callee in another file, so keep a call chain in one file,
-    or the callee's checksum in the caller's, as the two sweeps do.
     `reorder` lets sums be reordered, which a dot product needs to vectorise. An `inner` function
     is called only from compiled code. Only one that `allocates` may make an array: counting
     references slows both the code and its compiling.
@@ -39,10 +40,10 @@ def compiled(
     }
 
     def decorate(plain: Callable[..., Any]) -> Any:
-        try:
-            return numba.njit(cache=True, **options)(plain)
-        except RuntimeError:  # No folder can be written.
-            return numba.njit(**options)(plain)
+        dispatcher = numba.njit(**options)(plain)
+        with suppress(RuntimeError):  # No folder can be written.
+            dispatcher._cache = CodeCache(plain)
+        return dispatcher
 
     return decorate if function is None else decorate(function)
 

@@ -2,21 +2,22 @@
 
 Numba vectorises a simple loop, but cannot keep a dozen sums in registers, as a matrix product must.
 These are LLVM's portable vectors, two registers wide. Arrays are contiguous and indexed flat, and
-no bound is checked. Numba's cache misses an edit here, so delete the `*.nbi` files after one.
+no bound is checked.
 """
 
 import math
 from collections.abc import Callable
 from typing import Any
 
-import llvmlite.binding
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils, codegen, types
 from numba.extending import intrinsic, models, register_model
 
-_FEATURES = numba.config.CPU_FEATURES or llvmlite.binding.get_host_cpu_features().flatten()
+# Those that Numba compiles for, which need not be this processor's: "generic" has none.
+_FEATURES = numba.config.CPU_FEATURES
+_FEATURES = codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES
 BYTES = 128 if "+avx512bw" in _FEATURES else 64
 # Whether 16-bit integers multiply faster than floats.
 HAS_FAST_PAIRS = "+avx2" in _FEATURES

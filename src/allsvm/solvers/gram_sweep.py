@@ -16,8 +16,6 @@ from allsvm.solvers.steps import (
     violation_of,
 )
 
-# Numba's cache misses an edit to steps.py, so a test holds this to its checksum: b050c39a
-
 # Σβ counts as a violation of this many times ρ·Σβ.
 DRIFT = 2.0
 # A sweep steps the rows whose violation is at least this share of the largest.

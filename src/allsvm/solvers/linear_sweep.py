@@ -16,8 +16,6 @@ from allsvm.solvers.steps import (
     violation_of,
 )
 
-# Numba's cache misses an edit to steps.py, so a test holds this to its checksum: b050c39a
-
 
 @compiled(reorder=True, inner=True)
 def _dot(a: ndarray, i: int, b: ndarray, t: int) -> float:
