@@ -151,6 +151,7 @@ def test_a_group_is_never_split_and_is_no_feature(run, more):
     rng = np.random.default_rng(0)
     subject = np.repeat(np.arange(40), 5)
     table = pd.DataFrame(rng.normal(size=(40, 6))[subject], columns=list("uvwxyz"))
+    table += 0.01 * rng.normal(size=table.shape)
     table.assign(kind=subject % 2, subject=subject).to_csv("train.csv", index=False)
     assert run("train train.csv --ignore subject -g 1 --json").json["accuracy"] > 0.95
     report = run(f"train train.csv --group subject --json {more or '-g 1'}").json

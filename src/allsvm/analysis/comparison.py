@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from sklearn.base import clone, is_classifier
@@ -16,10 +17,13 @@ from sklearn.utils import check_random_state, indexable
 from sklearn.utils.validation import column_or_1d
 
 from allsvm.analysis.folds import outer_folds
+from allsvm.analysis.label_copies import note_label_copies
 from allsvm.analysis.result import Comparison
 from allsvm.analysis.trial import Contestant, Study, chance_scores, run_trial
+from allsvm.errors import DataNote
+from allsvm.estimators.copies import find_copies, find_copies_in_table
 from allsvm.estimators.folds import checked_groups
-from allsvm.estimators.inputs import checked_targets
+from allsvm.estimators.inputs import Targets, checked_targets, in_one_order, on_host
 from allsvm.estimators.parameters import check_parameters
 from allsvm.estimators.svc import SVC
 from allsvm.estimators.table_encoder import TableEncoder
@@ -73,6 +77,7 @@ def compare(
     cv : a number of shuffled, stratified folds, a scikit-learn splitter, or (train, test) pairs
     repeats : how many times to shuffle that number of folds anew, for a steadier verdict
     groups : (rows,), such as the patient. No split, outer or inner, parts a group.
+        Nor do shuffled folds part a row from its copies.
     scoring : a scikit-learn scorer or its name, which tuning maximises too
     C : fit every machine at this one C and one gamma, with no search, as the paper does
     gamma : keep this gamma. Without `C`, only C is then tuned.
@@ -85,18 +90,23 @@ def compare(
     began = time.monotonic()
     if max_time is not None and not max_time > 0:
         raise ValueError(f"max_time must be None or seconds above 0; found {max_time!r}.")
+    X, y, groups = in_one_order(X, y, groups)
     y = column_or_1d(y)
-    X, y, groups = indexable(X, y, groups)
-    n_classes = len(checked_targets(y, None, None, len(y)).classes)
+    X, y, groups = indexable(on_host(X), y, groups)
+    targets = checked_targets(y, None, None, len(y))
     groups = None if groups is None else checked_groups(groups, len(y))
     is_seed = isinstance(random_state, int | np.integer | None)
     seed = int(random_state or 0) if is_seed else check_random_state(random_state).randint(2**30)
     svc = _template(estimator, C, gamma, seed)
     if isinstance(encoder, str) and encoder == "auto":
         encoder = None if callable(svc.kernel) else TableEncoder()
-    folds = outer_folds(cv, repeats, X, y, groups, seed)
+    if svc.kernel == "precomputed":
+        copies = find_copies(np.asarray(X), targets, is_kernel=True)
+    else:
+        encoder, copies = _survey(encoder, X, y, targets)
+    folds = outer_folds(cv, repeats, X, y, groups, copies, seed)
     scoring = scoring or "accuracy"
-    study = Study(X, y, groups, folds, encoder, get_scorer(scoring), seed)
+    study = Study(X, y, groups, copies, folds, encoder, get_scorer(scoring), seed)
     if getattr(study.scorer, "_response_method", None) == "predict_proba":
         svc.set_params(probability=True)
     tuning = {"scoring": scoring, "gammas": None if gamma is None else [gamma]}
@@ -113,12 +123,13 @@ def compare(
         entries,
         y,
         groups,
+        copies,
         folds,
         chance_scores(study),
         scoring if isinstance(scoring, str) else "score",
         kernel=svc.kernel if isinstance(svc.kernel, str) else "custom",
         fixed_C=C,
-        n_classes=n_classes,
+        n_classes=len(targets.classes),
         seconds=time.monotonic() - began,
     )
 
@@ -130,6 +141,26 @@ def _template(estimator: Any, C: float | None, gamma: float | str | None, seed: 
     svc.set_params(**{name: v for name, v in {"C": C, "gamma": gamma}.items() if v is not None})
     check_parameters(svc)
     return svc.set_params(verbose=False, warm_start=False)
+
+
+def _survey(encoder: Any, X: Any, y: np.ndarray, targets: Targets) -> tuple[Any, Any]:
+    """The encoder for the folds, and the copies of rows, which may differ in a column left out."""
+    if encoder is None:
+        note_label_copies(X, y)
+        return None, find_copies(X, targets)
+    is_table, is_ours = isinstance(X, pd.DataFrame), isinstance(encoder, TableEncoder)
+    if is_ours and is_table and encoder.kinds and set(encoder.kinds) <= set(X.columns):
+        copies = find_copies_in_table(X, encoder.kinds, targets)
+    else:
+        fitted = clone(encoder).fit(X, y)
+        with warnings.catch_warnings(action="ignore", category=DataNote):
+            copies = find_copies(fitted.transform(X), targets)
+        if is_ours:  # Chosen once, so that no fold keeps a date that a model of all rows would not.
+            encoder = clone(encoder).set_params(kinds=fitted.kinds_ or None)
+    if is_ours:
+        first = (encoder.origin or {}).get("index_base", 0)
+        note_label_copies(X.loc[:, X.columns.isin(encoder.kinds)] if is_table else X, y, first)
+    return encoder, copies
 
 
 def _contestants(

@@ -1,4 +1,4 @@
-"""The splits of a comparison. None of them parts a group."""
+"""The splits of a comparison. None of them parts a group, and its own keep copies together."""
 
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from allsvm.estimators.folds import dealt_splits
+from allsvm.estimators.folds import keeps_whole, splits_apart
 from allsvm.estimators.inputs import checked_targets
 
 INNER_FOLDS = 3
@@ -18,7 +18,7 @@ class Fold(NamedTuple):
 
 
 def outer_folds(
-    cv: Any, repeats: int, X: Any, y: np.ndarray, groups: np.ndarray | None, seed: int
+    cv: Any, repeats: int, X: Any, y: np.ndarray, groups: Any, copies: Any, seed: int
 ) -> list[Fold]:
     if not (isinstance(repeats, Integral) and repeats >= 1):
         raise ValueError(f"repeats must be a whole number, 1 or more; found {repeats!r}.")
@@ -30,7 +30,9 @@ def outer_folds(
                 f"A comparison needs 2 folds or more, and 3 {unit}s or more: one each to fit, to "
                 f"tune and to score on. Found {cv} and {len(np.unique(units)):,}."
             )
-        folds = [f for n in range(repeats) for f in shuffled_folds(int(cv), y, groups, seed + n)]
+        folds = [
+            f for n in range(repeats) for f in shuffled_folds(int(cv), y, groups, seed + n, copies)
+        ]
     elif repeats > 1:
         raise ValueError("repeats needs cv to be a number. Or pass a splitter that repeats.")
     else:
@@ -40,7 +42,7 @@ def outer_folds(
         raise ValueError(
             "An interval needs two splits or more, each with two classes to fit and a row to score."
         )
-    if any(np.isin(units[fold.test], units[fold.train]).any() for fold in folds):
+    if not keeps_whole(folds, units):
         raise ValueError(
             f"cv puts a {unit} on both sides of a split. Pass a number of folds, or a splitter "
             "that keeps them apart."
@@ -48,7 +50,9 @@ def outer_folds(
     return folds
 
 
-def shuffled_folds(count: int, y: np.ndarray, groups: np.ndarray | None, seed: int) -> list[Fold]:
+def shuffled_folds(
+    count: int, y: np.ndarray, groups: Any, seed: int, copies: Any = None
+) -> list[Fold]:
     """Stratified folds: `count` of them, or one for each group if the groups are fewer."""
     targets = checked_targets(y, None, None, len(y))
-    return [Fold(*split) for split in dealt_splits(targets, groups, count, seed)]
+    return [Fold(*split) for split in splits_apart(targets, groups, copies, count, seed)]

@@ -43,6 +43,7 @@ class Comparison:
     entries: list[Contestant]
     y: np.ndarray
     groups: np.ndarray | None
+    copies: np.ndarray | None
     folds: list[Fold]
     chance_scores: np.ndarray
     scoring: str

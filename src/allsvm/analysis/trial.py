@@ -34,6 +34,7 @@ class Study:
     X: Any
     y: np.ndarray
     groups: np.ndarray | None
+    copies: np.ndarray | None
     folds: list[Fold]
     encoder: Any
     scorer: Callable[..., float]
@@ -90,7 +91,7 @@ def run_trial(study: Study, contestant: Contestant, fold: Fold, seconds: float) 
     deadline, model, search = time.monotonic() + seconds, clone(contestant.estimator), None
     X_train, X_test = _encoded(study, fold, get_tags(model).input_tags.pairwise)
     y_train, y_test = study.y[fold.train], study.y[fold.test]
-    groups = None if study.groups is None else study.groups[fold.train]
+    groups, copies = (None if of is None else of[fold.train] for of in (study.groups, study.copies))
 
     if contestant.tuning is not None:
         # Many times the rounds that a fit needs, so that one extreme point cannot stall the search.
@@ -99,13 +100,16 @@ def run_trial(study: Study, contestant: Contestant, fold: Fold, seconds: float) 
         search = TunedSVC(rough, cv=INNER_FOLDS, refit=False, **contestant.tuning)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* is a guess, as max_time")  # The result says so.
+            warnings.simplefilter("ignore", DataNote)  # It counts the copies too.
             _limited(search, _SEARCH_SHARE * seconds).fit(X_train, y_train, groups=groups)
         model.set_params(**search.best_params_)
     if isinstance(model, SVC):
         # A fit that is cut short loses more than a search does, so it may borrow from later folds.
         _limited(model, max(deadline - time.monotonic(), seconds / 2))
-    elif groups is not None and isinstance(count := getattr(model, "cv", ""), Integral | None):
-        model.set_params(cv=shuffled_folds(int(count or 5), y_train, groups, study.seed))
+    elif (groups is not None or copies is not None) and isinstance(
+        count := getattr(model, "cv", ""), Integral | None
+    ):
+        model.set_params(cv=shuffled_folds(int(count or 5), y_train, groups, study.seed, copies))
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -10,6 +10,8 @@ import pandas as pd
 
 from allsvm.analysis.folds import INNER_FOLDS
 from allsvm.estimators.cells import listed
+from allsvm.estimators.copies import copies_note
+from allsvm.estimators.folds import keeps_whole
 from allsvm.machines import Unified
 from allsvm.plots.style import shortened
 from allsvm.theory import equivalent_C
@@ -81,6 +83,8 @@ def notes(result: "Comparison") -> list[str]:
         )
     if result.n_classes == 2:
         found.append("With two classes, the quadratic machines are all the one binary SVM.")
+    if result.copies is not None:
+        found.append(copies_note(result.copies, keeps_whole(result.folds, result.copies)))
     units = np.arange(len(result.y)) if result.groups is None else result.groups
     sizes = pd.Series(units).groupby(result.y).nunique()
     if len(rare := sizes.index[sizes < min(len(result.folds), 5)]):

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,6 +22,8 @@ COMMANDS = (
     "info",
     "export",
 )
+# The base of all usage errors, which older versions of Typer do not export.
+_UsageError: Any = typer.BadParameter.__base__
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -32,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             status = _application()(arguments, prog_name="allsvm", standalone_mode=False)
             sys.stdout.flush()
             return status or 0
-    except typer.TyperException as error:
+    except _UsageError as error:
         terminal.complain(error.format_message())
         return error.exit_code
     except BrokenPipeError:  # The reader has gone, as `head` does.

@@ -35,7 +35,7 @@ def evaluate(
     n_jobs: Jobs = None,
 ) -> None:
     """Score a model on labelled rows: accuracy, precision, recall and confusions."""
-    from allsvm.cli import inputs, scores
+    from allsvm.cli import digest, inputs, scores
     from allsvm.cli.predictor import Doubt, Predictor
     from allsvm.io.dataset import read_test_set
 
@@ -47,6 +47,7 @@ def evaluate(
         batch, y = read_test_set(data, predictor.schema, dialect, roles)
         y = scores.as_known(y, predictor.classes.tolist())
         answers = predictor.answers(batch)
+        digest.note_training_rows(predictor.encoder, batch.X, y, batch.table.source)
         predicted = predictor.classes[answers.winners]
         report = scores.score(y, predicted)
         if doubt := Doubt(abstain, threshold, min_proba):

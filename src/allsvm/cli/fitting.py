@@ -11,13 +11,14 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 import allsvm
-from allsvm.cli import terminal
+from allsvm.cli import scores, terminal
 from allsvm.cli.journal import Journal
 from allsvm.cli.terminal import count
 from allsvm.errors import DataNote
 from allsvm.estimators.cells import listed
 from allsvm.estimators.columns import note
-from allsvm.estimators.folds import dealt_splits
+from allsvm.estimators.copies import copies_note, find_copies_in_table
+from allsvm.estimators.folds import keeps_whole, splits_apart
 from allsvm.estimators.inputs import checked_targets
 from allsvm.io.dataset import Dataset
 
@@ -63,15 +64,17 @@ class Recipe:
         }
 
 
-def held_out_predictions(
-    recipe: Recipe, dataset: Dataset, seed: int
-) -> tuple[np.ndarray, np.ndarray, dict[str, str]]:
-    """Some rows, their predictions by models that never saw them, and how they were chosen."""
+def held_out_scores(recipe: Recipe, dataset: Dataset, seed: int) -> dict[str, Any]:
+    """The scores of models that never saw the rows that they predict, and how those were chosen."""
     targets = checked_targets(dataset.y, None, None, len(dataset.y))
-    splits = dealt_splits(targets, dataset.groups, N_FOLDS, seed)
+    copies = find_copies_in_table(dataset.X, dataset.schema.kinds, targets)
+    splits = splits_apart(targets, dataset.groups, copies, N_FOLDS, seed)
+    units = copies if dataset.groups is None else dataset.groups
+    if copies is not None:
+        note(copies_note(copies, keeps_whole(splits, copies)))
     n_folds, classes = len(splits), np.unique(dataset.y)
     # With few groups, the one or two in a hold-out would say little about the others.
-    few_groups = dataset.groups is not None and dataset.groups.max() < 50
+    few_groups = units is not None and len(np.unique(units)) <= 50
     use_folds = len(dataset.y) <= MOST_ROWS_FOR_FOLDS or few_groups
     tested = [test for _, test in splits[: n_folds if use_folds else 1]]
 
@@ -91,7 +94,7 @@ def held_out_predictions(
             warnings.simplefilter("ignore", DataNote)  # of categories that only this fold lacks
             predicted += recipe.journal.remembered(f"fold{fold + 1}", partial(predict_fold, fold))
 
-    _note_rare_classes(dataset, n_folds)
+    _note_rare_classes(dataset, units, n_folds)
     if use_folds:
         nested = "nested " if recipe.search is not None else ""
         method, words = "cross-validation", f"{nested}{n_folds}-fold cross-validation"
@@ -99,14 +102,18 @@ def held_out_predictions(
         method, words = "hold-out", f"a hold-out of {count(len(tested[0]), 'row')}"
     by = "by group" if dataset.groups is not None else "stratified"
     how = {"method": method, "description": f"{words} (shuffled, {by}, seed {seed})"}
-    return np.concatenate(tested), classes[predicted], how
+    rows = np.concatenate(tested)
+    found = scores.score(
+        dataset.y[rows], classes[predicted], None if units is None else units[rows]
+    )
+    return found | {"validation": how}
 
 
-def _note_rare_classes(dataset: Dataset, n_folds: int) -> None:
+def _note_rare_classes(dataset: Dataset, units: np.ndarray | None, n_folds: int) -> None:
     classes, codes = np.unique(dataset.y, return_inverse=True)
-    unit = "rows" if dataset.groups is None else "groups"
-    if dataset.groups is not None:
-        codes = np.unique(np.column_stack([codes, dataset.groups]), axis=0)[:, 0]
+    unit = "rows" if units is None else "distinct rows" if dataset.groups is None else "groups"
+    if units is not None:
+        codes = np.unique(np.column_stack([codes, units]), axis=0)[:, 0]
     if len(rare := classes[np.bincount(codes) < n_folds]):
         note(
             f"The score is unreliable for {count(len(rare), 'class', 'classes')} with fewer {unit} "

@@ -9,6 +9,7 @@ import joblib
 
 from allsvm.atomic import atomic_write
 from allsvm.errors import InputError
+from allsvm.estimators.checkpoint import warn_of_unsaved
 
 
 class Journal:
@@ -43,9 +44,13 @@ class Journal:
             return compute()
         if step not in self._steps:
             self._steps[step] = compute()
-            with atomic_write(self._path) as file:
-                file.write(json.dumps(self._steps).encode())
-            Path(str(self.checkpoint(step))).unlink(missing_ok=True)
+            try:
+                with atomic_write(self._path) as file:
+                    file.write(json.dumps(self._steps).encode())
+            except OSError as error:
+                warn_of_unsaved(self._path, error)
+            else:
+                Path(str(self.checkpoint(step))).unlink(missing_ok=True)
         return self._steps[step]
 
     def close(self) -> None:

@@ -37,12 +37,22 @@ def score(y: np.ndarray, predicted: np.ndarray, groups: np.ndarray | None = None
     right, actual, called = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
     with np.errstate(invalid="ignore"):
         precision, recall = right / called, right / actual
+    interval = accuracy_interval(y == predicted, groups)
+    weight = _independent_rows(y == predicted, groups)[0] / len(y)
+    beats_guessing = None
+    if np.count_nonzero(actual) > 1:
+        beats_guessing = bool(interval[0] > actual.max() / len(y)) or _recalls_beat_luck(
+            confusion, weight
+        )
+        if not beats_guessing:
+            note("On these rows, the model is no better than guessing, as far as they can show.")
     return {
         "rows_scored": len(y),
         "accuracy": right.sum() / len(y),
-        "accuracy_interval": accuracy_interval(y == predicted, groups),
+        "accuracy_interval": interval,
         "balanced_accuracy": np.nanmean(recall),
         "majority_share": actual.max() / len(y),
+        "beats_guessing": beats_guessing,
         "per_class": {
             label: {"rows": actual[at], "precision": precision[at], "recall": recall[at]}
             for at, label in enumerate(labels)
@@ -51,18 +61,34 @@ def score(y: np.ndarray, predicted: np.ndarray, groups: np.ndarray | None = None
     }
 
 
-def accuracy_interval(right: np.ndarray, groups: np.ndarray | None = None) -> tuple[float, float]:
-    """Wilson's 95 % interval. Rows of one group err together, and so count as fewer rows."""
+def _recalls_beat_luck(confusion: np.ndarray, weight: float) -> bool:
+    """A model that finds a rare class may be useful, and yet less accurate than ignoring it.
+
+    Luck names each class as often as the model does. Each row counts as `weight` independent ones.
+    """
+    sizes = confusion.sum(axis=1)
+    found, luck = confusion.diagonal()[sizes > 0], (confusion.sum(axis=0) / sizes.sum())[sizes > 0]
+    sizes = sizes[sizes > 0]
+    error = math.sqrt(np.sum(luck * (1 - luck) / (weight * sizes)))
+    return bool(np.sum(found / sizes - luck) > stats.norm.ppf(0.995) * error)
+
+
+def _independent_rows(right: np.ndarray, groups: np.ndarray | None) -> tuple[float, float]:
+    """Their number, and the 95 % quantile. Rows of a group err together, so count as fewer."""
     share, n, z = float(right.mean()), float(len(right)), stats.norm.ppf(0.975)
-    if groups is not None:
-        codes = np.unique(groups, return_inverse=True)[1]
-        excess = np.bincount(codes, right - share)
-        if len(excess) > 1 and 0 < share < 1:
-            variance = (excess @ excess) / n**2 * len(excess) / (len(excess) - 1)
-            n = share * (1 - share) / max(variance, share * (1 - share) / n)
-            z = stats.t.ppf(0.975, len(excess) - 1)
-        else:
-            n = len(excess)
+    if groups is None:
+        return n, z
+    excess = np.bincount(np.unique(groups, return_inverse=True)[1], right - share)
+    if len(excess) == 1 or share in (0, 1):
+        return len(excess), z
+    variance = (excess @ excess) / n**2 * len(excess) / (len(excess) - 1)
+    n = share * (1 - share) / max(variance, share * (1 - share) / n)
+    return n, stats.t.ppf(0.975, len(excess) - 1)
+
+
+def accuracy_interval(right: np.ndarray, groups: np.ndarray | None = None) -> tuple[float, float]:
+    """Wilson's 95 % interval."""
+    share, (n, z) = float(right.mean()), _independent_rows(right, groups)
     centre = share + z * z / (2 * n)
     half = z * math.sqrt(share * (1 - share) / n + z * z / (4 * n * n))
     return max(0, (centre - half) / (1 + z * z / n)), min(1, (centre + half) / (1 + z * z / n))

@@ -74,7 +74,8 @@ def train(
     reading: FileOptions,
 ) -> None:
     """Fit a model to a labelled file, and say how well it does on rows that it did not see."""
-    from allsvm.cli import fitting, inputs, scores, summary
+    from allsvm.analysis.label_copies import note_label_copies
+    from allsvm.cli import digest, fitting, inputs, scores, summary
     from allsvm.cli.journal import Journal
     from allsvm.cli.predictor import Predictor
     from allsvm.io.dataset import read_test_set
@@ -96,6 +97,7 @@ def train(
     dataset = inputs.load_dataset(data, reading, columns)
     if not json:
         inputs.describe_dataset(dataset)
+    note_label_copies(dataset.X, dataset.y, dataset.schema.index_base)
     if test:  # Read now, so that a fault in it does not come to light after a long fit.
         roles = inputs.roles_of(replace(columns, labels=test_labels))
         if not test_labels and not columns.labels:
@@ -120,6 +122,7 @@ def train(
         model, found = recipe.fit(dataset)
         report = {"rows": len(dataset.y), **summary.summarise(model[-1], model[0])}
         report |= {"fit_seconds": time.perf_counter() - start, "tuning": found, "model": output}
+        digest.keep(model[0], dataset.X, dataset.y)
         if output is not None:
             allsvm.save(model, output)
         if not json:
@@ -128,13 +131,13 @@ def train(
         if test:
             predictor = Predictor(model)
             predicted = predictor.classes[predictor.answers(test_batch).winners]
-            report |= scores.score(scores.as_known(test_y, predictor.classes.tolist()), predicted)
+            test_y = scores.as_known(test_y, predictor.classes.tolist())
+            digest.note_training_rows(model[0], test_batch.X, test_y, test_batch.table.source)
+            report |= scores.score(test_y, predicted)
             where = f"{count(len(test_y), 'row')} of {test_batch.table.source}"
             report["validation"] = {"method": "test file", "description": where}
         elif validate:
-            rows, predicted, how = fitting.held_out_predictions(recipe, dataset, svm.seed)
-            tested = dataset.rows(rows)
-            report |= scores.score(tested.y, predicted, tested.groups) | {"validation": how}
+            report |= fitting.held_out_scores(recipe, dataset, svm.seed)
         else:
             report |= {"accuracy": None, "balanced_accuracy": None, "validation": None}
     journal.close()

@@ -4,13 +4,15 @@ Chance makes near copies too: rows that differ in one cell. Two yes/no columns o
 give many of those, and a file pasted twice gives none.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from allsvm.estimators.inputs import Targets, per_row
+from allsvm.estimators.inputs import Targets, on_host, per_row
+from allsvm.kernels.given_rows import as_given
 from allsvm.resources import spans
 
 # Too few rows, or values in a column, to tell much from.
@@ -24,6 +26,11 @@ def find_copies(X: Any, targets: Targets, is_kernel: bool = False) -> np.ndarray
     """`copy_numbers`, or None if no row has a copy."""
     copies = copy_numbers(X, targets, is_kernel)
     return copies if len(np.unique(copies)) < len(copies) else None
+
+
+def find_copies_in_table(X: Any, kinds: Mapping[str, str], targets: Targets) -> np.ndarray | None:
+    """By the feature columns of a table that is not yet encoded. `kinds` is empty for a matrix."""
+    return find_copies(_table_as_numbers(X[list(kinds)], kinds) if kinds else X, targets)
 
 
 def copy_numbers(X: Any, targets: Targets, is_kernel: bool = False) -> np.ndarray:
@@ -46,10 +53,10 @@ def copy_numbers(X: Any, targets: Targets, is_kernel: bool = False) -> np.ndarra
     return numbers
 
 
-def copies_note(copies: np.ndarray, kept_apart: bool = True) -> str:
+def copies_note(copies: np.ndarray, are_kept_whole: bool) -> str:
     count = len(copies) - len(np.unique(copies))
     found = "1 row is a copy of another" if count == 1 else f"{count:,} rows are copies of others"
-    if kept_apart:
+    if are_kept_whole:
         return f"{found}. No split has a row on one side and its copy on the other."
     return (
         f"{found}, and the given groups or splits put copies on both sides. The score holds only "
@@ -80,19 +87,36 @@ def _cell_hashes(rows: Any) -> sparse.csr_array:
 
 def _as_numbers(X: Any) -> Any:
     """Rows of any form as a matrix whose rows are equal where theirs are."""
+    X = on_host(as_given(X))
     if sparse.issparse(X):
         return sparse.csr_array(X)
-    if hasattr(X, "per_row"):
+    if hasattr(type(X), "per_row"):
         return X
     try:
-        X = np.asarray(X)
-        X = X.reshape(len(X), -1)
-        if X.dtype.kind in "biuf":
-            return X
-        codes = np.column_stack([pd.factorize(column)[0] for column in X.T])
+        if isinstance(X, pd.DataFrame):
+            return _table_as_numbers(X, {})
+        array = np.asarray(X)
+        rows = array.reshape(len(array), -1)
+        if array.dtype.kind in "biuf":
+            return rows
+        return _table_as_numbers(pd.DataFrame(rows), {0: "text"} if array.ndim == 1 else {})
     except (TypeError, ValueError):  # Objects that only a user's own kernel can compare.
         return np.arange(len(X))[:, None]
-    return np.random.default_rng(0).random(len(X) + 1)[codes]
+
+
+def _table_as_numbers(table: pd.DataFrame, kinds: Mapping[Any, str]) -> Any:
+    numbers, has_categories = np.empty(table.shape, order="F"), False
+    for at, (name, column) in enumerate(table.items()):
+        if kinds.get(name) == "text":  # Like a measurement, a text does not recur by luck.
+            numbers[:, at] = pd.util.hash_array(pd.factorize(column)[0])
+        elif column.dtype.kind in "biuf":
+            numbers[:, at] = column.to_numpy(np.float64, na_value=np.nan)
+        elif column.dtype.kind in "mM":
+            numbers[:, at] = column.astype("int64")
+        else:
+            numbers[:, at], has_categories = pd.factorize(column)[0] + 2, True
+    # Sparse, so that each category is one cell, as it is when one-hot encoded.
+    return sparse.csr_array(numbers) if has_categories else numbers
 
 
 def _are_categories(X: Any, distinct: np.ndarray, n_classes: int) -> bool:
@@ -119,7 +143,7 @@ def _near_share(X: Any, repeated: np.ndarray, distinct: np.ndarray) -> float:
     """The share of the `repeated` rows' cells in which alone some other row differs from them."""
     sample = X[_spaced(distinct)]
     # Counted from each column's least value, a one-hot category is one cell, even when scaled.
-    least = None if sparse.issparse(sample) else sample.min(axis=0).astype(np.float64)
+    least = None if sparse.issparse(sample) else np.fmin.reduce(sample).astype(np.float64)
 
     def without_each_cell(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         cells = _cell_hashes(X[rows] if least is None else sparse.csr_array(X[rows] - least))
@@ -143,7 +167,7 @@ def _near_share(X: Any, repeated: np.ndarray, distinct: np.ndarray) -> float:
 
 def _is_measured(values: np.ndarray) -> bool:
     """Whether a column has room for far more values than it holds, so that none recurs by luck."""
-    gaps = np.diff(np.unique(values).astype(np.float64))
+    gaps = np.diff(np.unique(values[np.isfinite(values)]).astype(np.float64))
     return len(gaps) >= _FEW and bool(np.median(gaps) > 10 * gaps.min())
 
 

@@ -17,6 +17,7 @@ from allsvm.estimators.grid import Grid, Point
 from allsvm.estimators.inputs import Targets
 from allsvm.estimators.placement import resources_for, threads_for
 from allsvm.estimators.training import Start
+from allsvm.kernels.given_rows import as_given
 from allsvm.kernels.spaces import as_floats
 from allsvm.resources import Workers, cache_bytes
 from allsvm.solvers.state import Settings
@@ -94,7 +95,11 @@ class Search:
         threads = threads_for(self.svc)
         lanes = min(threads, len(paths)) if self.svc.backend == "cpu" else 1
         with Workers(lanes) as workers:
-            last_starts = workers.map(partial(self._run_path, threads // lanes, lanes), paths)
+            try:
+                last_starts = workers.map(partial(self._run_path, threads // lanes, lanes), paths)
+            except BaseException:  # Ctrl-C reaches only this thread.
+                self._failed.set()
+                raise
         self._lane = threading.local()  # Frees the memory of this thread's lane.
         self._starts.update(zip((path[0][1] for path in paths), last_starts, strict=True))
 
@@ -138,7 +143,7 @@ class Search:
                 else:
                     model = self._fit_whole_model(solver.svc, fold, C)
                     converged = model.certificate_.converged
-                    score = self._score(model, as_floats(self.X[fold.test]), fold)
+                    score = self._score(model, as_given(as_floats(self.X[fold.test])), fold)
             except ValueError as error:  # Such as an overflow, which other points may not have.
                 return replace(trial, error=error.with_traceback(None), converged=False)
             if not converged and solver.settings.is_late():

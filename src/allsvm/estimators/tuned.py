@@ -16,10 +16,13 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from allsvm.estimators.folds import Split, checked_groups, dealt_splits, folds_of
+from allsvm.estimators.columns import note
+from allsvm.estimators.copies import copies_note, find_copies
+from allsvm.estimators.folds import Split, checked_groups, folds_of, keeps_whole, splits_apart
 from allsvm.estimators.grid import Grid, Point, grid_for
-from allsvm.estimators.inputs import Targets, checked_features, checked_targets
+from allsvm.estimators.inputs import Targets, checked_features, checked_targets, in_one_order
 from allsvm.estimators.parameters import check_parameters
+from allsvm.estimators.placement import cluster_kept_busy
 from allsvm.estimators.search import Search, Trial
 from allsvm.estimators.svc import SVC
 
@@ -48,7 +51,8 @@ class TunedSVC(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         Every given value is tried. None begins with a few that suit the data, and adds values for
         as long as the best lies on the edge. A kernel with no gamma ignores `gammas`.
     cv : int, a scikit-learn splitter, or a list of (train, test) row numbers
-        A number gives that many shuffled folds, stratified, and with no group on both sides.
+        A number gives that many shuffled folds, stratified, and with no group, and no row and its
+        copy, on both sides.
     scoring : None, the name of a scikit-learn scorer, or `scorer(estimator, X, y)`
         None is accuracy.
     refit : bool
@@ -67,6 +71,9 @@ class TunedSVC(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     splits_ : list of (train, test) row numbers; `n_splits_` counts them
     timed_out_ : bool
     """
+
+    # With metadata routing, groups that are meant for an outer splitter govern these folds too.
+    __metadata_request__fit = {"groups": True}
 
     def __init__(
         self,
@@ -107,12 +114,21 @@ class TunedSVC(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         """
         began = time.monotonic()
         svc = self._checked_template()
+        X, y, sample_weight, groups = in_one_order(X, y, sample_weight, groups, backend=svc.backend)
         rows = checked_features(svc, X, reset=True)
         whole = checked_targets(y, sample_weight, svc.class_weight, rows.shape[0])
         svc._kernel_for(rows, whole)  # Refuses a precomputed kernel that is not square.
         numbered = None if groups is None else checked_groups(groups, rows.shape[0])
-        splits = self._splits(rows, whole, groups, svc.random_state)
-        folds = folds_of(svc, whole, _parting_no_group(splits, numbered))
+        copies = find_copies(rows, whole, svc.kernel == "precomputed")
+        splits = list(self._splits(rows, whole, groups, copies, svc.random_state))
+        if numbered is not None and not keeps_whole(splits, numbered):
+            raise ValueError(
+                "cv puts a group on both sides of a split. Pass a number of folds, or a splitter "
+                "such as StratifiedGroupKFold."
+            )
+        if copies is not None:
+            note(copies_note(copies, keeps_whole(splits, copies)))
+        folds = folds_of(svc, whole, splits)
         grid = grid_for(svc, rows, whole, self.Cs, self.gammas)
         scorer = None if self.scoring in (None, "accuracy") else get_scorer(self.scoring)
 
@@ -124,7 +140,7 @@ class TunedSVC(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         deadline = began + (self.max_time or math.inf)
         search = Search(svc, X, rows, whole, numbered, folds, scorer, grid, deadline, report)
         # A poor point makes metrics and fits warn, hundreds of times. `cv_results_` tells of it.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
+        with warnings.catch_warnings(action="ignore", category=UserWarning), cluster_kept_busy(svc):
             search.run()
         self._choose(search)
         for name in ("best_estimator_", "refit_time_", "feature_names_in_", "n_features_in_"):
@@ -153,10 +169,12 @@ class TunedSVC(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             raise ValueError(f"scoring must be one name or one scorer; found {self.scoring!r}.")
         return clone(svc)
 
-    def _splits(self, X: Any, whole: Targets, groups: Any, random_state: Any) -> Iterable[Split]:
+    def _splits(
+        self, X: Any, whole: Targets, groups: Any, copies: Any, random_state: Any
+    ) -> Iterable[Split]:
         cv = 5 if self.cv is None else self.cv
         if isinstance(cv, Integral) and int(cv) >= 2:
-            return dealt_splits(whole, groups, int(cv), random_state)
+            return splits_apart(whole, groups, copies, int(cv), random_state)
         if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
             raise ValueError(f"cv must be 2 or more, a splitter or a list of splits; found {cv!r}.")
         if isinstance(cv, Iterable):
@@ -192,6 +210,11 @@ class TunedSVC(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         return self._best().predict(X)
 
+    @available_if(_refitted("score"))
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows, by weight, whose class `predict` gets right."""
+        return self._best().score(X, y, sample_weight)
+
     @available_if(_refitted("decision_function"))
     def decision_function(self, X: Any) -> np.ndarray:
         return self._best().decision_function(X)
@@ -207,17 +230,6 @@ class TunedSVC(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     @available_if(_refitted("predict_log_proba"))
     def predict_log_proba(self, X: Any) -> np.ndarray:
         return self._best().predict_log_proba(X)
-
-
-def _parting_no_group(splits: Iterable[Split], groups: np.ndarray | None) -> Iterable[Split]:
-    """A splitter such as `KFold` ignores groups, and the scores would then be too good."""
-    for train, test in splits:
-        if groups is not None and np.isin(groups[test], groups[train]).any():
-            raise ValueError(
-                "cv puts a group on both sides of a split. Pass a number of folds, or a splitter "
-                "such as StratifiedGroupKFold."
-            )
-        yield train, test
 
 
 def _table(

@@ -1,0 +1,57 @@
+"""Columns that are the label under another name, and so make any model look perfect."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from allsvm.estimators.cells import shown
+from allsvm.estimators.columns import note
+
+# A copy may have a few blank or mistyped cells.
+_LEAST_SHARE = 0.95
+_ROWS_A_CLASS, _LEAST_ROWS_A_CLASS = 100, 3
+
+
+def note_label_copies(X: Any, y: np.ndarray, first_feature: int = 0) -> None:
+    """Name each column with one value for each class. Unnamed ones count from `first_feature`."""
+    labels, classes = pd.factorize(y)
+    # Shuffled, as a column may be constant along a stretch of the file.
+    rows = np.random.default_rng(0).permutation(len(y))
+    rows = rows[pd.Series(rows).groupby(labels[rows]).cumcount() < _ROWS_A_CLASS]
+    if len(rows) < _LEAST_ROWS_A_CLASS * len(classes):
+        return
+    for name, column in _columns(X, rows, labels[rows]):
+        if not _is_copy(pd.factorize(column)[0], labels[rows]):
+            continue
+        if isinstance(name, str):
+            note(f"Column {shown(name)} is a copy of the label. Pass --ignore {shlex.quote(name)}.")
+        else:
+            note(f"Feature {name + first_feature} is a copy of the label. Remove it.")
+
+
+def _columns(X: Any, rows: np.ndarray, labels: np.ndarray) -> Iterator[tuple[str | int, Any]]:
+    if isinstance(X, pd.DataFrame):
+        yield from ((str(name), column) for name, column in X.iloc[rows].items())
+    elif sparse.issparse(X):
+        sample = sparse.csr_array(X)[rows].tocsc()
+        # Only one class can be the zeros.
+        least = _LEAST_SHARE * (len(rows) - np.bincount(labels).max())
+        for at in np.flatnonzero(np.diff(sample.indptr) >= least).tolist():
+            yield at, sample[:, [at]].toarray().ravel()
+    elif isinstance(X, np.ndarray) and X.ndim == 2:
+        yield from enumerate(X[rows].T)
+
+
+def _is_copy(values: np.ndarray, labels: np.ndarray) -> bool:
+    """`values` are numbered, with −1 for a missing one."""
+    n_classes, known = labels.max() + 1, values >= 0
+    if known.mean() < 0.5 or values.max() >= n_classes + (1 - _LEAST_SHARE) * len(values):
+        return False
+    pairs, counts = np.unique(values[known] * n_classes + labels[known], return_counts=True)
+    sizes = np.bincount(labels[known], minlength=n_classes)
+    usual = pairs[counts >= _LEAST_SHARE * sizes[pairs % n_classes]] // n_classes
+    return len(np.unique(usual)) == n_classes
