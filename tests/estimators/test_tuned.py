@@ -6,12 +6,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
-from sklearn import svm
+from sklearn import config_context, svm
 from sklearn.base import clone
 from sklearn.datasets import make_blobs, make_circles
 from sklearn.metrics import get_scorer
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import GridSearchCV, KFold, LeaveOneGroupOut, ShuffleSplit
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    LeaveOneGroupOut,
+    ShuffleSplit,
+    cross_validate,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -258,3 +265,43 @@ def test_a_folds_scores_are_carried_along_c_and_stay_those_of_cold_fits(monkeypa
     tuned = TunedSVC(SVC(tol=1e-6, n_jobs=1), cv=3, **grid).fit(X, y)
     assert sum(recalled) == 2 * 2 * 3
     assert_matches_cold_fits(tuned, X, y)
+
+
+def test_under_metadata_routing_groups_reach_the_outer_splitter_and_the_search():
+    groups = np.arange(len(y)) % 6
+    with config_context(enable_metadata_routing=True):
+        found = cross_validate(
+            TunedSVC(**GRID),
+            X,
+            y,
+            cv=GroupKFold(2),
+            params={"groups": groups},
+            return_estimator=True,
+        )
+    assert [tuned.n_splits_ for tuned in found["estimator"]] == [3, 3]
+
+
+def test_tensors_on_a_device_serve_as_rows_labels_weights_and_groups():
+    torch = pytest.importorskip("torch")
+
+    class OnDevice(torch.Tensor):
+        """Like a CUDA tensor, it reaches NumPy only through `cpu()`."""
+
+        def numpy(self, **_):
+            raise TypeError("can't convert cuda:0 device type tensor to numpy.")
+
+        def __array__(self, *_, **__):
+            return self.numpy()
+
+        def cpu(self):
+            return self.as_subclass(torch.Tensor)
+
+    arrays = X, y, 1.0 + y, np.arange(len(y)) % 6
+    tensors = [torch.tensor(array).as_subclass(OnDevice) for array in arrays]
+    expected = TunedSVC(**GRID).fit(*arrays).score(*arrays[:3])
+    assert TunedSVC(**GRID).fit(*tensors).score(*tensors[:3]) == expected
+    scores = [
+        allsvm.compare(*given[:2], ["unified"], C=1, cv=2, groups=given[3]).scores
+        for given in (arrays, tensors)
+    ]
+    pd.testing.assert_frame_equal(*scores)

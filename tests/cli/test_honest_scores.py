@@ -1,0 +1,132 @@
+"""Scores that would mislead are mended, or said to be what they are."""
+
+import errno
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from command_line import VEHICLE, run_fixture  # noqa: F401
+from sklearn.datasets import dump_svmlight_file
+
+from allsvm.cli import journal, scores
+
+RANDOM = np.random.default_rng(0)
+NOISE = pd.DataFrame(RANDOM.normal(size=(100, 10))).add_prefix("x")
+WORDS = [" ".join(f"w{n}" for n in RANDOM.integers(300, size=8)) for _ in range(100)]
+KINDS = np.array(["no", "yes"])[np.arange(100) % 2]
+CARS = pd.read_csv(VEHICLE).head(400)
+
+
+@pytest.mark.parametrize(
+    ("table", "times", "more"),
+    [
+        (NOISE, 3, ""),
+        (NOISE, 10, "--tune --c-grid 1,30 -g 0.3"),
+        (pd.DataFrame({"review": WORDS}), 2, "--text review"),
+    ],
+    ids=["numbers", "tuned", "text"],
+)
+def test_noise_written_several_times_scores_as_noise(run, table, times, more):
+    copied = pd.concat([table.assign(kind=KINDS)] * times, ignore_index=True)
+    copied.to_csv("train.csv", index_label="id")
+    report = run(f"train train.csv --json {more}").json
+    low, high = report["accuracy_interval"]
+    assert low < 0.5 and high - low > 0.15  # as wide as for 100 rows
+    assert report["beats_guessing"] is False
+    assert sum(f"{100 * (times - 1)} rows are copies" in note for note in report["notes"]) == 1
+
+
+def test_so_does_it_in_a_libsvm_file_and_in_compare(run):
+    dump_svmlight_file(np.tile(NOISE, (3, 1)), np.arange(300) % 2, "train.svm")
+    assert run("train train.svm --json").json["accuracy"] < 0.65
+    pd.concat([NOISE.assign(kind=KINDS)] * 3).to_csv("train.csv", index=False)
+    for name in ("train.svm", "train.csv"):
+        report = run(f"compare {name} -m unified -c 10 --json").json
+        assert report["machines"][0]["score"] < 0.65
+        assert "200 rows are copies" in " ".join(report["notes"])
+
+
+def write_xor(name, seed):
+    first, second = np.random.default_rng(seed).integers(2, size=(2, 200))
+    columns = {"a": KINDS[first], "b": KINDS[second], "odd": KINDS[first ^ second]}
+    pd.DataFrame(columns).to_csv(name, index=False)
+
+
+def test_an_xor_of_two_answers_scores_in_full_with_no_remark_even_on_a_second_sample(run):
+    write_xor("train.csv", 0)
+    write_xor("test.csv", 1)
+    for command in ("train train.csv -o model", "evaluate model test.csv"):
+        report = run(f"{command} --json").json
+        assert (report["accuracy"], report["notes"]) == (1, [])
+
+
+CODES = pd.factorize(CARS["class"])[0]
+
+
+@pytest.mark.parametrize(
+    "leak",
+    [
+        CODES,
+        7.5 - 0.3 * CODES,
+        np.where(np.arange(400) % 10 == 0, np.nan, CODES),
+        np.where(np.arange(400) == 7, 9, CODES),
+        np.array(list("pqrs"))[CODES],
+        CARS["class"],
+    ],
+    ids=["codes", "rescaled", "with blanks", "with a slip", "renamed", "itself"],
+)
+def test_a_copy_of_the_label_is_named(run, leak):
+    CARS.assign(outcome=leak).to_csv("train.csv", index=False)
+    said = run("train train.csv --target class --no-validate").err
+    assert said.count("copy of the label") == 1 and "--ignore outcome" in said
+
+
+def test_so_it_is_by_compare_and_in_a_libsvm_file(run):
+    rows = np.column_stack([CARS.iloc[:, :2], CODES])
+    dump_svmlight_file(rows, CODES, "train.svm", zero_based=False)
+    for command in ("train train.svm --no-validate", "compare train.svm -m unified -c 1"):
+        assert "Feature 3 is a copy of the label" in run(command).err
+
+
+def test_a_real_table_gets_no_remark_and_shuffled_labels_are_no_better_than_guessing(run):
+    CARS.to_csv("train.csv", index=False)
+    assert run("train train.csv -o model").err == ""
+    CARS.assign(**{"class": np.random.default_rng(1).permutation(CARS["class"])}).to_csv(
+        "test.csv", index=False
+    )
+    for command in ("train test.csv", "evaluate model test.csv"):
+        assert "no better than guessing" in run(command).err
+
+
+def test_finding_a_rare_class_beats_guessing_and_ignoring_it_does_not():
+    y = np.repeat(["ill", "well"], [20, 980])
+    wary = np.repeat(["ill", "well"], [120, 880])
+    assert scores.score(y, wary)["beats_guessing"]
+    with pytest.warns(match="no better than guessing"):
+        assert not scores.score(y, np.repeat("well", 1000))["beats_guessing"]
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_a_score_on_the_training_rows_is_called_so_in_any_order_or_format(run, kernel):
+    training = CARS.head(300)
+    training.to_csv("train.csv", index=False)
+    run(f"train train.csv -o model --no-validate -k {kernel}")
+    training[::-1].to_parquet("again.parquet", index=False)
+    for name in ("train.csv", "again.parquet"):
+        assert "holds the rows that the model was trained on" in run(f"evaluate model {name}").err
+    assert "trained on" in run("train train.csv --test again.parquet").err
+    for rows, is_known in ((CARS.head(100), True), (CARS, True), (CARS.tail(100), False)):
+        rows.to_csv("test.csv", index=False)
+        assert ("Most rows" in run("evaluate model test.csv").err) == is_known
+
+
+def test_a_full_disk_under_the_finished_steps_does_not_lose_the_run(run, monkeypatch):
+    def full(path):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(journal, "atomic_write", full)
+    CARS.head(100).to_csv("train.csv", index=False)
+    done = run("train train.csv --checkpoint state --json")
+    assert done.json["accuracy"] > 0.4 and "No space left" in done.err
+    assert not Path("state.steps").exists()

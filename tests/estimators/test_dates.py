@@ -1,0 +1,83 @@
+import numpy as np
+import pandas as pd
+import pytest
+from command_line import run_fixture  # noqa: F401
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+
+from allsvm import SVC, TableEncoder, compare
+from allsvm.errors import DataNote
+
+
+def recording(start, run_length, days=2, n_rows=360):
+    """Three sensors that tell the state, which changes after each `run_length` rows."""
+    state = np.arange(n_rows) // run_length % 3
+    noise = np.random.default_rng(pd.Timestamp(start).day).normal(size=(n_rows, 3))
+    table = pd.DataFrame(2.5 * np.eye(3)[state] + noise, columns=list("abc"))
+    times = pd.Timestamp(start) + pd.to_timedelta(np.linspace(0, days, n_rows), "D").round("s")
+    return table.assign(time=times), np.array(["idle", "run", "walk"])[state]
+
+
+def people(rule, signal=0.0):
+    random = np.random.default_rng(0)
+    share = random.random(300)
+    y = rule(share).astype(int)
+    born = pd.Timestamp("1940-01-01") + pd.to_timedelta((share * 80 * 365).round(), "D")
+    return pd.DataFrame({"mass": signal * y + random.normal(size=300), "born": born}), y
+
+
+LATER = recording("2024-03-18", 1)
+
+
+@pytest.mark.parametrize("run_length", [1, 30, 120])
+@pytest.mark.parametrize("days", [0.1, 14])
+def test_a_timestamp_is_left_out_and_a_later_week_is_predicted_as_without_it(run_length, days):
+    X, y = recording("2024-03-01", run_length, days)
+    with pytest.warns(DataNote, match='Left out.*"time".*--numeric time'):
+        model = make_pipeline(TableEncoder(), SVC()).fit(X, y)
+    without = make_pipeline(TableEncoder(ignore=["time"]), SVC()).fit(X, y)
+    assert model.score(*LATER) == without.score(*LATER) > 0.85
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [lambda u: u > 0.5, lambda u: u > 0.85, lambda u: u * 3 // 1, lambda u: (u > 0.3) & (u < 0.8)],
+    ids=["half", "youngest", "three bands", "working age"],
+)
+@pytest.mark.parametrize("signal", [0, 1.5])
+def test_a_birth_date_that_predicts_the_label_stays_in_any_order_of_rows(rule, signal):
+    X, y = people(rule, signal)
+    by_age = np.argsort(X.born.to_numpy())
+    for order in (np.arange(len(y)), by_age, by_age[::-1]):
+        assert "born" in TableEncoder().fit(X.iloc[order], y[order]).kinds_
+
+
+def test_of_a_birth_date_and_a_timestamp_only_the_timestamp_goes():
+    X, y = people(lambda u: u > 0.5)
+    X["seen"] = pd.date_range("2024-03-01", periods=300, freq="10min")
+    with pytest.warns(DataNote, match="seen"):
+        assert list(TableEncoder().fit(X, y).kinds_) == ["mass", "born"]
+
+
+def test_a_date_stays_before_a_regressor_and_as_the_only_column():
+    X, y = recording("2024-03-01", 30)
+    assert "time" in make_pipeline(TableEncoder(), Ridge()).fit(X, X.a)[0].kinds_
+    assert "time" in TableEncoder().fit(X[["time"]], y).kinds_
+
+
+def test_compare_scores_as_it_does_without_the_timestamp():
+    X, y = recording("2024-03-01", 120)
+    with pytest.warns(DataNote, match="time"):
+        scores = compare(X, y, ["unified"], C=1).scores
+    pd.testing.assert_frame_equal(scores, compare(X[list("abc")], y, ["unified"], C=1).scores)
+
+
+def test_train_scores_the_model_without_it_and_numeric_keeps_it(run):
+    for name, (X, y) in {"week1.csv": recording("2024-03-01", 120), "week3.csv": LATER}.items():
+        X.assign(state=y).to_csv(name, index=False)
+    report = run("train week1.csv -o model --json").json
+    assert "--numeric time" in report["notes"][0]
+    assert report["accuracy"] == run("train week1.csv --ignore time --json").json["accuracy"]
+    assert run("evaluate model week3.csv --json").json["accuracy"] > 0.85
+    assert run("train week1.csv -o model --numeric time --json").json["features"] == 4
+    assert "far from those of training" in run("predict model week3.csv").err
