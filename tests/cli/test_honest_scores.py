@@ -121,6 +121,13 @@ def test_a_score_on_the_training_rows_is_called_so_in_any_order_or_format(run, k
         assert ("Most rows" in run("evaluate model test.csv").err) == is_known
 
 
+def test_so_is_a_score_on_copies_of_the_training_rows(run):
+    copied = pd.concat([NOISE.assign(kind=KINDS)] * 3).sample(frac=1, random_state=0)
+    copied[:240].to_csv("train.csv", index=False)
+    copied[240:].to_csv("test.csv", index=False)
+    assert "Most rows of test.csv" in run("train train.csv --test test.csv").err
+
+
 def test_a_full_disk_under_the_finished_steps_does_not_lose_the_run(run, monkeypatch):
     def full(path):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -10,24 +10,34 @@ import numpy as np
 import pandas as pd
 
 from allsvm.estimators.columns import note
-from allsvm.estimators.copies import row_hashes
-from allsvm.estimators.inputs import per_row
+from allsvm.estimators.copies import find_copies_in_table, row_hashes
+from allsvm.estimators.inputs import checked_targets, per_row
+from allsvm.io.dataset import Dataset
 
 _COUNTERS = 256
 # Among fewer distinct rows, two samples may match in part by luck.
 _LEAST_ROWS = 16
 
 
-def keep(encoder: Any, X: Any, y: np.ndarray) -> None:
-    """Put the digest of the rows, before encoding, where the model file keeps it."""
-    encoder.origin["digest"] = _digest(X, y)[0].tolist()
+def keep(encoder: Any, dataset: Dataset) -> None:
+    """Put the digest where the model file keeps it."""
+    X, y = dataset.X, dataset.y
+    rows, counts = _distinct_rows(X, y)
+    # Rows that recur by chance recur in new data too, but seldom as many times each.
+    by_count = len(rows) < len(y) and (
+        find_copies_in_table(X, dataset.schema.kinds, checked_targets(y, None, None, len(y)))
+        is None
+    )
+    counters = _counters(rows + counts if by_count else rows)
+    encoder.origin["digest"] = {"counters": counters.tolist(), "by_count": by_count}
 
 
 def note_training_rows(encoder: Any, X: Any, y: np.ndarray, source: str) -> None:
-    kept = (getattr(encoder, "origin", None) or {}).get("digest")
-    if not (isinstance(kept, list) and [type(n) for n in kept] == [int] * _COUNTERS):
+    digest = (getattr(encoder, "origin", None) or {}).get("digest")
+    if not isinstance(digest, dict) or not _are_counters(kept := digest.get("counters")):
         return
-    counters, n_rows = _digest(X, y)
+    rows, counts = _distinct_rows(X, y)
+    counters, n_rows = _counters(rows + counts if digest.get("by_count") else rows), len(rows)
     trained = np.array(kept, np.float64)
     error = np.sqrt((trained @ trained) * n_rows / _COUNTERS)
     if counters.tolist() == kept:
@@ -39,14 +49,21 @@ def note_training_rows(encoder: Any, X: Any, y: np.ndarray, source: str) -> None
     note(f"{which}, so this score is too good. It does not tell how the model does on new data.")
 
 
-def _digest(X: Any, y: np.ndarray) -> tuple[np.ndarray, int]:
-    """The counters, and the number of distinct rows."""
+def _are_counters(values: Any) -> bool:
+    is_whole = isinstance(values, list) and len(values) == _COUNTERS
+    return is_whole and all(type(value) is int and abs(value) < 2**53 for value in values)
+
+
+def _distinct_rows(X: Any, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The hash of each distinct row, not yet encoded, with its label; and how often it occurs."""
     if isinstance(X, pd.DataFrame):
         features = pd.util.hash_pandas_object(X, index=False).to_numpy()
     else:
         features = per_row(X, row_hashes)
     rows, counts = np.unique(features + pd.util.hash_array(y.astype(object)), return_counts=True)
-    # With its count, since two samples of a few categories have the same distinct rows.
-    hashes = pd.util.hash_array(rows + counts.astype(np.uint64)).view(np.int64)
-    counters = np.bincount(hashes % _COUNTERS, np.where(hashes < 0, -1, 1), _COUNTERS)
-    return counters.astype(np.int64), len(rows)
+    return rows, counts.astype(np.uint64)
+
+
+def _counters(keys: np.ndarray) -> np.ndarray:
+    hashes = pd.util.hash_array(keys).view(np.int64)
+    return np.bincount(hashes % _COUNTERS, np.where(hashes < 0, -1, 1), _COUNTERS).astype(np.int64)

@@ -122,7 +122,8 @@ def train(
         model, found = recipe.fit(dataset)
         report = {"rows": len(dataset.y), **summary.summarise(model[-1], model[0])}
         report |= {"fit_seconds": time.perf_counter() - start, "tuning": found, "model": output}
-        digest.keep(model[0], dataset.X, dataset.y)
+        if output or test:
+            digest.keep(model[0], dataset)
         if output is not None:
             allsvm.save(model, output)
         if not json:
