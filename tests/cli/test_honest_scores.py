@@ -47,6 +47,12 @@ def test_so_does_it_in_a_libsvm_file_and_in_compare(run):
         assert "200 rows are copies" in " ".join(report["notes"])
 
 
+def test_texts_that_differ_only_in_case_and_punctuation_are_copies(run):
+    reviews = WORDS + [f"{text.upper()}!" for text in WORDS]
+    pd.DataFrame({"review": reviews, "kind": np.tile(KINDS, 2)}).to_csv("train.csv", index=False)
+    assert "100 rows are copies" in run("train train.csv --text review").err
+
+
 def write_xor(name, seed):
     first, second = np.random.default_rng(seed).integers(2, size=(2, 200))
     columns = {"a": KINDS[first], "b": KINDS[second], "odd": KINDS[first ^ second]}
@@ -69,12 +75,13 @@ CODES = pd.factorize(CARS["class"])[0]
     [
         CODES,
         7.5 - 0.3 * CODES,
+        CODES + 0.01 * RANDOM.normal(size=400),
         np.where(np.arange(400) % 10 == 0, np.nan, CODES),
         np.where(np.arange(400) == 7, 9, CODES),
         np.array(list("pqrs"))[CODES],
         CARS["class"],
     ],
-    ids=["codes", "rescaled", "with blanks", "with a slip", "renamed", "itself"],
+    ids=["codes", "rescaled", "with noise", "with blanks", "with a slip", "renamed", "itself"],
 )
 def test_a_copy_of_the_label_is_named(run, leak):
     CARS.assign(outcome=leak).to_csv("train.csv", index=False)

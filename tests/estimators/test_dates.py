@@ -39,6 +39,15 @@ def test_a_timestamp_is_left_out_and_a_later_week_is_predicted_as_without_it(run
     assert model.score(*LATER) == without.score(*LATER) > 0.85
 
 
+@pytest.mark.parametrize("unit", ["s", "ms", "ns"])
+def test_so_is_one_written_as_unix_time(unit):
+    X, y = recording("2024-03-01", 30)
+    X["time"] = X.time.dt.as_unit(unit).astype("int64")
+    with pytest.warns(DataNote, match='Left out.*"time"'):
+        assert list(TableEncoder().fit(X, y).kinds_) == ["a", "b", "c"]
+    assert TableEncoder(numeric=["time"]).fit(X, y).kinds_["time"] == "number"
+
+
 @pytest.mark.parametrize(
     "rule",
     [lambda u: u > 0.5, lambda u: u > 0.85, lambda u: u * 3 // 1, lambda u: (u > 0.3) & (u < 0.8)],

@@ -159,7 +159,8 @@ def _survey(encoder: Any, X: Any, y: np.ndarray, targets: Targets) -> tuple[Any,
             encoder = clone(encoder).set_params(kinds=fitted.kinds_ or None)
     if is_ours:
         first = (encoder.origin or {}).get("index_base", 0)
-        note_label_copies(X.loc[:, X.columns.isin(encoder.kinds)] if is_table else X, y, first)
+        is_named = is_table and X.columns.inferred_type == "string"
+        note_label_copies(X.loc[:, X.columns.isin(encoder.kinds)] if is_named else X, y, first)
     return encoder, copies
 
 

@@ -13,6 +13,8 @@ from allsvm.estimators.columns import note
 
 # A copy may have a few blank or mistyped cells.
 _LEAST_SHARE = 0.95
+# Or a little noise, as a share of the least step between two classes.
+_MOST_BLUR = 0.02
 _ROWS_A_CLASS, _LEAST_ROWS_A_CLASS = 100, 3
 
 
@@ -24,18 +26,20 @@ def note_label_copies(X: Any, y: np.ndarray, first_feature: int = 0) -> None:
     rows = rows[pd.Series(rows).groupby(labels[rows]).cumcount() < _ROWS_A_CLASS]
     if len(rows) < _LEAST_ROWS_A_CLASS * len(classes):
         return
-    for name, column in _columns(X, rows, labels[rows]):
-        if not _is_copy(pd.factorize(column)[0], labels[rows]):
+    labels = labels[rows]
+    for name, column in _columns(X, rows, labels):
+        if not (_is_copy(column, labels) or _is_blurred_copy(column, labels)):
             continue
-        if isinstance(name, str):
-            note(f"Column {shown(name)} is a copy of the label. Pass --ignore {shlex.quote(name)}.")
-        else:
+        if isinstance(name, int):
             note(f"Feature {name + first_feature} is a copy of the label. Remove it.")
+        else:
+            flag = f"--ignore {shlex.quote(str(name))}"
+            note(f"Column {shown(name)} is a copy of the label. Pass {flag}.")
 
 
 def _columns(X: Any, rows: np.ndarray, labels: np.ndarray) -> Iterator[tuple[str | int, Any]]:
     if isinstance(X, pd.DataFrame):
-        yield from ((str(name), column) for name, column in X.iloc[rows].items())
+        yield from ((name, column.to_numpy()) for name, column in X.iloc[rows].items())
     elif sparse.issparse(X):
         sample = sparse.csr_array(X)[rows].tocsc()
         # Only one class can be the zeros.
@@ -46,8 +50,19 @@ def _columns(X: Any, rows: np.ndarray, labels: np.ndarray) -> Iterator[tuple[str
         yield from enumerate(X[rows].T)
 
 
-def _is_copy(values: np.ndarray, labels: np.ndarray) -> bool:
-    """`values` are numbered, with −1 for a missing one."""
+def _is_blurred_copy(column: np.ndarray, labels: np.ndarray) -> bool:
+    if column.dtype.kind != "f":
+        return False
+    means = np.bincount(labels, column) / np.bincount(labels)
+    blur = np.abs(column - means[labels]).mean()
+    return bool(blur < _MOST_BLUR * np.diff(np.sort(means)).min())
+
+
+def _is_copy(column: np.ndarray, labels: np.ndarray) -> bool:
+    try:
+        values = pd.factorize(column)[0]
+    except TypeError:  # Objects that only a user's own kernel can compare.
+        return False
     n_classes, known = labels.max() + 1, values >= 0
     if known.mean() < 0.5 or values.max() >= n_classes + (1 - _LEAST_SHARE) * len(values):
         return False

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer
 
 from allsvm.estimators.inputs import Targets, on_host, per_row
 from allsvm.kernels.given_rows import as_given
@@ -99,16 +100,20 @@ def _as_numbers(X: Any) -> Any:
         rows = array.reshape(len(array), -1)
         if array.dtype.kind in "biuf":
             return rows
-        return _table_as_numbers(pd.DataFrame(rows), {0: "text"} if array.ndim == 1 else {})
+        if array.ndim == 1:
+            return pd.util.hash_array(pd.factorize(array)[0])[:, None]
+        return _table_as_numbers(pd.DataFrame(rows), {})
     except (TypeError, ValueError):  # Objects that only a user's own kernel can compare.
         return np.arange(len(X))[:, None]
 
 
 def _table_as_numbers(table: pd.DataFrame, kinds: Mapping[Any, str]) -> Any:
+    if all(dtype == np.float64 for dtype in table.dtypes):
+        return table.to_numpy()
     numbers, has_categories = np.empty(table.shape, order="F"), False
     for at, (name, column) in enumerate(table.items()):
         if kinds.get(name) == "text":  # Like a measurement, a text does not recur by luck.
-            numbers[:, at] = pd.util.hash_array(pd.factorize(column)[0])
+            numbers[:, at] = pd.util.hash_array(_by_words(column))
         elif column.dtype.kind in "biuf":
             numbers[:, at] = column.to_numpy(np.float64, na_value=np.nan)
         elif column.dtype.kind in "mM":
@@ -117,6 +122,13 @@ def _table_as_numbers(table: pd.DataFrame, kinds: Mapping[Any, str]) -> Any:
             numbers[:, at], has_categories = pd.factorize(column)[0] + 2, True
     # Sparse, so that each category is one cell, as it is when one-hot encoded.
     return sparse.csr_array(numbers) if has_categories else numbers
+
+
+def _by_words(texts: pd.Series) -> np.ndarray:
+    """A number for each text, the same for texts that differ only in case and punctuation."""
+    codes, distinct = pd.factorize(texts, use_na_sentinel=False)
+    words = CountVectorizer().build_analyzer()
+    return pd.factorize(pd.Series([" ".join(words(str(text))) for text in distinct]))[0][codes]
 
 
 def _are_categories(X: Any, distinct: np.ndarray, n_classes: int) -> bool:

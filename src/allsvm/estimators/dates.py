@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from allsvm.estimators.cells import shown
+from allsvm.errors import InputError
+from allsvm.estimators.cells import plain_numbers, shown
 from allsvm.estimators.columns import find_columns, note
 from allsvm.estimators.copies import find_copies, row_hashes
 from allsvm.estimators.folds import splits_apart
@@ -26,6 +28,7 @@ _LATEST_SHARE, _N_FOLDS = 0.2, 3
 _DAYS_LATER = 30
 _LONGEST_RECORDING = pd.Timedelta(days=3650)
 _FAR_DEVIATIONS = 4
+_FIRST_UNIX_TIME, _LAST_UNIX_TIME = 1e9, 2.5e9
 
 
 def without_hurtful_dates(
@@ -35,11 +38,18 @@ def without_hurtful_dates(
 
     `encoder` is the class `TableEncoder`, which calls this.
     """
+    if y is None:
+        return kinds
     wanted = find_columns(table, wanted)
-    dates = [name for name, kind in kinds.items() if kind == "date" and name not in wanted]
-    if not dates or y is None or (labels := _class_codes(y, len(table))) is None:
+    dates = [name for name in kinds if name not in wanted and _is_time(table, name, kinds[name])]
+    if not dates or (labels := _class_codes(y, len(table))) is None:
         return kinds
     values = table.values(kinds, training=True)
+    for name in [name for name in dates if kinds[name] == "number"]:
+        if (times := _unix_times(values[name])) is None:
+            dates.remove(name)
+        else:
+            values[name] = times
     days = {name: (values[name] - np.datetime64(0, "D")) / np.timedelta64(1, "D") for name in dates}
     kept = {name: kind for name, kind in kinds.items() if name not in dates}
     # The longest span first, so that a timestamp is judged beside a birth date.
@@ -69,13 +79,32 @@ def note_far_dates(encoder: Any, numbers: np.ndarray) -> None:
                 )
 
 
+def _is_time(table: Table, name: str, kind: str) -> bool:
+    """Of numbers, only the first few are read, which spares a wide table a second pass."""
+    if kind != "number":
+        return kind == "date"
+    head = plain_numbers(table.columns[name][:3].cast(pa.large_string()))
+    return head is not None and _unix_times(head) is not None
+
+
+def _unix_times(numbers: np.ndarray) -> np.ndarray | None:
+    """The numbers as times, if all are Unix times of 2001 to 2049, in seconds or a finer unit."""
+    least, most = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+    for ticks in (1, 1e3, 1e6, 1e9):
+        if _FIRST_UNIX_TIME * ticks <= least and most < _LAST_UNIX_TIME * ticks:
+            return (numbers * (1e6 / ticks)).astype("datetime64[us]")
+    return None
+
+
 def _class_codes(y: Any, n_rows: int) -> np.ndarray | None:
     """None if y is not a class for each row, as before a regressor."""
     y = np.ravel(on_host(y))
     if len(y) != n_rows or (y.dtype.kind == "f" and (y != np.round(y)).any()):
         return None
     codes, classes = pd.factorize(y, sort=True)
-    return codes if 2 <= len(classes) <= min(n_rows, _SAMPLE_ROWS) / 4 else None
+    return (
+        codes if codes.min() >= 0 and 2 <= len(classes) <= min(n_rows, _SAMPLE_ROWS) / 4 else None
+    )
 
 
 def _sample(days: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -97,7 +126,10 @@ def _hurts(
     dates = [name for name in kinds if kinds[name] == "date"]
     moved = frame.assign(**{name: frame[name] + np.timedelta64(_DAYS_LATER, "D") for name in dates})
     with warnings.catch_warnings(action="ignore"):
-        dated = encoder(kinds=kinds).fit(frame)
+        try:
+            dated = encoder(kinds=kinds).fit(frame)
+        except InputError:  # Such as a text column that has no word in these rows.
+            return False
         X, X_later = dated.transform(frame), dated.transform(moved)
         X_undated = encoder(kinds={name: kinds[name] for name in others}).fit_transform(frame)
         # Ties are broken by content, so that the order of the rows decides nothing.
