@@ -79,5 +79,6 @@ def test_the_advice_on_laboratory_values_works_and_the_model_keeps_it(run):
     assert scores("n.d.,BDL\n<2,>60\n9,9\n") == expected
     assert scores("BDL,BDL\ntrace,>60\n9,9\n", "--read-as", "trace=1") == expected
     assert run("evaluate model train.csv --json").json["accuracy"] == 1
+    assert run("compare train.csv -m ovo -c 1 --folds 2 --json", *options).json["best"] == "ovo"
     run("plot train.csv -o plot.svg", *options)
     assert Path("plot.svg").exists()

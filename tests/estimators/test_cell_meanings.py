@@ -67,6 +67,13 @@ def test_times_as_categories_are_the_same_in_any_unit(kind, dtype):
     assert_array_equal(encoder.transform(later), np.eye(2))
 
 
+def test_clock_times_are_seconds_once_the_user_asks_for_them():
+    times = [f"0:{minute}:00" for minute in range(10, 30)]
+    with pytest.raises(InputError, match="--numeric x"):
+        encoded(times)
+    assert_array_equal(encoded(times, numeric=["x"]), 60 * np.arange(10, 30))
+
+
 def test_a_period_is_the_date_on_which_it_starts():
     assert_array_equal(encoded(pd.period_range("1970-01", periods=3, freq="M")), [0, 31, 59])
 
@@ -106,6 +113,11 @@ def test_a_word_that_looks_missing_is_another_category_than_a_blank(word):
 def test_a_later_spelling_of_missing_counts_as_trainings(training, later):
     encoder = TableEncoder().fit(column([training, "red"]))
     assert_array_equal(encoder.transform(column([later])), [[1, 0]])
+
+
+def test_a_full_stop_or_wide_letters_make_no_category_of_their_own():
+    found = TableEncoder().fit_transform(column(["red", "red.", "ｒｅｄ", "red", "blue"]))
+    assert_array_equal(found, np.eye(2)[[1, 1, 1, 1, 0]])
 
 
 def test_a_blank_never_becomes_north_america():

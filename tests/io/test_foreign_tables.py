@@ -40,8 +40,9 @@ LENSES = "young\tyes\tsoft\nold\tno\tnone\nyoung\tno\tnone\nold\tyes\tsoft\n"
         "discrete\tdiscrete\tdiscrete\n",
     ],
 )
-def test_oranges_rows_of_types_and_roles_are_skipped(header, read, path):
-    dataset = read("age\ttears\tlens\n" + header + LENSES)
+@pytest.mark.parametrize("title", ["", "Contact lenses\n\n"])
+def test_oranges_rows_of_types_and_roles_are_skipped(title, header, read, path):
+    dataset = read(title + "age\ttears\tlens\n" + header + LENSES)
     assert dataset.y.tolist() == ["soft", "none", "none", "soft"]
     (batch,) = read_batches(str(path), dataset.schema, Dialect())
     assert batch.X.age.tolist() == ["young", "old"] * 2
@@ -52,6 +53,10 @@ def test_oranges_roles_choose_the_label_and_the_features(read):
     dataset = read(text)
     assert (dataset.schema.label, list(dataset.X)) == ("kind", ["x", "y"])
     assert list(read(text, categorical=["note"]).X) == ["note", "x", "y"]
+
+
+def test_titles_above_a_column_called_class_are_not_oranges_header(read):
+    assert read("Fleet report,,\nAs of Monday,,\n,x,class\np,1,a\nq,2,b\n").X.x.tolist() == [1, 2]
 
 
 def test_letters_that_orange_also_uses_are_data(read):
@@ -165,6 +170,21 @@ def test_the_user_says_which_labels_are_none(read):
     assert read(text, unlabelled=[""]).y.tolist() == ["a", "?", "NA", "b"]
 
 
+@pytest.mark.parametrize("slip", ["van.", "ｖａｎ"])
+def test_a_slip_in_a_label_makes_no_class_of_its_own(slip, read):
+    text = labelled(["van", "van", slip, "bus"])
+    with pytest.raises(InputError, match="--label-case merge"):
+        read(text)
+    assert read(text, label_case="merge").y.tolist() == ["van", "van", "van", "bus"]
+
+
+def test_a_column_called_class_is_not_passed_over_for_the_last(read):
+    text = "class,x,colour\na,1,red\nb,2,blue\n"
+    with pytest.raises(InputError, match="--target class or --target colour"):
+        read(text)
+    assert read(text, target="colour").y.tolist() == ["red", "blue"]
+
+
 RNG = np.random.default_rng(0)
 ZIPF = np.repeat(np.arange(127), 400 // np.arange(1, 128))
 MEASUREMENTS = {
@@ -179,6 +199,7 @@ CLASSES = {
     "two rows each": np.arange(254) % 127,
     "drawn evenly": RNG.integers(1, 128, 1000),
     "numbered from the commonest": ZIPF,
+    "numbered from the rarest": 126 - ZIPF,
     "long-tailed": RNG.permutation(127)[ZIPF],
     "long-tailed codes": RNG.permutation(9000)[ZIPF],
 }

@@ -19,7 +19,8 @@ MISSING = {"na", "n/a", "n.a.", "nat", "null", *map(str.lower, BLANK)}
 # Among categories these can be real values, such as the "-" strand.
 MISSING_NUMBER = {"-", "--", "–", "—", ".", "none", "missing", "-nan", *MISSING}
 
-_PLAIN_CHARACTERS = {0xFF01 + i: 0x21 + i for i in range(94)} | str.maketrans(
+_USUAL_WIDTH = {0xFF01 + i: 0x21 + i for i in range(94)}
+_PLAIN_CHARACTERS = _USUAL_WIDTH | str.maketrans(
     "−–\u00a0\u202f\u2009\u3000’", "--    '", "\u200b\ufeff"
 )
 _CURRENCY = "[$€£¥₹]"
@@ -65,6 +66,11 @@ def natural_order(label: str) -> list[str | int]:
 def tidy(text: str) -> str:
     """Text without the differences that cannot be seen: spacing, and how accents are stored."""
     return " ".join(re.sub("[\0\u200b\ufeff]", "", unicodedata.normalize("NFC", text)).split())
+
+
+def undecorated(text: str) -> str:
+    """Text in letters of the usual width, without a final full stop."""
+    return re.sub(r"(?<=\w)\.$", "", text.translate(_USUAL_WIDTH))
 
 
 def loose(text: str) -> str:

@@ -53,8 +53,8 @@ def choose_features(
         if name in reserved or asked.get(name) == "ignored":
             continue
         kind = asked.get(name) or _kind_of(table, name)
-        if asked.get(name) == "number" and (own := _kind_of(table, name)) in NUMERIC_KINDS:
-            kind = own
+        if asked.get(name) == "number":
+            kind = _numeric_kind_of(table, name)
         if name not in asked and (reason := _reason_to_leave_out(table, name, kind)):
             left_out[reason].append(name)
         else:
@@ -105,13 +105,22 @@ def _kind_of(table: Table, name: str) -> str:
         return "percent"
     if cells.matches(sample, cells.DATE).mean() >= 0.5:
         return "date"
-    if cells.matches(sample, cells.DURATION).mean() >= 0.5:
+    # A bare 9:30:00 may be the clock of a recording, which is the user's to keep or leave out.
+    if (cells.matches(sample, cells.DURATION) & cells.matches(sample, "day")).mean() >= 0.5:
         return "duration"
     # A few values such as "36 months" are categories; many are a measurement, to be refused.
     quantities = cells.matches(distinct, cells.QUANTITY).sum()
     if quantities > max(12, 0.9 * len(distinct)):
         return "number"
     return "category"
+
+
+def _numeric_kind_of(table: Table, name: str) -> str:
+    kind = _kind_of(table, name)
+    if not pa.types.is_floating(table.columns[name].type):
+        head = cells.without_missing(table.text(name)).drop_null()[:1]
+        kind = "duration" if cells.matches(head, cells.DURATION).any() else kind
+    return kind if kind in NUMERIC_KINDS else "number"
 
 
 def _are_codes(distinct: pa.Array) -> bool:
@@ -255,6 +264,13 @@ def match_values(values: Iterable[str], known: Sequence[str]) -> list[int]:
         key = cells.loose(value)
         alike[key] = -1 if key in alike else position
     return [exact[v] if v in exact else alike.get(cells.loose(v), -1) for v in values]
+
+
+def distinct_categories(values: pa.Array) -> list[str]:
+    """Sorted. Of "red" and "red." only the commoner stays, and the other then matches it."""
+    spellings = values.value_counts().to_pylist()
+    spellings.sort(key=lambda found: (found["counts"], found["values"]))
+    return sorted({cells.undecorated(s["values"]): s["values"] for s in spellings}.values())
 
 
 def match_categories(values: Sequence[str], known: Sequence[str]) -> list[int]:

@@ -182,8 +182,12 @@ class Table:
         numbers = values[name][~np.isnan(values[name])]
         n_levels = len(np.unique(numbers))
         are_levels = n_levels <= min(12, len(numbers) / 3) and (numbers == numbers.round()).all()
+        if training and cells.matches(words[0], cells.DURATION).all():
+            way_out = (
+                f"Pass --numeric {shlex.quote(name)} to read such times as seconds, or --ignore"
+            )
         # As categories, a measurement would lose its order.
-        if training and (are_levels or cells.matches(words[0], r"^[\w#].*\d|^\d").all()):
+        elif training and (are_levels or cells.matches(words[0], r"^[\w#].*\d|^\d").all()):
             way_out += f". If the column holds codes, pass --categorical {shlex.quote(name)}"
         self.refuse(name, faulty, f"expected a number, found {{}}. {way_out}.")
 

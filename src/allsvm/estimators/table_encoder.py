@@ -124,7 +124,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         terms = []
         for name, kind in self.kinds_.items():
             if kind == "category":
-                self.categories_[name] = sorted(values[name].unique().to_pylist())
+                self.categories_[name] = columns.distinct_categories(values[name])
                 columns.check_categories(name, len(self.categories_[name]))
             elif kind == "text":
                 terms.append(self._fit_text(name, values[name]))

@@ -1,11 +1,13 @@
 """A labelled file as rows to train on, or to score a model on."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from allsvm.errors import InputError
 from allsvm.estimators import cells, columns, dates
@@ -91,10 +93,13 @@ def read_dataset(path: str, dialect: Dialect, roles: Roles) -> Dataset:
     X = schemas.typed_frame(table, kinds, training=True)
     schemas.note_missing(schemas.count_missing(X, kinds))
     for name in (name for name, kind in kinds.items() if kind == "category"):
-        values = X[name].unique().tolist()
+        values = columns.distinct_categories(pa.array(X[name]))
         columns.check_categories(name, len(values))
         if alike := columns.spelled_alike(values):
-            columns.note(f"Column {shown(name)}: {listed(alike[0])} count as different categories.")
+            columns.note(
+                f"Column {shown(name)}: {listed(alike[0])} count as different categories. "
+                "If they are one, spell them alike."
+            )
     schema = Schema(kinds, len(kinds), list(table.columns), label, table.has_header)
     schema = replace(schema, rules=table.rules, unlabelled=roles.unlabelled)
     form = table.form + ", decimal comma" * ("," in table.notation.proven_marks)
@@ -167,9 +172,9 @@ def _label_column(table: Table, roles: Roles, is_matrix: bool) -> str:
     free = [name for name in table.columns if name not in taken] or list(table.columns)
     named = [name for name in free if name.lower() in ("class", "label", "target")]
     if named and free[-1].lower() not in LABEL_NAMES:
-        columns.note(
-            f"The label is the last column, {shown(free[-1])}. "
-            f"If it should be {shown(named[0])}, pass --target {named[0]}."
+        raise InputError(
+            f"{table.source}: the label could be {shown(named[0])} or the last column. Pass "
+            f"--target {named[0]} or --target {shlex.quote(free[-1])}."
         )
     return free[-1]
 

@@ -15,7 +15,7 @@ from allsvm.estimators import read_as
 from allsvm.estimators.columns import note
 from allsvm.estimators.table import Table, check_width, column_names
 from allsvm.io import orange
-from allsvm.io.layout import Layout, Names, find_layout, is_numeric
+from allsvm.io.layout import Names, find_layout, is_numeric
 
 Row = tuple[int, list[str]]  # a line number, and the cells
 CHUNK_CELLS = 1_000_000
@@ -67,13 +67,12 @@ def tables_of(
         width = max(len(cells) for _, cells in head)
         for _, cells in head:
             cells += [""] * (width - len(cells))
-    n_above = 0 if header is False else orange.header_length([cells for _, cells in start])
-    if n_above:
-        layout = Layout(0, sum(map(_is_filled, start[:n_above])), len(head[0][1]))
-    else:
-        layout = find_layout([_as_read(cells, blank) for _, cells in head], header, names)
+    declared = None if header is False else orange.find_layout([cells for _, cells in head])
+    layout = declared or find_layout([_as_read(cells, blank) for _, cells in head], header, names)
     if skipped := [n for at, (n, _) in enumerate(head[: layout.first_data]) if at != layout.header]:
-        _note_skipped(blank, skipped, "Orange's types and roles" if n_above else "a title or units")
+        _note_skipped(
+            blank, skipped, "Orange's types and roles" if declared else "a title or units"
+        )
 
     data = head[layout.first_data :]
     headings = [""] * layout.width if layout.header is None else head[layout.header][1]
@@ -93,7 +92,6 @@ def tables_of(
     blank = replace(blank, has_header=layout.header is not None, preamble=preamble)
 
     above = 0 if not layout.first_data else head[layout.first_data - 1][0]
-    above = start[n_above - 1][0] if n_above else above
     body = _opened_if_odd(chain((row for row in start if row[0] > above), rest), headings)
     body = _without_totals(_without_empty(body, width, blank), data, blank)
     yield from _chunks(_regular(body, headings, blank), blank, names)

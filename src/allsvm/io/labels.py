@@ -94,15 +94,16 @@ def checked_classes(y: np.ndarray, where: str, label_case: str | None) -> np.nda
     counts = Counter(y.tolist())
     by_case = defaultdict(list)
     for label, _ in counts.most_common():
-        by_case[label.casefold()].append(label)
+        by_case[_spelling_key(label)].append(label)
     clashes = [group for group in by_case.values() if len(group) > 1]
     if clashes and label_case is None:
         raise InputError(
             f"{where}: the labels {' and '.join(map(shown, clashes[0]))} differ only in letter "
-            "case. Pass --label-case merge if they are one class, or --label-case keep if not."
+            "case, width or a full stop. Pass --label-case merge if they are one class, or "
+            "--label-case keep if not."
         )
     if label_case == "merge":
-        y = np.array([by_case[label.casefold()][0] for label in y.tolist()], dtype=str)
+        y = np.array([by_case[_spelling_key(label)][0] for label in y.tolist()], dtype=str)
         counts = Counter(y.tolist())
     if len(counts) < 2:
         raise InputError(
@@ -110,9 +111,16 @@ def checked_classes(y: np.ndarray, where: str, label_case: str | None) -> np.nda
             "If the classes are in another column, name it with --target."
         )
     for group in columns.spelled_alike(counts):
-        if len({label.casefold() for label in group}) > 1:
-            columns.note(f"The labels {listed(group)} look alike, but count as different classes.")
+        if len(set(map(_spelling_key, group))) > 1:
+            columns.note(
+                f"The labels {listed(group)} look alike, but count as different classes. "
+                "If they are one, spell them alike."
+            )
     return y
+
+
+def _spelling_key(label: str) -> str:
+    return cells.undecorated(label).casefold()
 
 
 def check_not_measured(y: np.ndarray, where: str, hint: str) -> None:
@@ -150,8 +158,9 @@ def _is_measurement(values: np.ndarray, counts: np.ndarray) -> bool:
     numbered = _count_from_start(values)
     if not numbered and counts.mean() < 5:
         return True
-    is_from_commonest = counts.argmax() <= len(counts) / 20  # as some data sets number classes
-    if counts.max() < 4 * counts.min() or (numbered and is_from_commonest):
+    # Some data sets number their classes in order of size.
+    are_by_size = numbered and abs(counts.argmax() / (len(counts) - 1) - 0.5) >= 0.45
+    if counts.max() < 4 * counts.min() or are_by_size:
         return False
     ranks = rankdata(counts) - (len(counts) + 1) / 2
     # By chance, the correlation of neighbours has a standard deviation of 1 / √len(counts).
