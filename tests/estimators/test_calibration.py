@@ -1,14 +1,19 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import sparse
 from scipy.special import softmax
+from sklearn import svm
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.preprocessing import normalize
 from sklearn.utils.estimator_checks import check_estimator
 
 from allsvm import SVC, machines
-from allsvm.estimators.folds import dealt_splits
-from allsvm.estimators.inputs import checked_targets
+from allsvm.estimators.probabilities import Calibration
+from allsvm.plots.classifiers import readings_of
 
 CENTRES = np.array([[0, 1.5], [1.3, -0.75], [-1.3, -0.75]])
 
@@ -37,13 +42,69 @@ def test_probabilities_are_near_the_true_ones_and_agree_with_predict(machine):
     assert np.abs(assert_sound(model, NEW) - TRUTH).mean() < 0.07
 
 
-def test_the_temperature_is_scikit_learns_on_the_same_folds():
+def rare_class(n_rows, shift, seed):
+    y = (np.arange(n_rows) % 12 == 0).astype(int)
+    return np.random.default_rng(seed).normal(size=(n_rows, 5)) + shift * y[:, None], y
+
+
+def loss_on(model, X, y):
+    return log_loss(y, model.predict_proba(X))
+
+
+@pytest.mark.parametrize(("n_rows", "shift"), [(6000, 0.6), (1200, 2.0)])
+def test_a_rare_class_under_a_small_c_is_as_well_calibrated_as_by_scikit_learn(n_rows, shift):
+    train, test = rare_class(n_rows, shift, seed=0), rare_class(3000, shift, seed=1)
+    model = SVC(0.01, probability=True).fit(*train)
+    theirs = CalibratedClassifierCV(SVC(0.01), ensemble=False).fit(*train)
+    assert_sound(model, test[0])
+    assert loss_on(model, *test) < loss_on(theirs, *test) + 0.003
+
+
+def test_predict_follows_the_probabilities_where_the_machine_names_only_the_common_class():
+    (X, y), (new, truth) = rare_class(1200, 2.0, seed=0), rare_class(1200, 2.0, seed=1)
+    plain, model = SVC(0.003).fit(X, y), SVC(0.003, probability=True).fit(X, y)
+    assert not plain.predict(new).any()
+    assert model.calibration_.overrules and model.score(new, truth) > 0.98
+    np.testing.assert_array_equal(model.decision_function(new), plain.decision_function(new))
+    assert not model.is_decided(new, 0.5)[model.predict(new) == 1].any()
+    np.testing.assert_array_equal(readings_of(model, new).winner, model.predict(new))
+
+
+@pytest.mark.parametrize("machine", ["unified", "ovo"])
+def test_otherwise_asking_for_probabilities_changes_no_prediction(machine):
     X, y, _ = gaussians(600)
-    groups = np.arange(600) // 4
-    ours = SVC(probability=True).fit(X, y, groups=groups)
-    cv = dealt_splits(checked_targets(y, None, None, 600), groups, 5, None)
-    theirs = CalibratedClassifierCV(SVC(), method="temperature", cv=cv, ensemble=False).fit(X, y)
-    np.testing.assert_allclose(ours.predict_proba(NEW), theirs.predict_proba(NEW), atol=0.01)
+    plain, model = (SVC(machine=machine, probability=asked).fit(X, y) for asked in (False, True))
+    np.testing.assert_array_equal(model.predict(NEW), plain.predict(NEW))
+
+
+@pytest.mark.parametrize("machine", ["unified", "ovo"])
+def test_an_intercept_that_jumps_from_fold_to_fold_does_no_harm(machine):
+    """Under a tiny C, the class with one row more takes every prediction."""
+    model = SVC(1e-4, machine=machine, gamma=0.1, probability=True).fit(*gaussians(301)[:2])
+    assert np.abs(assert_sound(model, NEW) - TRUTH).mean() < 0.05
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_one_vs_one_on_unit_vectors_of_uneven_classes_is_as_good_as_libsvms_coupling():
+    random = np.random.default_rng(0)
+    shares = 1 / np.arange(1, 13) ** 1.3
+    y = random.choice(12, 1500, p=shares / shares.sum())
+    X = normalize(0.3 * random.normal(size=(12, 64))[y] + random.normal(size=(1500, 64)))
+    model = SVC(machine="ovo", probability=True).fit(X[:600], y[:600])
+    theirs = svm.SVC(probability=True, random_state=0).fit(X[:600], y[:600])
+    assert_sound(model, X)
+    assert loss_on(model, X[600:], y[600:]) < loss_on(theirs, X[600:], y[600:]) + 0.01
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=30)
+@given(st.lists(st.floats(1e-3, 1), min_size=3, max_size=8))
+def test_coupling_recovers_the_probabilities_behind_consistent_pairs(shares):
+    shares = np.array(shares) / sum(shares)
+    pairs = np.column_stack(np.triu_indices(len(shares), 1))
+    log_odds = np.log(shares[pairs[:, 0]] / shares[pairs[:, 1]])
+    as_they_are = Calibration(1.0, sigmoids=np.outer([1.0, 0.0], np.ones(len(pairs))))
+    logits = as_they_are.logits(machines.Votes(pairs), log_odds[None])
+    np.testing.assert_allclose(softmax(logits[0]), shares)
 
 
 def test_noise_that_the_model_learns_by_heart_gets_no_confidence():
@@ -114,6 +175,10 @@ def test_sparse_rows_precomputed_kernels_and_components_are_calibrated_too():
 def test_probabilities_that_could_not_be_calibrated_say_so():
     with pytest.warns(match="not calibrated.*too few rows"):
         assert_sound(SVC(probability=True).fit([[0, 0], [1, 1]], [0, 1]), NEW)
+    with pytest.warns(match="not calibrated.*no class has two different rows"):
+        SVC(probability=True).fit(np.eye(4), range(4))
+    with pytest.warns(match="not calibrated.*no class has rows in two groups"):
+        SVC(probability=True).fit(*gaussians(30)[:2], groups=np.arange(30) % 3)
     with pytest.warns(match="not calibrated.*max_time"):
         assert_sound(SVC(probability=True, max_time=1e-9).fit(*gaussians(90)[:2]), NEW)
 

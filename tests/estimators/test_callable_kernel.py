@@ -48,12 +48,12 @@ def kernel_on(form):
 def test_the_kernel_gets_the_rows_as_they_were_given(form, tmp_path):
     X = FORMS[form][0]
     model = SVC(kernel=kernel_on(form), tol=1e-6, probability=True)
-    model.fit(X, Y, checkpoint=tmp_path / "state")
+    model.fit(X, Y, groups=np.arange(60), checkpoint=tmp_path / "state")
     expected = sklearn.svm.SVC(gamma=0.02, tol=1e-6).fit(NUMBERS, Y).decision_function(NUMBERS)
     np.testing.assert_allclose(model.decision_function(X), expected, atol=1e-4)
     np.testing.assert_allclose(model.decision_function(X[:1]), expected[:1], atol=1e-4)
-    built_in = SVC(gamma=0.02, tol=1e-6, probability=True).fit(NUMBERS, Y)
-    np.testing.assert_allclose(model.predict_proba(X), built_in.predict_proba(NUMBERS), atol=0.1)
+    built_in = SVC(gamma=0.02, tol=1e-6, probability=True).fit(NUMBERS, Y, groups=np.arange(60))
+    np.testing.assert_allclose(model.predict_proba(X), built_in.predict_proba(NUMBERS), atol=1e-3)
     np.testing.assert_array_equal(FORMS[form][1](model.support_vectors_), NUMBERS[model.support_])
 
 

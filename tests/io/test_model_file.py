@@ -64,8 +64,10 @@ def test_everything_fitted_comes_back(parameters, form, path):
     model = SVC(**parameters).fit(form(X / 4), y)
     loaded = reloaded(model, path)
     assert loaded.get_params() == model.get_params()
+    left_out = {name for name in vars(model) if name.endswith("_")} - set(vars(loaded))
+    assert left_out == ({"support_vectors_"} if model.kernel == "linear" else set())
     for name, value in vars(model).items():
-        if name.endswith("_"):
+        if name.endswith("_") and name not in left_out:
             assert_same(getattr(loaded, name), value)
     assert_same(loaded.decision_function(form(X)), model.decision_function(form(X)))
 
@@ -88,6 +90,15 @@ def test_labels_keep_their_type_and_features_their_names(names, path):
     loaded = reloaded(model, path)
     assert_same(loaded.predict(frame), model.predict(frame))
     assert loaded.feature_names_in_.tolist() == ["a", "A", "é"]
+
+
+@pytest.mark.parametrize("machine", ["unified", "ovo", "m-rlp"])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_linear_models_file_holds_no_training_rows(machine, form, path):
+    model = SVC(kernel="linear", machine=machine, probability=True).fit(form(X), y)
+    loaded = reloaded(reloaded(model, path), path)
+    assert not any(value.tobytes() in path.read_bytes() for value in X.flat)
+    assert_same(loaded.predict_proba(X), model.predict_proba(X))
 
 
 def test_a_pipeline_keeps_its_encoder(path):
@@ -172,7 +183,7 @@ def test_an_error_says_whether_a_file_is_cut_short_altered_foreign_or_newer(path
         assert "cut short" in message()
     for change, words in (
         (replacing("allsvm.json", b'"C": 1.0', b'"C": 2.0'), "altered"),
-        (replacing("allsvm.json", b'"version": 1', b'"version": 2'), "newer version"),
+        (replacing("allsvm.json", b'"version": 2', b'"version": 3'), "newer version"),
         (lambda members: members.pop("allsvm.json"), "not an allsvm model"),
     ):
         path.write_bytes(whole)
@@ -228,7 +239,7 @@ def samples(tmp_path_factory):
     folder, found = tmp_path_factory.mktemp("models"), []
     for number, (model, rows) in enumerate(
         [
-            (SVC(machine=machines.KSVCR()), sparse.csr_array(X * (X > 2))),
+            (SVC(machine=machines.KSVCR(), probability=True), sparse.csr_array(X * (X > 2))),
             (SVC(machine="ecoc", kernel="precomputed"), X @ X.T / 30),
             (make_pipeline(TableEncoder(text=["note"]), SVC(kernel="linear")), TABLE),
         ]
@@ -294,6 +305,8 @@ def test_a_forged_file_with_a_good_checksum_gives_our_error_or_a_model_that_work
     try:
         loaded = allsvm.load(source.with_name("forged"))
         predicted = loaded.predict(rows)  # A renamed column is an InputError too.
+        if getattr(loaded, "calibration_", None) and loaded.probability:
+            assert loaded.predict_proba(rows).shape == (len(y), len(loaded.classes_))
     except InputError:
         return
     assert len(predicted) == len(y) and np.isin(predicted, loaded.classes_).all()

@@ -1,5 +1,6 @@
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -66,6 +67,16 @@ def test_onnxruntime_gives_our_answers(parameters, precision, tolerance):
     assert_agrees(model, NEW, found, tolerance)
 
 
+@pytest.mark.parametrize("machine", ["unified", "ovo", "ovr"])
+def test_probabilities_that_overrule_the_machine_do_so_in_the_graph_and_the_file(machine, tmp_path):
+    rows, labels = make_blobs([150, 20, 20], cluster_std=2, random_state=1)
+    model = SVC(0.01, machine=machine, probability=True).fit(rows, labels)
+    assert set(model.decision_function(rows).argmax(axis=1)) < set(model.predict(rows))
+    allsvm.save(model, tmp_path / "model")
+    found = answers(allsvm.export_onnx(allsvm.load(tmp_path / "model")), X=rows)
+    assert_agrees(model, rows, found, 1e-4)
+
+
 @pytest.mark.parametrize("labels", [y == "a", np.int8(3) * (y == "a") - 1, 2.0**40 + (y == "a")])
 def test_labels_keep_their_type(labels):
     model = SVC(probability=True).fit(X, labels)
@@ -130,3 +141,15 @@ def test_the_command_exports_what_train_saved(run):
     found = answers(onnx.load("model.onnx"), X=rows)
     assert found["label"].tolist() == run("predict model", VEHICLE).csv["prediction"].tolist()
     run("export model -o model", fails=True)
+
+
+def test_the_commands_say_how_many_training_rows_a_file_holds(run):
+    model = SVC().fit(X, y)
+    allsvm.save(model, "model")
+    held = sum(row.tobytes() in Path("model").read_bytes() for row in X)
+    assert 0 < held < len(X)
+    for command in ("export model -o model.onnx", "info model"):
+        assert f"holds {held} training rows" in run(command).out
+    allsvm.save(SVC(kernel="linear").fit(X, y), "model")
+    assert "training row" not in run("export model -o model.onnx").out
+    assert "holds no training rows" in run("info model").out

@@ -11,11 +11,13 @@ from matplotlib.figure import Figure
 from PIL import Image
 from reference import ROOT, blobs, unified_primal
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+import allsvm
 from allsvm import SVC, TableEncoder, plots
 from allsvm.machines import NAMES
 from allsvm.plots.style import COLOURS
@@ -64,6 +66,21 @@ def test_the_boundary_and_the_planes_lie_where_the_geometry_puts_them():
     assert set(rings(ax)[0][:, 0]) == {0, 2}
     assert {"left", "right", "can't tell", "support vector"} <= set(legend_of(ax))
     assert caption_of(ax) == ""
+
+
+def test_a_linear_model_from_a_file_has_rings_on_its_own_rows_only(tmp_path):
+    allsvm.save(clone(HARD).fit(SQUARE, SIDES), tmp_path / "model")
+    loaded = allsvm.load(tmp_path / "model")
+    assert set(rings(regions(loaded, SQUARE, SIDES))[0][:, 0]) == {0, 2}
+    assert not rings(regions(loaded, 2 * SQUARE, SIDES))
+
+
+def test_a_polars_frame_keeps_its_names_and_may_hold_durations():
+    polars = pytest.importorskip("polars")
+    table = pd.DataFrame(SQUARE, columns=["u", "v"]).assign(wait=pd.to_timedelta(range(6), "s"))
+    table = polars.from_pandas(table)
+    model = make_pipeline(TableEncoder(), SVC()).fit(table, SIDES)
+    assert regions(model, table, SIDES, features=["v", "u"]).get_xlabel() == "v"
 
 
 def test_the_band_is_paler_than_the_decided_region():

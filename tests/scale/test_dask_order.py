@@ -85,6 +85,16 @@ def test_predictions_of_a_shuffled_table_keep_its_index(in_memory):
     np.testing.assert_allclose(scores, in_memory.decision_function(TABLE[FEATURES]), atol=1e-5)
 
 
+def test_a_callable_kernel_gets_a_lazy_tables_columns():
+    def kernel(rows, others):
+        return rows[FEATURES].to_numpy() @ others[FEATURES].to_numpy().T
+
+    rows, labels = TABLE[[*FEATURES, "label"]], TABLE["label"]
+    lazy = dd.from_pandas(rows, npartitions=2)
+    predicted = SVC(kernel=kernel).fit(lazy, lazy["label"]).predict(lazy).compute()
+    assert np.mean(predicted == SVC(kernel="linear").fit(X, labels).predict(X)) > 0.99
+
+
 @pytest.mark.parametrize("method", ["disk", "p2p"])
 def test_labels_from_another_run_of_the_shuffle_are_refused(client, method):
     with dask.config.set({"dataframe.shuffle.method": method}):

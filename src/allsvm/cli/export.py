@@ -21,15 +21,22 @@ def export(
     ] = "float64",
 ) -> None:
     """Write a saved model as ONNX, with its scaling and labels, to run without Python."""
-    from allsvm.cli import inputs
+    from allsvm.cli import inputs, summary
     from allsvm.estimators.cells import listed
+    from allsvm.io.model_file import encoder_and_svc
 
     inputs.check_output(output, model)
     loaded = allsvm.load(model)
     graph = allsvm.export_onnx(loaded, output, precision=precision).graph
-    kinds = loaded[0].kinds_ if hasattr(loaded, "steps") else {}
-    units = {"date": " (days since 1970)", "percent": " (as a fraction)"}
-    terminal.field("Wrote", output)
+    encoder, svc = encoder_and_svc(loaded)
+    kinds = {} if encoder is None else encoder.kinds_
+    units = {
+        "date": " (days since 1970)",
+        "duration": " (in seconds)",
+        "percent": " (as a fraction)",
+    }
+    held = summary.training_rows(summary.summarise(svc, encoder))
+    terminal.field("Wrote", f"{output}, which {held}" if held else output)
     for entry in graph.input:
         is_text = entry.name == "categories"
         width = terminal.count(entry.type.tensor_type.shape.dim[1].dim_value, "column")

@@ -13,6 +13,8 @@ def info(model: ModelPath, json: Json = False) -> None:
     predictor = Predictor.load(model)
     schema, encoder = predictor.schema, predictor.encoder
     report = summary.summarise(predictor.svc, encoder)
+    if hasattr(predictor.svc, "support_vectors_"):  # A linear model's file of version 1 has them.
+        report["training_rows"] = predictor.svc.support_vectors_.shape[0]
     if json:
         details = {"label": schema.label, "columns": schema.kinds}
         details["categories"] = encoder.categories_ if encoder else {}
@@ -20,7 +22,9 @@ def info(model: ModelPath, json: Json = False) -> None:
         return
 
     summary.show_model(report)
-    terminal.field("Size", terminal.count(report["support_vectors"], "support vector"))
+    size = terminal.count(report["support_vectors"], "support vector")
+    held = summary.training_rows(report) or "holds no training rows"
+    terminal.field("Size", f"{size}; the file {held}")
     summary.show_certificate(report)
     classes = sorted(predictor.classes.tolist(), key=natural_order)
     where = f" in column {shown(schema.label)}" if schema.label else ""

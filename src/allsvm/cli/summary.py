@@ -31,6 +31,7 @@ def summarise(svc: Any, encoder: Any) -> dict[str, Any]:
         "classes": svc.classes_,
         "features": svc.n_features_in_,
         "support_vectors": len(svc.support_),
+        "training_rows": 0 if kernel.name in ("linear", "precomputed") else len(svc.support_),
         "certificate": asdict(certificate),
     }
 
@@ -43,6 +44,12 @@ def show_model(summary: dict[str, Any]) -> None:
     parts += ["probabilities"] * bool(summary["probability"])
     features = f"{count(summary['features'], 'feature')}, {_SCALINGS[summary['scale']]}"
     terminal.field("Model", f"{', '.join(parts)}; {features}")
+
+
+def training_rows(summary: dict[str, Any]) -> str | None:
+    """What to say of a file of this model, if it holds any."""
+    n_rows = summary["training_rows"]
+    return f"holds {count(n_rows, 'training row')}" if n_rows else None
 
 
 def show_certificate(summary: dict[str, Any]) -> None:

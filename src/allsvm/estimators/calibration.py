@@ -1,117 +1,127 @@
-"""Probabilities: a softmax whose temperature is fitted on the scores of rows held out."""
+"""Calibrates a fitted SVC on the outputs of rows that folds hold out."""
 
 import time
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.optimize import brentq
-from scipy.special import softmax
 
+from allsvm.estimators.calibration_fits import Sample, best_calibration
+from allsvm.estimators.copies import copy_numbers
 from allsvm.estimators.fold_solver import FoldSolver
-from allsvm.estimators.folds import copies_as_groups, dealt_splits, folds_of
+from allsvm.estimators.folds import Fold, Split, folds_of, splits_apart
+from allsvm.estimators.inputs import Targets
 from allsvm.estimators.placement import resources_for, threads_for
+from allsvm.estimators.probabilities import Calibration
 from allsvm.estimators.training import Job
-from allsvm.machines import CodeLoss, Decoder, Votes
+from allsvm.kernels.spaces import as_floats
+from allsvm.machines import Argmax, Decoder
 from allsvm.model.model import Model
 from allsvm.resources import Workers
 from allsvm.solvers.state import Settings
 
 N_FOLDS = 5
-# One number is fitted, so further folds would cost much and change little.
+# Few numbers are fitted, so further folds would cost much and change little.
 _ENOUGH_ROWS = 10_000
-# Enough for the predicted class to stay ahead when probabilities are rounded to float32.
-LEAST_LEAD = 1e-5
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """probabilities = softmax(evidence / temperature), with the predicted class kept on top."""
-
-    temperature: float
-
-    def probabilities(self, model: Model, outputs: np.ndarray) -> np.ndarray:
-        """Shape (rows, classes), from outputs of shape (rows, outputs)."""
-        logits = evidence(model.decoder, outputs) / self.temperature
-        winners = np.arange(len(logits)), model.decoder.scores(outputs).argmax(axis=1)
-        logits[winners] = logits.max(axis=1) + LEAST_LEAD
-        probabilities = np.zeros((len(logits), len(model.present)))
-        probabilities[:, model.present] = softmax(logits, axis=1)
-        return probabilities
-
-
-def evidence(decoder: Decoder, outputs: np.ndarray) -> np.ndarray:
-    """Class scores that vary smoothly. Counts do not, so minus the hinge loss stands for them."""
-    if isinstance(decoder, CodeLoss):
-        return CodeLoss(decoder.code).scores(outputs)
-    if isinstance(decoder, Votes):
-        classes = sparse.eye_array(int(decoder.pairs.max()) + 1, format="csr")
-        first, second = classes[decoder.pairs[:, 0]], classes[decoder.pairs[:, 1]]
-        return -(np.maximum(0, 1 - outputs) @ first + np.maximum(0, 1 + outputs) @ second)
-    return decoder.scores(outputs)
+# Of rows × classes, which the time grows with, and of rows × outputs, which are held at once.
+_MOST_SCORES, _MOST_OUTPUTS, _FEWEST_ROWS = 2**20, 2**24, 100
+_ANCHOR_ROWS = 256
 
 
 def calibrate(svc: Any, job: Job, groups: Any, deadline: float) -> Calibration:
     """For a fitted `svc`, from folds of its `job`. Weights count as they do in the fit."""
-    whole, X = job.targets, job.X
-    has_features = sparse.issparse(X) or (isinstance(X, np.ndarray) and X.ndim == 2)
-    if groups is None and has_features and job.kernel.name != "precomputed":
-        groups = copies_as_groups(X, whole, N_FOLDS)
-    folds = folds_of(svc, whole, dealt_splits(whole, groups, N_FOLDS, svc.random_state))
-    weights = whole.sample_weight * whole.class_weight[whole.codes]
-    settings = Settings(svc.tol, svc.max_iter, deadline, svc.precision)
-    samples, scored = [], np.zeros(len(weights), bool)
-    with Workers(threads_for(svc)) as workers:
-        solver = FoldSolver(svc, X, whole, resources_for(svc, workers), settings)
-        for fold in folds:
-            if scored.sum() >= _ENOUGH_ROWS or time.monotonic() >= deadline:
-                break
-            fitted = solver.fit(fold, job.C)
-            if not fitted.converged and time.monotonic() >= deadline:
-                break
-            present, codes = fold.targets.present, whole.codes[fold.test]
-            known = present[codes]  # A class that the fold never saw says nothing of the scale.
-            scores = fitted.evaluate(partial(evidence, fold.decoder))[known]
-            labels = (np.cumsum(present) - 1)[codes[known]]
-            samples.append((scores, labels, weights[fold.test[known]]))
-            scored[fold.test[known]] = True
-    if scored.any():
-        # Weights above 1 count as repeated rows, and smaller ones only relative to each other.
-        count = max(whole.sample_weight[scored].sum(), scored.sum())
-        return Calibration(best_temperature(samples, count))
-    cause = "max_time was reached first" if folds else "there are too few rows or groups for folds"
+    whole, model = job.targets, svc.model_
+    copies = copy_numbers(job.X, whole, job.kernel.name == "precomputed")
+    splits = splits_apart(whole, groups, copies, N_FOLDS, svc.random_state)
+    folds = folds_of(svc, whole, _with_every_class(splits, whole))
+    rows, outputs = _scored_rows(svc, job, folds, deadline)
+    if len(rows):
+        with Workers():  # BLAS's threads would only slow the optimiser's small steps.
+            return best_calibration(model.decoder, outputs, _sample(rows, whole, copies), deadline)
+    if folds:
+        cause = "max_time was reached first. Raise it"
+    else:
+        units = "two different rows" if groups is None else "rows in two groups"
+        cause = f"there are too few rows to hold any out: no class has {units}"
     warnings.warn(
-        f"The probabilities are not calibrated, as {cause}. They only rank the classes.",
+        f"The probabilities only rank the classes. They are not calibrated, as {cause}.",
         stacklevel=3,
     )
-    return Calibration(float(getattr(svc.model_.decoder, "margin", 1.0)))
+    return Calibration(float(getattr(model.decoder, "margin", 1.0)))
 
 
-def best_temperature(samples: Sequence[tuple[np.ndarray, ...]], count: float) -> float:
-    """The one of least log loss on (evidence, labels, weights), which stand for `count` rows.
+def _scored_rows(
+    svc: Any, job: Job, folds: list[Fold], deadline: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Held-out rows and their outputs, from as many folds as are needed and as time allows."""
+    settings = Settings(svc.tol, svc.max_iter, deadline, svc.precision)
+    rows, outputs, most = np.empty(0, np.int64), [], _most_rows(svc.model_)
+    with Workers(threads_for(svc)) as workers:
+        solver = FoldSolver(svc, job.X, job.targets, resources_for(svc, workers), settings)
+        for fold in folds:
+            if len(rows) >= min(_ENOUGH_ROWS, most) or time.monotonic() >= deadline:
+                break
+            test = _spaced(fold.test, job.targets, most - len(rows))
+            found = _held_out_outputs(solver, replace(fold, test=test), job, svc.model_)
+            if found is not None:
+                rows = np.concatenate([rows, test])
+                outputs.append(found)
+    return rows, np.concatenate(outputs or [rows])
 
-    As in Platt's method, labels are doubted a little, or no errors would mean certainty. The loss
-    is convex in 1/temperature, so this finds the root of its slope.
+
+def _most_rows(model: Model) -> int:
+    by_classes = _MOST_SCORES // int(model.present.sum())
+    return max(_FEWEST_ROWS, min(by_classes, _MOST_OUTPUTS // len(model.intercept)))
+
+
+def _with_every_class(splits: Iterable[Split], whole: Targets) -> Iterator[Split]:
+    """A class that would be held out whole is trained on, so every fold has the same outputs."""
+    for train, test in splits:
+        is_known = np.isin(whole.codes[test], whole.codes[train])
+        yield np.union1d(train, test[~is_known]), test[is_known]
+
+
+def _spaced(rows: np.ndarray, whole: Targets, most: int) -> np.ndarray:
+    """At most so many of the rows, with each class in its share."""
+    rows = rows[np.argsort(whole.codes[rows], kind="stable")]
+    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
+
+
+def _held_out_outputs(solver: FoldSolver, fold: Fold, job: Job, model: Model) -> np.ndarray | None:
+    """The fold's outputs at its test rows, on the scale of the `model`'s. None if time ran out.
+
+    Under a small C, outputs grow with the rows, and one row can move an intercept by two margins.
+    Rows that both models were trained on show by how much.
     """
-    doubt = 1 / (count + 2)
-    gaps = [scores - scores.max(axis=1, keepdims=True) for scores, _, _ in samples]
-    wanted = 0.0
-    for gap, (_, labels, weights) in zip(gaps, samples, strict=True):
-        own = gap[np.arange(len(gap)), labels]
-        rivals = (gap.sum(axis=1) - own) / (gap.shape[1] - 1)
-        wanted += weights @ ((1 - doubt) * own + doubt * rivals)
-    widest = max(-gap.min(initial=0.0) for gap in gaps) or 1.0
+    anchors = _spaced(fold.train, job.targets, min(_ANCHOR_ROWS, _most_rows(model) // 2))
+    fitted = solver.fit(replace(fold, test=np.concatenate([anchors, fold.test])), job.C)
+    if not fitted.converged and solver.settings.is_late():
+        return None
+    comparable = partial(_one_for_each_class, model.decoder)
+    theirs, outputs = np.split(fitted.evaluate(comparable), [len(anchors)])
+    ours = model.evaluate(as_floats(job.X[anchors]), comparable, solver.resources.workers.count)
+    shares = job.targets.sample_weight[anchors] / job.targets.sample_weight[anchors].sum()
+    their_mean, our_mean = shares @ theirs, shares @ ours
+    theirs, ours = theirs - their_mean, ours - our_mean
+    their_spread, our_spread = np.sqrt(shares @ theirs**2), np.sqrt(shares @ ours**2)
+    scale = np.divide(our_spread, their_spread, np.ones(len(our_mean)), where=their_spread > 1e-12)
+    return (outputs - their_mean) * np.copysign(scale, shares @ (theirs * ours)) + our_mean
 
-    def slope(log_sharpness: float) -> float:
-        sharpness = np.exp(log_sharpness) / widest
-        expected = ((softmax(sharpness * gap, axis=1) * gap).sum(axis=1) for gap in gaps)
-        return sum(w @ mean for (_, _, w), mean in zip(samples, expected, strict=True)) - wanted
 
-    low, high = -7.0, 20.0
-    if slope(low) >= 0:  # The scores are no better than chance.
-        return float(widest / np.exp(low))
-    return float(widest / np.exp(high if slope(high) <= 0 else brentq(slope, low, high)))
+def _one_for_each_class(decoder: Decoder, outputs: np.ndarray) -> np.ndarray:
+    """Of two classes, a fold may have an output for each where the model has their difference."""
+    return decoder.scores(outputs) if isinstance(decoder, Argmax) else outputs
+
+
+def _sample(rows: np.ndarray, whole: Targets, copies: np.ndarray) -> Sample:
+    """Weights set the rows' shares, but neither they nor copies make more observations."""
+    codes = whole.codes[rows]
+    labels = (np.cumsum(whole.present) - 1)[codes]
+    distinct = np.unique(copies[rows], return_index=True)[1]
+    counts = np.bincount(labels[distinct], minlength=np.count_nonzero(whole.present))
+    weights = whole.sample_weight[rows] * whole.class_weight[codes]
+    totals = np.bincount(whole.labels, whole.weights)
+    return Sample(labels, weights * len(distinct) / weights.sum(), counts, totals / totals.sum())

@@ -30,6 +30,7 @@ from allsvm.estimators.inputs import (
 )
 from allsvm.estimators.notice import long_fit_notice
 from allsvm.estimators.parameters import check_parameters
+from allsvm.estimators.probabilities import deciding_scores, lead_of
 from allsvm.estimators.progress import progress_bar
 from allsvm.estimators.training import Job, Piece, assemble, solve_parts
 from allsvm.kernels.given_rows import OnGivenRows, as_given
@@ -74,7 +75,8 @@ class SVC(ClassifierMixin, BaseEstimator):
         The intercept is free: it is not penalised.
     class_weight : None, "balanced" or dict
     probability : bool
-        Also calibrate `predict_proba`, on scores of rows held out.
+        Also calibrate `predict_proba`, on scores of rows held out. Where those show that the
+        machine's winner is often not the likeliest class, `predict` gives the likeliest.
     decision_function_shape : "ovr" or "ovo"
         One score for each class, or one for each pair of classes.
     tol : float
@@ -114,6 +116,7 @@ class SVC(ClassifierMixin, BaseEstimator):
     margin_widths_ : (classes, classes)
     certificate_ : `primal` and `dual` bounds on the optimum, `gap`, `violation`, `converged`,
         and `approximate`, which says that these hold for the kernel of `n_components`
+    calibration_ : with `probability`; its `overrules` says that `predict` follows the probabilities
     n_iter_ : (parts,), rounds of the solver
     model_ : all that prediction needs, as plain data
     """
@@ -204,7 +207,7 @@ class SVC(ClassifierMixin, BaseEstimator):
         X, y, sample_weight, groups = in_one_order(
             X, y, sample_weight, groups, backend=self.backend
         )
-        with unchanged_on_error(self):
+        with unchanged_on_error(self), placement.cluster_kept_busy(self):
             X = checked_features(self, X, reset=True)
             targets = checked_targets(y, sample_weight, self.class_weight, X.shape[0])
             kernel = self._kernel_for(X, targets)
@@ -237,7 +240,8 @@ class SVC(ClassifierMixin, BaseEstimator):
         self.calibration_ = None
         self._warn_of(pieces)
         if self.probability:
-            self.calibration_ = calibrate(self, job, groups, settings.deadline)
+            with placement.cluster_kept_busy(self):
+                self.calibration_ = calibrate(self, job, groups, settings.deadline)
         return self
 
     def _kernel_for(self, X: Any, targets: Targets) -> Kernel:
@@ -318,7 +322,8 @@ class SVC(ClassifierMixin, BaseEstimator):
         return self._evaluate(X, self._winners)
 
     def _winners(self, outputs: np.ndarray) -> np.ndarray:
-        return self.classes_[self.model_.class_scores(outputs).argmax(axis=1)]
+        scores = deciding_scores(self.model_, self.calibration_, outputs)
+        return self.classes_[scores.argmax(axis=1)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows, by weight, whose class `predict` gets right."""
@@ -333,7 +338,8 @@ class SVC(ClassifierMixin, BaseEstimator):
         return accuracy_score(y, predicted, sample_weight=weights)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Scores of shape (rows, classes), whose argmax is `predict`.
+        """The machine's scores, of shape (rows, classes). Their argmax is `predict`, unless
+        `calibration_.overrules`.
 
         With two classes, the vector f₁ − f₀. With `decision_function_shape="ovo"`, a column
         f_r − f_s for each pair of classes r < s.
@@ -358,7 +364,9 @@ class SVC(ClassifierMixin, BaseEstimator):
         This finds rows that lie between classes, not rows of a class that training never saw.
         """
         least = threshold - self.tol
-        return self._evaluate(X, lambda outputs: self.model_.decoder.lead(outputs) >= least)
+        return self._evaluate(
+            X, lambda outputs: lead_of(self.model_, self.calibration_, outputs) >= least
+        )
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -20,7 +20,7 @@ from numpy.lib import format as npy
 from allsvm.atomic import atomic_write
 from allsvm.errors import InputError
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 16 * 2**30
 MAX_DOCUMENT_BYTES = 64 * 2**20
 MAX_ARRAYS = 10_000

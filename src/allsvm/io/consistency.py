@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from allsvm.estimators.calibration import Calibration
 from allsvm.estimators.parameters import check_parameters
+from allsvm.estimators.probabilities import Calibration
 from allsvm.io.archive import require
 from allsvm.kernels.kernel import KERNEL_NAMES, Kernel
 from allsvm.machines import MAX_CLASSES, Argmax, CodeLoss, Votes, resolve
@@ -44,14 +44,25 @@ def check_svc(svc: Any) -> None:
         ("margin_widths_", (K, K), _FLOATS),
     ):
         _check(_is_array(part(name), shape, dtypes), name)
-    _check(_is_matrix(part("support_vectors_"), (None, None)), "support_vectors_")
+    if model.kernel.name != "linear" or "support_vectors_" in vars(svc):
+        _check(_is_matrix(part("support_vectors_"), (None, None)), "support_vectors_")
     _check(_is_matrix(part("dual_coef_"), (len(model.intercept), None)), "dual_coef_")
     proof, calibration = svc.certificate_, svc.calibration_
     _check(isinstance(proof, Certificate), "certificate_")
     _check(all(isinstance(value, float | bool) for value in vars(proof).values()), "certificate_")
     if calibration is not None:
-        _check(isinstance(calibration, Calibration), "calibration_")
-        _check(_is_number(calibration.temperature) and calibration.temperature > 0, "temperature")
+        _check_calibration(calibration, model)
+
+
+def _check_calibration(calibration: Any, model: Model) -> None:
+    _check(isinstance(calibration, Calibration), "calibration_")
+    for name in ("temperature", "offsets"):
+        value = getattr(calibration, name)
+        _check(_is_number(value) or _is_finite(value, (int(model.present.sum()),)), name)
+    _check(np.all(calibration.temperature > 0), "temperature")
+    sigmoids = calibration.sigmoids
+    _check(sigmoids is None or _is_finite(sigmoids, (2, len(model.intercept))), "sigmoids")
+    _check(isinstance(calibration.overrules, bool), "calibration_")
 
 
 def _check_model(model: Model, width: int, n_classes: int) -> None:
@@ -61,8 +72,9 @@ def _check_model(model: Model, width: int, n_classes: int) -> None:
     _check(_is_number(kernel.gamma) and kernel.gamma >= 0 and _is_number(kernel.coef0), "kernel")
     _check(type(kernel.degree) is int and 0 <= kernel.degree < 2**31, "kernel")
     _check(isinstance(model.precision, str) and model.precision in _FLOATS, "precision")
-    _check(_is_array(model.intercept, (None,), _FLOATS), "intercept")
-    _check(np.isfinite(model.intercept).all(), "intercept")
+    _check(_is_finite(model.intercept, (None,)), "intercept")
+    centre = getattr(model, "centre", None)
+    _check(centre is None or _is_finite(centre, (width,)), "centre")
     n_outputs = len(model.intercept)
     if kernel.name == "precomputed":
         _check(_is_array(vectors, (None,), _INDICES), "vectors")
@@ -111,6 +123,10 @@ def _is_array(value: Any, shape: tuple[int | None, ...], dtypes: tuple[str, ...]
 def _is_matrix(value: Any, shape: tuple[int | None, ...]) -> bool:
     if sparse.issparse(value):
         return _fits(value, shape, _FLOATS) and bool(np.isfinite(value.data).all())
+    return _is_finite(value, shape)
+
+
+def _is_finite(value: Any, shape: tuple[int | None, ...]) -> bool:
     return _is_array(value, shape, _FLOATS) and bool(np.isfinite(value).all())
 
 

@@ -19,7 +19,8 @@ _REQUIRED = {"model_", "classes_", "certificate_", "calibration_"}
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted `SVC`, or a `Pipeline` of a `TableEncoder` and one, to a file.
 
-    A `TunedSVC` is saved as its `best_estimator_`. If writing fails, an earlier file stays intact.
+    A `TunedSVC` is saved as its `best_estimator_`. A linear model is saved without its
+    `support_vectors_`, which are training rows. If writing fails, an earlier file stays intact.
     """
     encoder, svc = encoder_and_svc(model)
     if callable(svc.kernel) or svc.model_.kernel.function is not None:
@@ -30,6 +31,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     _check(encoder, svc)
     packer = Packer()
     fitted = {name: value for name, value in vars(svc).items() if _is_fitted_name(name)}
+    if svc.model_.kernel.name == "linear":
+        fitted.pop("support_vectors_", None)
     content = {
         "parameters": packer.pack_all(svc.get_params(deep=False), "parameters"),
         "fitted": packer.pack_all(dict(sorted(fitted.items())), "fitted"),

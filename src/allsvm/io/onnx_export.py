@@ -9,8 +9,8 @@ from scipy import sparse
 
 from allsvm.atomic import atomic_write
 from allsvm.errors import InputError
-from allsvm.estimators.calibration import LEAST_LEAD
 from allsvm.estimators.cells import listed
+from allsvm.estimators.probabilities import LEAST_LEAD, MOST_LOG_ODDS
 from allsvm.io.model_file import encoder_and_svc
 from allsvm.kernels.spaces import centre_of
 from allsvm.machines import Argmax, CodeLoss, Decoder, Votes
@@ -135,8 +135,17 @@ def _l1_distances(op: "Graph", X: str, vectors: Any) -> str:
 
 def _answers(op: "Graph", svc: Any, outputs: str, labels: np.ndarray) -> None:
     model, shape = svc.model_, ["rows", len(labels)]
-    scores, evidence = _decoded(op, model.decoder, outputs, len(model.intercept))
-    winners = op("ArgMax", scores, axis=1, keepdims=0)
+    calibration = svc.calibration_
+    sigmoids = calibration and calibration.sigmoids
+    scores, evidence = _decoded(op, model.decoder, outputs, len(model.intercept), sigmoids)
+    ranking = scores
+    if calibration is not None:
+        evidence = op("Sub", evidence, op("ReduceMean", evidence, [1]))
+        temperature = np.asarray(calibration.temperature, np.float64)
+        offsets = np.asarray(calibration.offsets, np.float64)
+        logits = op("Add", op("Div", evidence, temperature), offsets)
+        ranking = logits if calibration.overrules else scores
+    winners = op("ArgMax", ranking, axis=1, keepdims=0)
     known = op.constant(labels[model.present], as_it_is=True)
     op.output("label", op("Gather", known, winners), ["rows"], labels.dtype)
 
@@ -151,24 +160,24 @@ def _answers(op: "Graph", svc: Any, outputs: str, labels: np.ndarray) -> None:
         return op("Sub", op("Sub", lowest, 1.0), op("Abs", lowest))
 
     op.output("scores", with_absent_classes(scores, below), shape)
-    if svc.probability and svc.calibration_ is not None:
-        logits = op("Div", evidence, float(svc.calibration_.temperature))
+    if svc.probability and calibration is not None:
         logits = op("Sub", logits, op("ReduceMax", logits, [1]))
         wins = op("Equal", op("Unsqueeze", winners, [1]), np.arange(model.present.sum()))
         shares = op("Softmax", op("Where", wins, LEAST_LEAD, logits), axis=1)
         op.output("probabilities", with_absent_classes(shares, lambda x: op("Mul", x, 0.0)), shape)
 
 
-def _decoded(op: "Graph", decoder: Decoder, f: str, n_outputs: int) -> tuple[str, str]:
-    """The decoder's `scores`, and the calibration's `evidence`."""
+def _decoded(
+    op: "Graph", decoder: Decoder, f: str, n_outputs: int, sigmoids: np.ndarray | None
+) -> tuple[str, str]:
+    """The decoder's `scores`, and the calibration's `evidence` before it is centred."""
     if isinstance(decoder, Argmax):
         scores = op("Mul", f, [-0.5, 0.5]) if n_outputs == 1 else f
         return scores, scores
     if isinstance(decoder, CodeLoss):
         plus, minus = map(op.constant, decoder.sides)
     else:
-        classes = sparse.eye_array(int(decoder.pairs.max()) + 1, format="csr")
-        plus, minus = (op.constant(classes[side]) for side in decoder.pairs.T)
+        plus, minus = map(op.constant, decoder._sides)
 
     def tally(for_plus: str, for_minus: str) -> str:
         return op("Add", op("MatMul", for_plus, plus), op("MatMul", for_minus, minus))
@@ -179,8 +188,13 @@ def _decoded(op: "Graph", decoder: Decoder, f: str, n_outputs: int) -> tuple[str
     def tie_break(sums: str) -> str:
         return op("Div", sums, op("Mul", op("Add", op("Abs", sums), 1.0), 3.0))
 
-    hinge = tally(op("Relu", op("Sub", 1.0, f)), op("Relu", op("Add", 1.0, f)))
-    evidence = op("Neg", hinge)
+    if isinstance(decoder, Votes) and sigmoids is not None:
+        log_odds = op("Add", op("Mul", f, sigmoids[0]), sigmoids[1])
+        log_odds = op("Clip", log_odds, -MOST_LOG_ODDS, MOST_LOG_ODDS)
+        against = tally(op("Exp", op("Neg", log_odds)), op("Exp", log_odds))
+        evidence = op("Neg", op("Log", op("Add", against, 1.0)))
+    else:
+        evidence = op("Neg", tally(op("Relu", op("Sub", 1.0, f)), op("Relu", op("Add", 1.0, f))))
     if isinstance(decoder, Votes):
         if decoder.delta is None:
             votes = count(op("GreaterOrEqual", f, 0.0), op("Less", f, 0.0))

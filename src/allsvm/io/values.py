@@ -10,7 +10,7 @@ from scipy import sparse
 
 from allsvm import machines
 from allsvm.errors import InputError
-from allsvm.estimators.calibration import Calibration
+from allsvm.estimators.probabilities import Calibration
 from allsvm.io.archive import ARRAY_KINDS, require
 from allsvm.kernels.kernel import Kernel
 from allsvm.machines import Argmax, Classes, CodeLoss, Machine, Table, Votes

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
+from allsvm.estimators.probabilities import deciding_scores, lead_of
 from allsvm.estimators.svc import SVC
 from allsvm.machines import Machine
 
@@ -59,13 +60,11 @@ def innermost(model: Any, X: Any = None) -> tuple[Any, Any]:
 def readings_of(model: Any, X: Any) -> Readings:
     model, X = innermost(model, X)
     if isinstance(model, SVC):
-        fitted = model.model_
+        fitted = model.model_, model.calibration_
 
         def read(outputs: np.ndarray) -> np.ndarray:
-            scores = fitted.class_scores(outputs)
-            return np.column_stack(
-                [scores.argmax(1), _advantage(scores), fitted.decoder.lead(outputs)]
-            )
+            scores, lead = deciding_scores(*fitted, outputs), lead_of(*fitted, outputs)
+            return np.column_stack([scores.argmax(1), _advantage(scores), lead])
 
         winner, advantage, lead = model._evaluate(X, read).T
         return Readings(winner.astype(int), advantage, lead)

@@ -42,6 +42,7 @@ def plane_of(estimator: Any, X: Any, y: np.ndarray, features: Sequence[str | int
     """A fitted estimator is cut by the plane. Any other is fitted in it."""
     if get_tags(estimator).input_tags.pairwise:
         raise ValueError("A precomputed kernel has no features to draw.")
+    X = X.to_pandas() if hasattr(X, "to_pandas") else X
     if not (isinstance(X, pd.DataFrame) or sparse.issparse(X)):
         X = np.asarray(X)
     if X.ndim != 2 or X.shape[0] != len(y):
@@ -138,10 +139,16 @@ def _is_support(model: Any, X: Any) -> np.ndarray:
     classifier, X = innermost(model, X)
     mask = np.zeros(X.shape[0], bool)
     support = getattr(classifier, "support_", ())
-    if hasattr(classifier, "support_vectors_") and len(support) and max(support) < len(mask):
-        rows = sparse.csr_array(check_array(X, accept_sparse="csr", dtype=np.float64)[support])
+    if not hasattr(classifier, "dual_coef_") or not len(support) or max(support) >= len(mask):
+        return mask
+    rows = sparse.csr_array(check_array(X, accept_sparse="csr", dtype=np.float64)[support])
+    if hasattr(classifier, "support_vectors_"):
         vectors = sparse.csr_array(classifier.support_vectors_)
         mask[support] = abs(rows - vectors).max() <= 1e-6 * abs(vectors).max()
+    else:  # A linear model from a file. Its weights are a sum of those rows.
+        weights = sparse.csr_array(classifier.coef_)
+        rebuilt = sparse.csr_array(classifier.dual_coef_) @ rows
+        mask[support] = abs(rebuilt - weights).max() <= 1e-3 * abs(weights).max()
     return mask
 
 

@@ -1,0 +1,82 @@
+"""From a model's outputs to probabilities."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from allsvm.machines import CodeLoss, Decoder, Votes
+from allsvm.model.model import Model
+
+# Enough for the predicted class to stay ahead when probabilities are rounded to float32.
+LEAST_LEAD = 1e-5
+# Of one class of a pair against the other. Sums of such odds stay finite in float32.
+MOST_LOG_ODDS = 30.0
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """probabilities = softmax(evidence / temperature + offsets), with the predicted class on top.
+
+    temperature, offsets : one number, or one for each class that is present
+    sigmoids : (2, pairs), for a pairwise machine
+        The slope and intercept that turn each output into the log odds of its two classes.
+    overrules : whether the likeliest class is predicted, in place of the decoder's winner
+    """
+
+    temperature: float | np.ndarray
+    offsets: float | np.ndarray = 0.0
+    sigmoids: np.ndarray | None = None
+    overrules: bool = False
+
+    def logits(self, decoder: Decoder, outputs: np.ndarray) -> np.ndarray:
+        return evidence(decoder, outputs, self.sigmoids) / self.temperature + self.offsets
+
+    def probabilities(self, model: Model, outputs: np.ndarray) -> np.ndarray:
+        """Shape (rows, classes), from outputs of shape (rows, outputs)."""
+        logits = self.logits(model.decoder, outputs)
+        ranking = logits if self.overrules else model.decoder.scores(outputs)
+        probabilities = np.zeros((len(logits), len(model.present)))
+        probabilities[:, model.present] = softmax(lifted(logits, ranking.argmax(axis=1)), axis=1)
+        return probabilities
+
+
+def deciding_scores(
+    model: Model, calibration: Calibration | None, outputs: np.ndarray
+) -> np.ndarray:
+    """Shape (rows, classes). Their argmax is the prediction."""
+    if calibration is not None and calibration.overrules:
+        return calibration.probabilities(model, outputs)
+    return model.class_scores(outputs)
+
+
+def lead_of(model: Model, calibration: Calibration | None, outputs: np.ndarray) -> np.ndarray:
+    """By how many margins the predicted class wins: none, where it overrules the decoder's."""
+    lead = model.decoder.lead(outputs)
+    if calibration is None or not calibration.overrules:
+        return lead
+    likeliest = calibration.logits(model.decoder, outputs).argmax(axis=1)
+    return np.where(likeliest == model.decoder.scores(outputs).argmax(axis=1), lead, -np.abs(lead))
+
+
+def lifted(logits: np.ndarray, winners: np.ndarray) -> np.ndarray:
+    logits = logits.copy()
+    logits[np.arange(len(logits)), winners] = logits.max(axis=1) + LEAST_LEAD
+    return logits
+
+
+def evidence(decoder: Decoder, outputs: np.ndarray, sigmoids: np.ndarray | None) -> np.ndarray:
+    """Class scores that vary smoothly, as counts do not, and that sum to zero in each row."""
+    if isinstance(decoder, CodeLoss):
+        scores = CodeLoss(decoder.code).scores(outputs)
+    elif not isinstance(decoder, Votes):
+        scores = decoder.scores(outputs)
+    elif sigmoids is None:
+        first, second = decoder._sides
+        scores = -(np.maximum(0, 1 - outputs) @ first + np.maximum(0, 1 + outputs) @ second)
+    else:
+        first, second = decoder._sides
+        odds = np.exp(np.clip(sigmoids[0] * outputs + sigmoids[1], -MOST_LOG_ODDS, MOST_LOG_ODDS))
+        # Pairwise coupling in closed form: 1 / p_r = 1 + Σ_s p_s / p_r.
+        scores = -np.log1p((1 / odds) @ first + odds @ second)
+    return scores - scores.mean(axis=1, keepdims=True)
