@@ -25,8 +25,8 @@ held = np.empty(2**28)
 for kind, use in ((resource.RLIMIT_DATA, "data"), (resource.RLIMIT_AS, "vms")):
     used, before = getattr(psutil.Process().memory_info(), use), resource.getrlimit(kind)
     resource.setrlimit(kind, (used + 500 * 2**20, before[1]))
-    for cache_size in ("auto", 3000):
-        assert SVC(cache_size=cache_size, n_jobs=2).fit(X, y).certificate_.converged
+    for cache_size, n_jobs in (("auto", 64), (3000, 2)):
+        assert SVC(cache_size=cache_size, n_jobs=n_jobs).fit(X, y).certificate_.converged
     resource.setrlimit(kind, before)
 """
 

@@ -28,6 +28,11 @@ def memory() -> Memory:
     return Memory(*(max(0, min(figures)) for figures in zip(*limits, strict=True)))
 
 
+def unreserved() -> int:
+    """The bytes that the process may still reserve, even if it never uses them."""
+    return max(0, min((limit.free for limit in _process_limits()), default=sys.maxsize))
+
+
 def _process_limits() -> Iterator[Memory]:
     """`ulimit -v` and `-d`. They count memory from when it is reserved, used or not."""
     if sys.platform == "linux":

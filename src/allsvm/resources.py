@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 import joblib
 from threadpoolctl import ThreadpoolController
 
-from allsvm.memory import memory
+from allsvm.memory import memory, unreserved
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,11 +26,15 @@ def _cores() -> int:
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """Threads for `n_jobs`: None honours OMP_NUM_THREADS, and -1 is every core."""
+    """Threads for `n_jobs`: None honours OMP_NUM_THREADS, and -1 is every core.
+
+    They take at most half of what `ulimit -v` leaves.
+    """
     if n_jobs is None:
         asked = os.environ.get("OMP_NUM_THREADS", "")
-        return min(_cores(), max(1, int(asked))) if asked.isdigit() else _cores()
-    return n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
+        n_jobs = min(_cores(), max(1, int(asked))) if asked.isdigit() else _cores()
+    wanted = n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
+    return min(wanted, 1 + unreserved() // (2 * _BYTES_A_THREAD))
 
 
 def cache_bytes(cache_size: float | str, threads: int) -> int:
