@@ -9,6 +9,7 @@ Gram matrix.
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +18,7 @@ from scipy.sparse.csgraph import connected_components
 from allsvm.backends.cpu import TrainingRows
 from allsvm.machines import Table
 from allsvm.solvers.lp_rounds import EXACT, LinearProgram
-from allsvm.solvers.lp_rows import MergedRows
+from allsvm.solvers.lp_rows import MergedRows, OutOfTime
 from allsvm.solvers.state import Certificate, Round, Settings, Solution, State
 
 MAX_CONSTRAINTS = 200_000
@@ -37,7 +38,10 @@ def solve_lp(
     if not np.isfinite(bounds).all():
         raise ValueError("A linear program needs a finite cost for every row.")
     _check_size(table, data, labels, bounds)
-    rows = MergedRows(data, labels, bounds, fit_intercept)
+    try:
+        rows = MergedRows(data, labels, bounds, fit_intercept, settings.is_late)
+    except OutOfTime:
+        return _zero_model(table, labels, bounds)
     codes, J = _code_matrix(table), len(table.cost[0])
     row_of, place_of = np.nonzero(table.cost[rows.labels] > 0)
     kinds = rows.labels[row_of] * J + place_of
@@ -60,7 +64,8 @@ def solve_lp(
             break
         for program in programs:
             if not (program.finished or settings.limit_reached(rounds)):
-                program.improve(settings.deadline)
+                with suppress(OutOfTime):
+                    program.improve(settings.is_late)
         rounds += 1
         if settings.on_round is not None:
             proof, seconds = _certificate(programs, settings), time.monotonic() - settings.began
@@ -95,6 +100,23 @@ def solve_lp(
         "float64",
         None if certificate.converged else stopped_by or "stall",
         weights=weights if linear else None,
+    )
+
+
+def _zero_model(table: Table, labels: np.ndarray, bounds: np.ndarray) -> Solution:
+    losses = table.cost * np.maximum(0, table.margin)
+    primal = bounds @ (losses.max(axis=1) if table.loss == "max" else losses.sum(axis=1))[labels]
+    n_rows, n_outputs = len(labels), table.n_outputs
+    return Solution(
+        State(np.zeros((n_rows, losses.shape[1])), np.zeros(n_outputs)),
+        np.zeros((n_rows, n_outputs)),
+        np.zeros(n_outputs),
+        np.zeros((n_outputs, n_outputs)),
+        np.zeros((n_rows, n_outputs)),
+        Certificate.of(primal, 0.0, 1.0, False),
+        0,
+        "float64",
+        "max_time",
     )
 
 

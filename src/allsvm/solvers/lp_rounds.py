@@ -4,23 +4,21 @@ At the optimum few weights are non-zero and most constraints are slack. Each rou
 for a part of both, then takes in those that the answer violates, and leaves a usable model.
 """
 
-import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import linprog
 
 from allsvm.machines import Table
-from allsvm.solvers.lp_rows import MergedRows
+from allsvm.solvers.highs import Program, minimise
+from allsvm.solvers.lp_rows import MergedRows, bands
 
 EXACT = 1e-7  # HiGHS's own tolerance, on the program as we scale it.
 _NEGLIGIBLE, _ROUNDING = 1e-9, 1e-11
 _NEW_WEIGHTS_AN_OUTPUT = 24
 _FIRST_CONSTRAINTS = 3000
 _NEAR_MARGIN = 0.5
-_WORTH_A_THREAD = 20_000  # Non-zeros. A smaller program ends before anybody could interrupt it.
 
 
 class LinearProgram:
@@ -60,9 +58,12 @@ class LinearProgram:
             # slight penalty stays until the columns are chosen.
             self.working_penalty = 1e-5 * float(np.median(self.costs) * rows.scales.max())
 
-    def improve(self, deadline: float) -> None:
-        """One round: solve for the admitted weights on the watched constraints, and choose anew."""
-        answer = self._solve_part(deadline)
+    def improve(self, is_late: Callable[[], bool]) -> None:
+        """One round: solve for the admitted weights on the watched constraints, and choose anew.
+
+        Raises OutOfTime, and changes nothing, if it is late before HiGHS has the program.
+        """
+        answer = self._solve_part(is_late)
         if answer is None:
             return
         alpha, weights, intercept = answer
@@ -123,7 +124,9 @@ class LinearProgram:
             losses = self.to_rows.multiply(losses).max(axis=1).toarray()
         return float(self.penalty * np.abs(weights).sum() + losses.sum())
 
-    def _solve_part(self, deadline: float) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    def _solve_part(
+        self, is_late: Callable[[], bool]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
         """α, from the dual scaled to about 1; its multipliers are the weights and the intercept."""
         alpha, weights = np.zeros_like(self.alpha), np.zeros_like(self.weights)
         intercept = np.zeros_like(self.intercept)
@@ -134,42 +137,38 @@ class LinearProgram:
         unit, scales = float(np.median(costs)), self.rows.scales
         if self.working_penalty:  # At a large C the penalty must not vanish in HiGHS's tolerance.
             unit = float(np.clip(self.working_penalty / scales.max(), 1e-5 * unit, unit))
-        sums = [
-            sparse.csc_array(self.rows.features[:, admitted] / scales[admitted]).T
-            @ to_rows.multiply(codes[:, [t]].T)
-            for t, admitted in enumerate(self.admitted)
-        ]
-        sums = sparse.vstack([*sums, codes.T[: len(intercept) if self.fit_intercept else 0]])
         reach = self.working_penalty / (unit * scales[np.nonzero(self.admitted)[1]])
-        shares = sparse.csr_array(to_rows.multiply(unit / costs))[: None if self.is_max else 0]
-        shares.resize(shares.shape[0], len(costs) + len(reach))
-        result = _interruptible_linprog(
-            c=np.append(-self.margins[self.watched], 0 * reach),
-            A_ub=shares,
-            b_ub=np.ones(shares.shape[0]),
-            A_eq=sparse.hstack([sums, -sparse.eye_array(sums.shape[0], len(reach))]),
-            b_eq=np.zeros(sums.shape[0]),
-            bounds=np.column_stack([np.append(0 * costs, -reach), np.append(costs / unit, reach)]),
-            method="highs-ds",
-            options={"presolve": False, "time_limit": max(deadline - time.monotonic(), 1e-3)},
-        )
-        if result.status != 0:
-            self.finished = result.status != 1  # Past the time limit, the caller stops.
-            return None
-        alpha[self.watched] = np.clip(unit * result.x[: len(costs)], 0, costs)
-        weights[self.admitted] = -result.eqlin.marginals[: len(reach)]
+
+        def block(matrix: Any, low: float, high: float) -> tuple[Any, ...]:
+            matrix = sparse.csr_array(matrix)
+            return low, high, matrix.indptr, matrix.indices, matrix.data
+
+        # Each admitted weight has a row, Σβx less a variable of its own that is within its reach.
+        blocks, row = [], 0
+        for t, admitted in enumerate(self.admitted):
+            signed, columns = to_rows.multiply(codes[:, [t]].T).tocsr(), np.flatnonzero(admitted)
+            for band in bands(len(columns), to_rows.shape[0], is_late):
+                some = columns[band]
+                sums = sparse.csc_array(self.rows.features[:, some] / scales[some]).T @ signed
+                own = -sparse.eye_array(len(some), len(reach), k=row, format="csr")
+                blocks.append(block(sparse.hstack([sums, own]), 0.0, 0.0))
+                row += len(some)
         if self.fit_intercept:
-            intercept = -result.eqlin.marginals[len(reach) :]
+            blocks.append(block(codes.T, 0.0, 0.0))
+        if self.is_max:
+            blocks.append(block(to_rows.multiply(unit / costs), -np.inf, 1.0))
+        program = Program(
+            np.append(-self.margins[self.watched], 0 * reach),
+            np.append(0 * costs, -reach),
+            np.append(costs / unit, reach),
+            blocks,
+        )
+        if (optimum := minimise(program, is_late)) is None:
+            self.finished = not is_late()
+            return None
+        x, multipliers = optimum
+        alpha[self.watched] = np.clip(unit * x[: len(costs)], 0, costs)
+        weights[self.admitted] = -multipliers[:row]
+        if self.fit_intercept:
+            intercept = -multipliers[row : row + len(intercept)]
         return alpha, weights / scales, intercept
-
-
-def _interruptible_linprog(**program: Any) -> Any:
-    """HiGHS does not see Ctrl-C, so it runs on a thread that we can stop waiting for."""
-    if program["A_eq"].nnz < _WORTH_A_THREAD:
-        return linprog(**program)
-    # Not a daemon: one that is still inside HiGHS at exit aborts the process.
-    pool = ThreadPoolExecutor(1, "allsvm-highs")
-    try:
-        return pool.submit(linprog, **program).result()
-    finally:
-        pool.shutdown(wait=False)

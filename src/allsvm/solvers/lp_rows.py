@@ -3,15 +3,32 @@
 Such a program may have many optima, and which one HiGHS finds depends on the order of its rows.
 """
 
+import hashlib
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from allsvm.backends.cpu import TrainingRows
-from allsvm.kernels.gram import gram_matrix
-from allsvm.kernels.spaces import centre_of
-from allsvm.resources import Workers
+from allsvm.kernels.spaces import Space, centre_of
+from allsvm.resources import Workers, spans
+
+# The work between two looks at the clock: values moved, and a kernel's multiply-adds.
+_VALUES_A_BAND, _COST_OF_A_TILE = 2**20, 2e8
+
+
+class OutOfTime(Exception):
+    """The time ran out, or the fit was cancelled, while a program was being built."""
+
+
+def bands(count: int, values_each: float, is_late: Callable[[], bool]) -> Iterator[slice]:
+    """`range(count)` in slices that are quick to work through. Raises OutOfTime between them."""
+    for band in spans(count, max(1, int(_VALUES_A_BAND / max(1, values_each)))):
+        if is_late():
+            raise OutOfTime
+        yield band
 
 
 class MergedRows:
@@ -24,19 +41,28 @@ class MergedRows:
     """
 
     def __init__(
-        self, data: TrainingRows, labels: np.ndarray, bounds: np.ndarray, fit_intercept: bool
+        self,
+        data: TrainingRows,
+        labels: np.ndarray,
+        bounds: np.ndarray,
+        fit_intercept: bool,
+        is_late: Callable[[], bool],
     ) -> None:
-        self._data, self._live = data, np.flatnonzero(bounds > 0)
-        given, precomputed = data.rows[self._live], data.kernel.name == "precomputed"
-        content = data.X[np.ix_(given, given)] if precomputed else data.X[given]
-        firsts, self._merged_into = _distinct(content, labels[self._live])
-        # Sorted by a fixed projection, which neither a shift nor the order of a precomputed
-        # kernel's columns changes.
-        content = np.sort(content[np.ix_(firsts, firsts)]) if precomputed else content[firsts]
-        content = _canonical(content)
-        place = content @ np.random.default_rng(0).random(content.shape[1])
+        self._data, self._live, self._is_late = data, np.flatnonzero(bounds > 0), is_late
+        X, given = data.X, data.rows[self._live]
+        # Rows that are not numbers are known only by their kernel values.
+        by_gram = data.kernel.name == "precomputed" or X.dtype == object
+        if by_gram:
+            X, given = self._gram(given), np.arange(len(given))
+        firsts, merged_into = self._distinct(X, given, labels[self._live])
+        # Sorted by a fixed projection, which neither a shift nor the order of a Gram matrix's
+        # columns changes.
+        direction, place = np.random.default_rng(0).random(X.shape[1]), np.empty(len(firsts))
+        for band, rows in self._in_bands(X, given[firsts]):
+            rows = _canonical(np.sort(rows[:, firsts]) if by_gram else rows)
+            place[band] = rows @ direction[: rows.shape[1]]
         order = np.lexsort([place, labels[self._live[firsts]]])
-        firsts, self._merged_into = firsts[order], np.argsort(order)[self._merged_into]
+        firsts, self._merged_into = firsts[order], np.argsort(order)[merged_into]
         self.firsts = self._live[firsts]
         self.labels = labels[self.firsts]
         self.bounds = np.bincount(self._merged_into, bounds[self._live])
@@ -44,22 +70,64 @@ class MergedRows:
 
         self.features: Any
         if data.kernel.name == "linear":
-            features = content[order]
-            self.centre = fit_intercept * centre_of(features, np.arange(len(firsts)))
-            ones = sparse.csr_array(np.ones((len(firsts), 1)))
-            self.features = (features - ones @ sparse.csr_array(self.centre[None])).tocsc()
-            scales = abs(self.features).max(axis=0).toarray()
+            scales = self._centre_features(X, given[firsts], fit_intercept)
         else:
-            merged = TrainingRows(data.kernel, data.X, data.rows[self.firsts])
-            space = merged.space(np.dtype(np.float64))
-            self.features = gram_matrix(
-                space, space.embed(data.X, merged.rows, Workers()), Workers()
-            )
-            self.features = self.features.T  # A tile has a row for each vector.
+            self.features = X[np.ix_(firsts, firsts)] if by_gram else self._gram(given[firsts])
             self.centre, scales = np.zeros(len(firsts)), np.abs(self.features).max(axis=0)
         if not scales.max() < np.finfo(np.float64).max ** 0.5:
             raise OverflowError
-        self.scales = np.where(scales > 0, scales, 1.0).ravel()
+        self.scales = np.where(scales > 0, scales, 1.0)
+
+    def _in_bands(self, X: Any, rows: np.ndarray) -> Iterator[tuple[slice, Any]]:
+        # A sparse matrix's size is its non-zeros. A row costs some time even if it is short.
+        for band in bands(len(rows), 30 + X.size / X.shape[0], self._is_late):
+            yield band, X[rows[band]]
+
+    def _distinct(
+        self, X: Any, rows: np.ndarray, labels: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The first of each set of equal rows, in a fixed order, and each row's place in it."""
+        digests = []
+        for band, some in self._in_bands(X, rows):
+            matrix = _canonical(some)
+            entries = np.column_stack([matrix.indices, matrix.data])
+            for label, (start, stop) in zip(labels[band], pairwise(matrix.indptr), strict=True):
+                content = b"%d:%b" % (label, entries[start:stop].tobytes())
+                digests.append(hashlib.sha256(content).digest())
+        return np.unique(np.array(digests, "S32"), return_index=True, return_inverse=True)[1:]
+
+    def _centre_features(self, X: Any, rows: np.ndarray, fit_intercept: bool) -> np.ndarray:
+        """Set `features` and `centre`, and return each column's largest size."""
+        pieces = [_canonical(some) for _, some in self._in_bands(X, rows)]
+        whole = sparse.vstack(pieces, format="csr")
+        self.centre = fit_intercept * centre_of(whole, np.arange(len(rows)))
+        centre, scales, pieces = sparse.csr_array(self.centre[None]), np.zeros(X.shape[1]), []
+        for _, some in self._in_bands(whole, np.arange(len(rows))):
+            piece = some - sparse.csr_array(np.ones((some.shape[0], 1))) @ centre
+            np.maximum.at(scales, piece.indices, np.abs(piece.data))
+            pieces.append(piece)
+        del whole
+        self.features = sparse.vstack(pieces, format="csr").tocsc()
+        return scales
+
+    def _gram(self, rows: np.ndarray) -> np.ndarray:
+        """gram[i, j] = k(row i, vector j), in square tiles."""
+        kernel, X = self._data.kernel, self._data.X
+        space = TrainingRows(kernel, X, rows).space(np.dtype(np.float64))
+        gram, points = np.empty((len(rows), len(rows))), []
+        side = min((_COST_OF_A_TILE / space.cost) ** 0.5, _VALUES_A_BAND**0.5)
+        for band in spans(len(rows), max(1, int(side))):
+            own = space.embed(X, rows[band], Workers())
+            points.append((band, own))
+            for other, others in points:
+                if self._is_late():
+                    raise OutOfTime
+                gram[band, other] = _tile(space, own, others)
+                if other != band:  # A user's kernel need not be symmetric.
+                    gram[other, band] = (
+                        _tile(space, others, own) if kernel.is_given else gram[band, other].T
+                    )
+        return gram
 
     def shared_out(self, alpha: np.ndarray) -> np.ndarray:
         """The given rows' multipliers, from the merged rows'."""
@@ -72,9 +140,19 @@ class MergedRows:
         data = self._data
         if data.kernel.name == "linear":
             return data.X[data.rows] @ weights.T - weights @ self.centre
-        coefficients = np.zeros((len(data.rows), len(weights)))
-        coefficients[self.firsts] = weights.T
-        return data.exact_scores(np.arange(len(data.rows)), coefficients, Workers()).T
+        scores = np.empty((len(data.rows), len(weights)))
+        scores[self._live] = (self.features @ weights.T)[self._merged_into]
+        if len(others := np.setdiff1d(np.arange(len(scores)), self._live)):
+            coefficients = np.zeros_like(scores)
+            coefficients[self.firsts] = weights.T
+            scores[others] = data.exact_scores(others, coefficients, Workers()).T
+        return scores
+
+
+def _tile(space: Space, rows: Any, vectors: Any) -> np.ndarray:
+    tile = np.empty((len(vectors), len(rows)))
+    space.tile(vectors, rows, tile)
+    return tile.T
 
 
 def _canonical(X: Any) -> sparse.csr_array:
@@ -82,13 +160,3 @@ def _canonical(X: Any) -> sparse.csr_array:
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     return matrix
-
-
-def _distinct(X: Any, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first of each set of equal rows, in sorted order, and each row's place among them."""
-    matrix = _canonical(X)
-    columns = matrix.indices.astype(np.int64)
-    keys = np.empty(len(labels), object)
-    for i, (start, stop) in enumerate(zip(matrix.indptr, matrix.indptr[1:], strict=False)):
-        keys[i] = (int(labels[i]), columns[start:stop].tobytes(), matrix.data[start:stop].tobytes())
-    return np.unique(keys, return_index=True, return_inverse=True)[1:]
