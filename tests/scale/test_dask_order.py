@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.collections import PathCollection
+from matplotlib.figure import Figure
 from reference import blobs
 
-from allsvm import SVC
+from allsvm import SVC, plots
 
 distributed = pytest.importorskip("distributed")
 
@@ -67,6 +69,22 @@ def test_rows_keep_their_labels_and_weights(request, in_memory, how, backend):
     )
     expected = model.score(new, TABLE["label"], TABLE["weight"])
     assert model.score(rows[FEATURES], rows["label"], rows["weight"]) == pytest.approx(expected)
+
+
+def test_a_picture_keeps_rows_with_their_labels():
+    rows = reordered("shuffle")
+    ax = plots.decision_regions(
+        SVC(), rows[["w", "x"]], rows["label"], resolution=5, ax=Figure().subplots()
+    )
+    first_class = next(c for c in ax.collections if isinstance(c, PathCollection))
+    assert set(first_class.get_offsets()[:, 0]) == set(X[Y == 0, 0])
+
+
+def test_delayed_values_are_computed_too(in_memory):
+    model = SVC(tol=1e-5).fit(
+        *(dask.delayed(TABLE)[name] for name in (FEATURES, "label", "weight"))
+    )
+    np.testing.assert_array_equal(model.intercept_, in_memory.intercept_)
 
 
 def test_groups_stay_with_rows_that_stay_on_the_cluster(client):

@@ -9,7 +9,7 @@ import dask
 import dask.array
 import numpy as np
 import pandas as pd
-from distributed import get_client
+from dask.delayed import Delayed
 from scipy import sparse
 from sklearn.utils.validation import check_array
 
@@ -22,6 +22,8 @@ _SHUFFLE_TASKS = ("diskshuffle-", "shuffle-barrier-")
 
 
 def current_client() -> Any:
+    from distributed import get_client  # Collections alone do not need it.
+
     try:
         return get_client()
     except ValueError:
@@ -54,6 +56,8 @@ def _chunks_of(collection: Any, optimised: bool) -> list[Any]:
     Dask's optimiser gives each selection of a table's columns its own copy of the steps before
     it, so collections that must share one shuffle have to go without it.
     """
+    if isinstance(collection, Delayed):
+        return [collection]
     if _is_table(collection):
         return collection.to_delayed(optimize_graph=optimised)
     return list(_whole_rows(collection).to_delayed(optimize_graph=optimised).ravel())

@@ -17,6 +17,7 @@ from scipy import ndimage
 from sklearn.base import clone
 from sklearn.utils.validation import column_or_1d
 
+from allsvm.estimators.inputs import in_one_order
 from allsvm.estimators.svc import SVC
 from allsvm.machines import Machine
 from allsvm.plots import style
@@ -59,6 +60,7 @@ def decision_regions(
         Lines w·x + b = 0 in the picture's coordinates, for contrast.
     resolution : points along each axis at which the model is asked
     """
+    X, y = in_one_order(X, y)
     y = column_or_1d(y)
     named = _checked_lines(lines)
     plane = plane_of(estimator, X, y, features)
@@ -91,6 +93,7 @@ def side_by_side(
     or a `Machine` takes its other parameters from `estimator`, an `SVC` or a pipeline that ends in
     one. `ax` is an array with an axes for each.
     """
+    X, y = in_one_order(X, y)
     y, named = column_or_1d(y), _checked_lines(lines)
     titled = by_name(machines)
     planes = [plane_of(_as_estimator(m, estimator), X, y, features) for m in titled.values()]
