@@ -9,6 +9,7 @@ import pytest
 from command_line import VEHICLE, run_fixture  # noqa: F401
 from sklearn.datasets import dump_svmlight_file
 
+import allsvm
 from allsvm.cli import journal, scores
 
 RANDOM = np.random.default_rng(0)
@@ -133,6 +134,23 @@ def test_so_is_a_score_on_copies_of_the_training_rows(run):
     copied[:240].to_csv("train.csv", index=False)
     copied[240:].to_csv("test.csv", index=False)
     assert "Most rows of test.csv" in run("train train.csv --test test.csv").err
+
+
+def test_train_says_how_many_training_rows_a_kernel_models_file_holds(run):
+    CARS.head(100).to_csv("train.csv", index=False)
+    said = run("train train.csv -o model --no-validate").out
+    assert f"model, which holds {len(allsvm.load('model')[-1].support_vectors_)} training" in said
+    assert "training row" not in run("train train.csv -o model --no-validate -k linear").out
+
+
+def test_a_model_that_predicts_by_its_probabilities_is_scored_by_them(run):
+    ill = np.arange(1200) % 12 == 0
+    readings = np.random.default_rng(0).normal(size=(1200, 5)) + 2 * ill[:, None]
+    pd.DataFrame(readings).add_prefix("x").assign(ill=ill).to_csv("train.csv", index=False)
+    plain, calibrated = (
+        run(f"train train.csv -c 0.003 --json {more}").json for more in ("", "--probability")
+    )
+    assert plain["balanced_accuracy"] == 0.5 and calibrated["balanced_accuracy"] > 0.9
 
 
 def test_a_full_disk_under_the_finished_steps_does_not_lose_the_run(run, monkeypatch):

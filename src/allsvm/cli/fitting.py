@@ -2,7 +2,7 @@
 
 import warnings
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -39,8 +39,8 @@ class Recipe:
         """The model, and what the search found. `step` names a fold, and is empty for all rows."""
         encoder, svc = clone(self.encoder), clone(self.svc)
         X = encoder.fit_transform(rows.X)
-        if step:  # Probabilities never change a prediction.
-            svc.set_params(probability=False, verbose=False)
+        if step:
+            svc.set_params(verbose=False)
         if isinstance(svc.class_weight, dict):  # A fold can lack a class.
             svc.class_weight = {label: svc.class_weight[label] for label in np.unique(rows.y)}
         found = None
@@ -49,6 +49,11 @@ class Recipe:
             svc.set_params(**found["best_params"])
         svc.fit(X, rows.y, groups=rows.groups, checkpoint=self.journal.checkpoint(step))
         return Pipeline([("encoder", encoder), ("svc", svc.set_params(verbose=False))]), found
+
+    def for_scoring(self, fitted: Any) -> "Recipe":
+        """Without the cost of probabilities, unless the `fitted` SVC predicts by them."""
+        overrules = fitted.calibration_ is not None and fitted.calibration_.overrules
+        return replace(self, svc=clone(self.svc).set_params(probability=bool(overrules)))
 
     def _search(self, svc: Any, X: Any, rows: Dataset) -> dict[str, Any]:
         assert self.search is not None

@@ -138,7 +138,7 @@ def train(
             where = f"{count(len(test_y), 'row')} of {test_batch.table.source}"
             report["validation"] = {"method": "test file", "description": where}
         elif validate:
-            report |= fitting.held_out_scores(recipe, dataset, svm.seed)
+            report |= fitting.held_out_scores(recipe.for_scoring(model[-1]), dataset, svm.seed)
         else:
             report |= {"accuracy": None, "balanced_accuracy": None, "validation": None}
     journal.close()
@@ -203,4 +203,5 @@ def _show_fit(report: dict[str, Any]) -> None:
     terminal.field("Fitted", f"all {count(report['rows'], 'row')} in {seconds}; {vectors}")
     summary.show_certificate(report)
     if report["model"] is not None:
-        terminal.field("Saved", report["model"])
+        held = summary.training_rows(report)
+        terminal.field("Saved", report["model"] + f", which {held}" * bool(held))

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
+from allsvm.deadline import check_time
 from allsvm.estimators.inputs import Targets, on_host, per_row
 from allsvm.kernels.given_rows import as_given
 from allsvm.resources import spans
@@ -168,6 +169,7 @@ def _near_share(X: Any, repeated: np.ndarray, distinct: np.ndarray) -> float:
     index, found = pd.Index(wanted), np.zeros(len(wanted) + 1, np.int64)
     width = sample.nnz // sample.shape[0] if least is None else len(least)
     for at in spans(len(distinct), 1 + _CELLS_A_BATCH // (width + 1)):
+        check_time()
         others, _, whole = without_each_cell(distinct[at])
         np.add.at(found, index.get_indexer(np.concatenate([others, whole])), 1)
     near = columns[found[places] > 1]

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_random_state
 
-from allsvm.estimators.copies import copy_numbers
 from allsvm.estimators.inputs import Targets, checked_targets, on_host
 from allsvm.machines import Decoder, Part, resolve
 
@@ -103,7 +102,3 @@ def splits_apart(
 
 def keeps_whole(splits: Iterable[Split], groups: np.ndarray) -> bool:
     return not any(np.isin(groups[test], groups[train]).any() for train, test in splits)
-
-
-def copies_as_groups(X: Any, targets: Targets, n_folds: int) -> np.ndarray:
-    return copy_numbers(X, targets)
