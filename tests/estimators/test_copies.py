@@ -87,6 +87,11 @@ def test_neither_are_votes_along_party_lines_nor_whole_years_of_age():
     )
 
 
+def test_many_different_rows_of_signs_are_not_taken_for_equal():
+    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), size=(100_000, 60))
+    assert find_copies(signs, targets_for(len(signs))) is None
+
+
 def test_a_precomputed_kernel_shows_copies_and_categories_too():
     found = find_copies(rbf_kernel(NOISE[THRICE]), targets_for(300), is_kernel=True)
     assert same_partition(found, THRICE)

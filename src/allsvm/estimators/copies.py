@@ -75,6 +75,9 @@ def row_hashes(rows: Any) -> np.ndarray:
 
 def _bits(values: np.ndarray) -> np.ndarray:
     raw = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # The sum makes −0 into 0.
+    # Stirred, as whole numbers and signs differ only in high bits, which a product would lose.
+    raw ^= raw >> 32
+    raw *= np.uint64(0x9E3779B97F4A7C15)
     return raw ^ (raw >> 29)
 
 
