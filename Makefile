@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+FLOORS := .venv/floors
+
+.PHONY: demo test test-floors lint
 
 demo: .venv/installed
 	$(BIN)/allsvm train examples/vehicle.csv -c 100 -g 0.03 -o vehicle.allsvm
 
 test: .venv/installed-for-tests
 	$(BIN)/python -m pytest -q -n 2
+
+# The same tests on the oldest version of each package that pyproject.toml allows.
+test-floors: $(FLOORS)/installed
+	$(FLOORS)/bin/python -m pip install --quiet --no-deps .
+	$(FLOORS)/bin/python -m pytest -q -n 2
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .
@@ -24,4 +31,12 @@ $(BIN)/python:
 
 .venv/installed-for-tests: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[test]"
+	touch $@
+
+# Each "name[extras]>=version" becomes "name==version".
+$(FLOORS)/installed: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv --clear $(FLOORS)
+	grep -o '"[^"]*>=[^"]*"' pyproject.toml \
+		| sed -nE 's/"([A-Za-z0-9_.-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' > $(FLOORS)/floors.txt
+	$(FLOORS)/bin/python -m pip install --quiet --constraint $(FLOORS)/floors.txt ".[test,torch]"
 	touch $@
