@@ -11,7 +11,7 @@ from typing import Any
 
 from distributed import Status, get_worker, secede
 
-_SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_BETWEEN_LOOKS = 0.02
 
 
 @contextmanager
@@ -22,6 +22,14 @@ def kept_busy(client: Any, address: str | None = None) -> Iterator[None]:
         yield
     finally:
         future.release()
+
+
+@contextmanager
+def kept_busy_for_a_fit(client: Any) -> Iterator[None]:
+    """Lets the tasks end, too: a worker that is closed while one runs logs a warning."""
+    with kept_busy(client):
+        yield
+    time.sleep(4 * _SECONDS_BETWEEN_LOOKS)
 
 
 def allsvm_fit() -> None:

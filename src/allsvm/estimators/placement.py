@@ -36,7 +36,7 @@ def cluster_kept_busy(estimator: Any) -> AbstractContextManager[None]:
     if estimator.backend == "dask":
         with suppress(InputError):  # A missing cluster is reported after what it could not run.
             client = optional_backend("dask_rows").current_client()
-            return optional_backend("dask_busy").kept_busy(client)
+            return optional_backend("dask_busy").kept_busy_for_a_fit(client)
     return nullcontext()
 
 
