@@ -4,13 +4,15 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from functools import cache
 from typing import Any, Self, TypeVar
 
 import joblib
 from threadpoolctl import ThreadpoolController
 
+from allsvm.deadline import abandoned_once, check_time
 from allsvm.memory import memory, unreserved
 
 Item = TypeVar("Item")
@@ -121,8 +123,11 @@ class Workers:
             _blas.release()
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """`function` of each item, in order. An error, or Ctrl-C, drops the items not yet begun."""
-        if min(self.count, len(items)) <= 1:
+        """`function` of each item, in order.
+
+        An error, Ctrl-C or `OutOfTime` drops the items not yet begun, and abandons the others.
+        """
+        if len(items) <= 1:
             return [function(item) for item in items]
         return self.begin(function, items)()
 
@@ -131,22 +136,34 @@ class Workers:
     ) -> Callable[[], list[Result]]:
         """Have the other threads begin a `map`. Returns a function that joins in and ends it."""
         results: list[Any] = [None] * len(items)
-        waiting = iter(range(len(items)))
+        waiting, has_failed = iter(range(len(items))), False
 
         def work() -> None:
             try:
                 for index in waiting:
+                    check_time()
                     results[index] = function(items[index])
             finally:
                 _drop(waiting)
 
+        def help_out() -> None:
+            with abandoned_once(lambda: has_failed):
+                work()
+
         def finish() -> list[Result]:
-            work()  # The caller works too, so that it sees Ctrl-C between items.
-            _wait_for(running)
+            nonlocal has_failed
+            try:
+                work()  # The caller works too, so that it sees Ctrl-C between items.
+                _wait_for(running)
+            except BaseException:
+                has_failed = True
+                wait(running)  # They may be writing to memory that the caller will use again.
+                running.clear()  # A failed future would tie its callers' arrays into a cycle.
+                raise
             return results
 
         helpers = min(self.count, len(items)) - 1
-        running = self._submit(work, helpers) if helpers > 0 else []
+        running = self._submit(help_out, helpers) if helpers > 0 else []
         return finish
 
     def meanwhile(
@@ -177,7 +194,7 @@ class Workers:
     def _submit(self, work: Callable[[], None], helpers: int) -> list[Future[None]]:
         _drop(self._spare_items)
         self._pool = self._pool or ThreadPoolExecutor(self.count - 1, "allsvm")
-        return [self._pool.submit(work) for _ in range(helpers)]
+        return [self._pool.submit(copy_context().run, work) for _ in range(helpers)]
 
 
 def _drop(items: Iterator[Any]) -> None:
@@ -186,12 +203,10 @@ def _drop(items: Iterator[Any]) -> None:
 
 
 def _wait_for(helpers: list[Future[None]]) -> None:
-    """Empties the list: a failed future in it would tie its callers' arrays into a cycle."""
     while helpers:
-        if helpers[-1].cancel():
-            helpers.pop()
-        else:
-            helpers.pop().result()
+        if not helpers[-1].cancel():
+            helpers[-1].result()
+        helpers.pop()
 
 
 def spans(stop: int, most: int, start: int = 0) -> list[slice]:

@@ -9,8 +9,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from allsvm import SVC
 from allsvm.backends import nystroem
-from allsvm.backends.cpu import TrainingRows
 from allsvm.backends.pursuit import Pursuit
+from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.kernel import Kernel
 from allsvm.resources import Workers
 

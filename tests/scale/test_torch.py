@@ -20,8 +20,9 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from allsvm import SVC, NotSeparableError
 from allsvm.backends.base import Request
-from allsvm.backends.cpu import CpuBackend, TrainingRows
+from allsvm.backends.cpu import CpuBackend
 from allsvm.backends.program import Problem, program_of
+from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.kernel import Kernel
 from allsvm.machines import Table
 from allsvm.resources import Workers

@@ -9,13 +9,26 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from allsvm.backends.program import Problem
+from allsvm.backends.rows import TrainingRows
+from allsvm.kernels.spaces import Points, Space
+from allsvm.model.model import Model
+from allsvm.resources import Workers
 
 
 class Scale(NamedTuple):
-    """About the largest kernel value, and about the largest rounding error of one."""
+    """About the largest kernel value, about the largest rounding error of one, and `Space.depth`.
+
+    `is_split` says that a change's cached columns are summed apart from its new ones.
+    """
 
     largest: float
     rounding: float
+    depth: float
+    is_split: bool
+
+    @classmethod
+    def of(cls, space: Space, points: Points, is_split: bool) -> "Scale":
+        return cls(space.largest(points), space.rounding(points), space.depth, is_split)
 
 
 class Change(NamedTuple):
@@ -45,6 +58,10 @@ class Block(NamedTuple):
 
 
 class Backend(Protocol):
+    data: TrainingRows
+    workers: Workers
+    is_remote: bool = False  # Then `measure` costs far more than a round.
+
     def prepare(self, dtype: np.dtype) -> Scale:
         """Make the rows ready in this precision. A `reset` follows."""
 
@@ -60,5 +77,12 @@ class Backend(Protocol):
     def measure(self) -> np.ndarray:
         """Every row's scores as they stand, of shape (working outputs, rows)."""
 
-    def recompute(self, rows: np.ndarray) -> np.ndarray:
-        """The scores of a few rows, computed afresh in float64."""
+    def known_sums(self, weights: np.ndarray) -> np.ndarray | None:
+        """(G @ weights)ᵀ, if all of G is at hand."""
+        return None
+
+    def correct(self, errors: np.ndarray) -> None:
+        """Take these off the scores, just after a `measure`."""
+
+    def evaluate(self, model: Model, rows: np.ndarray) -> np.ndarray:
+        """A model's outputs at these ascending rows, as it predicts them: (rows, outputs)."""

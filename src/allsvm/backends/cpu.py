@@ -1,21 +1,19 @@
 """The rows in this process's memory: one shard of active rows, and those set aside."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from allsvm.backends.base import Block, Change, Request, Scale
+from allsvm.backends.base import Backend, Block, Change, Request, Scale
 from allsvm.backends.cache import ColumnCache, memory_for
 from allsvm.backends.parking import Parking
 from allsvm.backends.program import Problem
+from allsvm.backends.rows import TrainingRows
 from allsvm.backends.scan import add_rows, weights_of
 from allsvm.backends.shard import Shard
 from allsvm.kernels.expansion import FIXED_COST, Expansion, mixed
-from allsvm.kernels.kernel import Kernel
-from allsvm.kernels.lattice import on_lattice
-from allsvm.kernels.spaces import Space, space_for
 from allsvm.lanes import aligned
+from allsvm.model.model import Model
 from allsvm.resources import Workers, spans
 
 # Costs are in multiply-adds, like `Space.cost`.
@@ -27,39 +25,6 @@ _CLEAR, _IDLE, _WORTH_SHRINKING = 0.7, 0.2, 0.42
 _HEAD_START_BYTES = 2**24
 
 
-@dataclass(frozen=True, eq=False)
-class TrainingRows:
-    """X[rows] − origin, under a kernel. Row i of a problem is X[rows[i]]."""
-
-    kernel: Kernel
-    X: Any
-    rows: np.ndarray
-    origin: np.ndarray | None = None
-
-    def space(self, dtype: np.dtype) -> Space:
-        return space_for(self.kernel, self.X, self.rows, dtype, self.origin)
-
-    def fastest_points(self, dtype: np.dtype, workers: Workers) -> tuple[Space, Any]:
-        """These rows in `space`, or in a faster one that may hold no others."""
-        if dtype == np.float32 and (found := on_lattice(self.kernel, self.X, self.rows, workers)):
-            return found
-        space = self.space(dtype)
-        return space, space.embed(self.X, self.rows, workers)
-
-    def exact_scores(self, at: np.ndarray, weights: np.ndarray, workers: Workers) -> np.ndarray:
-        """G[at] @ weights in float64, transposed, with no float64 copy of all the vectors."""
-        space = self.space(np.dtype(np.float64))
-        points = space.embed(self.X, self.rows[at], workers)
-        support = np.flatnonzero(weights.any(axis=1))
-
-        def part(span: slice) -> np.ndarray:
-            vectors = space.embed(self.X, self.rows[support[span]], Workers())
-            return Expansion(space, vectors, weights[support[span]]).at(points, Workers())
-
-        start = np.zeros((weights.shape[1], len(at)))
-        return sum(workers.map(part, spans(len(support), 1024)), start)
-
-
 class _SetAside(NamedTuple):
     """Rows that shrinking has dropped, with their scores and the vectors' weights at that time."""
 
@@ -69,7 +34,7 @@ class _SetAside(NamedTuple):
     weights: np.ndarray
 
 
-class CpuBackend:
+class CpuBackend(Backend):
     """See `Backend`. The cache outlives a `reset` if no rows are set aside at that time.
 
     `shrinking` sets aside rows that are far from violating, as long as bringing them back would
@@ -104,8 +69,8 @@ class CpuBackend:
             # Frees the cache before another is made.
             self._dtype, self._parking, self._memory = dtype, None, np.empty(0)
             self.space, self.points = self.data.fastest_points(dtype, self.workers)
-            self._scale = Scale(self.space.largest(self.points), self.space.rounding(self.points))
             self._memory = memory_for(self.space, len(self.points) ** 2, self.cache_bytes)
+            self._scale = Scale.of(self.space, self.points, is_split=len(self._memory) > 0)
         return self._scale
 
     def reset(self, problem: Problem, alpha: np.ndarray) -> None:
@@ -228,5 +193,8 @@ class CpuBackend:
             scores[:, group.rows] = group.scores + missed
         self._activate_all(scores)
 
-    def recompute(self, rows: np.ndarray) -> np.ndarray:
-        return self.data.exact_scores(rows, self.weights, self.workers)
+    def correct(self, errors: np.ndarray) -> None:
+        self.shard.scores -= errors[:, self.shard.rows]
+
+    def evaluate(self, model: Model, rows: np.ndarray) -> np.ndarray:
+        return self.data.outputs_of(model, rows, self.workers)

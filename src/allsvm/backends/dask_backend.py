@@ -14,19 +14,20 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from allsvm.backends.base import Block, Change, Request, Scale
+from allsvm.backends.base import Backend, Block, Change, Request, Scale
 from allsvm.backends.cache import ColumnCache
-from allsvm.backends.cpu import TrainingRows
 from allsvm.backends.dask_busy import kept_busy
 from allsvm.backends.dask_rows import DaskRows, current_client
 from allsvm.backends.dask_shard import Sent, WorkerShard
 from allsvm.backends.finalists import block_among
 from allsvm.backends.program import Problem
+from allsvm.backends.rows import TrainingRows
 from allsvm.backends.scan import weights_of
 from allsvm.kernels.expansion import mixed
 from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.lattice import LatticeSpace, likely_lattices
 from allsvm.kernels.spaces import Space
+from allsvm.model.model import Model
 from allsvm.resources import Workers, spans
 
 Result = TypeVar("Result")
@@ -43,11 +44,13 @@ class _Lost(Exception):
     """A worker is gone, and its shard with it."""
 
 
-class DaskBackend:
+class DaskBackend(Backend):
     """See `Backend`; use it in a `with`. When a worker is lost, all shards are built again.
 
     Each worker's cache takes `cache_bytes`, or with `cache_is_automatic` a quarter of its memory.
     """
+
+    is_remote = True
 
     def __init__(
         self,
@@ -115,7 +118,7 @@ class DaskBackend:
 
     def gram(self, rows: np.ndarray) -> np.ndarray:
         def fetch() -> Any:
-            return self._points(rows, self.space)
+            return self._points(rows)
 
         return gram_matrix(self.space, self._despite_losses(fetch, then=fetch), self.workers)
 
@@ -129,12 +132,18 @@ class DaskBackend:
 
         return self._despite_losses(gather, then=gather)
 
-    def recompute(self, rows: np.ndarray) -> np.ndarray:
-        space = self.data.space(np.dtype(np.float64))
+    def correct(self, errors: np.ndarray) -> None:
+        def send() -> None:
+            self._ask_each("correct", [(errors[:, rows],) for rows in self._shards])
 
+        self._despite_losses(send, then=lambda: None)  # New shards have other errors.
+
+    def evaluate(self, model: Model, rows: np.ndarray) -> np.ndarray:
         def gather() -> np.ndarray:
-            points = self._points(rows, space)
-            return np.sum(self._ask("exact_scores", space, points), axis=0)
+            outputs = np.empty((len(rows), len(model.intercept)))
+            for held, part in self._ask("evaluate", model, rows):
+                outputs[held] = part
+            return outputs
 
         return self._despite_losses(gather, then=gather)
 
@@ -191,7 +200,7 @@ class DaskBackend:
 
     def _prepare(self) -> None:
         scales = self._ask("prepare", self.space, self._budget, len(self.data.rows))
-        self._scale = Scale(*np.max(scales, axis=0).tolist())
+        self._scale = Scale(*map(max, zip(*scales, strict=True)))
         self._sent, self._overflowed = np.zeros(len(self.data.rows), bool), False
 
     def _reset(self) -> None:
@@ -214,10 +223,10 @@ class DaskBackend:
             weights_of(program.packed, labels[rows], alpha, weights)
             self._apply(Change(rows, alpha, weights), None)
 
-    def _points(self, rows: np.ndarray, space: Space) -> Any:
+    def _points(self, rows: np.ndarray) -> Any:
         """The points of a block's rows. The last few thousand that were fetched are at hand."""
-        X, store = self.data.X, self._store
-        if self._keeps_points and space is self.space:
+        X, store, space = self.data.X, self._store, self.space
+        if self._keeps_points:
             return self._all_points[rows]
         if store is None:
             return space.embed(X, self.data.rows[rows], self.workers)
@@ -234,7 +243,7 @@ class DaskBackend:
         if change is not None:
             # Until a cache is full, it has the column of every row that has changed before.
             new = change.rows if self._overflowed else change.rows[~self._sent[change.rows]]
-            sent = Sent(new, self._points(new, self.space)) if len(new) else None
+            sent = Sent(new, self._points(new)) if len(new) else None
             self._sent[new] = True
             dtype = self.space.dtype  # A shard rounds them to this anyway.
             change = Change(change.rows, change.alpha.astype(dtype), change.weights)

@@ -12,11 +12,10 @@ from allsvm.backends.cache import ColumnCache, memory_for
 from allsvm.backends.finalists import CANDIDATES_A_ROW
 from allsvm.backends.parking import Parking
 from allsvm.backends.program import Constraints
-from allsvm.backends.scan import add_rows
 from allsvm.backends.shard import Shard
-from allsvm.kernels.expansion import Expansion
-from allsvm.kernels.spaces import Features, Space
-from allsvm.resources import Workers, cache_bytes, spans, thread_count
+from allsvm.kernels.spaces import Space
+from allsvm.model.model import Model
+from allsvm.resources import Workers, cache_bytes, thread_count
 
 
 @dataclass
@@ -66,13 +65,12 @@ class WorkerShard:
         budget = self.automatic_cache if budget is None else budget
         memory = memory_for(space, n_rows * n_vectors, budget)
         self.cache = ColumnCache(memory, n_rows, n_vectors)
-        return Scale(space.largest(self.points), space.rounding(self.points))
+        return Scale.of(space, self.points, is_split=len(memory) > 0)
 
     def reset(
         self, constraints: Constraints, labels: np.ndarray, bounds: np.ndarray, n_working: int
     ) -> None:
         n_rows = len(self.rows)
-        self.weights = np.zeros((n_rows, n_working))
         order, points = np.arange(n_rows), self.points
         if hasattr(self, "parking"):  # The cache is in the order of its rows.
             order, points = self._among(self.parking.shard.rows)[1], self.parking.shard.points
@@ -108,8 +106,6 @@ class WorkerShard:
         (change, sent, request, violation), parking = pickle.loads(message), self.parking
         with Workers(self.threads) as workers:
             if change is not None:
-                held, places = self._among(change.rows)
-                add_rows(self.weights, places, change.weights[held])
                 parking.apply(change, sent, workers)
             if request is None:
                 return self.cache.overflowed, None
@@ -129,14 +125,13 @@ class WorkerShard:
         with Workers(self.threads) as workers:
             return self.parking.scores(workers)
 
-    def exact_scores(self, space: Space, points: Features) -> np.ndarray:
-        """What its own support vectors add to the scores at these points."""
-        support = np.flatnonzero(self.weights.any(axis=1))
+    def correct(self, errors: np.ndarray) -> None:
+        """`errors` has a column for each of `self.rows`."""
+        shard = self.parking.shard
+        shard.scores -= errors[:, self._among(shard.rows)[1]]
 
-        def part(span: slice) -> np.ndarray:
-            vectors = space.embed(self.X, self.places[support[span]], Workers())
-            return Expansion(space, vectors, self.weights[support[span]]).at(points, Workers())
-
+    def evaluate(self, model: Model, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which of these rows it holds, and the model's outputs at them."""
+        held, places = self._among(rows)
         with Workers(self.threads) as workers:
-            start = np.zeros((self.weights.shape[1], len(points)))
-            return sum(workers.map(part, spans(len(support), 1024)), start)
+            return held, model.outputs_at(self.X, self.places[places], workers)

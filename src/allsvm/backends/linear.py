@@ -1,33 +1,29 @@
 """The linear kernel: scores come from w itself, so there is no Gram matrix and no cache."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from allsvm.backends.base import Block, Change, Request, Scale
+from allsvm.backends.base import Backend, Block, Change, Request, Scale
 from allsvm.backends.cache import ColumnCache
 from allsvm.backends.program import Problem
-from allsvm.backends.scan import add_rows, weights_of
+from allsvm.backends.rows import TrainingRows, combine
+from allsvm.backends.scan import weights_of
 from allsvm.backends.shard import Shard
 from allsvm.kernels.gram import gram_matrix
-from allsvm.kernels.spaces import Features, Space
+from allsvm.kernels.spaces import Features
+from allsvm.model.model import Model
 from allsvm.resources import Workers, spans
 
 _VALUES_A_TASK, _FEATURES_A_TASK = 2**19, 4096
 
 
-class LinearBackend:
-    """See `Backend`. `embed(dtype)` gives a linear space and the rows' features in it.
+class LinearBackend(Backend):
+    """See `Backend`. Features may be float32 in a float64 space, and are then taken as exact."""
 
-    The features may be float32 in a float64 space: they are then taken as exact.
-    """
-
-    def __init__(
-        self, embed: Callable[[np.dtype], tuple[Space, Features]], workers: Workers
-    ) -> None:
-        self.embed, self.workers = embed, workers
+    def __init__(self, data: TrainingRows, workers: Workers) -> None:
+        self.data, self.workers = data, workers
         self._dtype: np.dtype | None = None
 
     def prepare(self, dtype: np.dtype) -> Scale:
@@ -36,18 +32,18 @@ class LinearBackend:
             for name in ("points", "shard", "_by_feature"):
                 self.__dict__.pop(name, None)
             self._dtype = dtype
-            self.space, self.points = self.embed(dtype)
+            self.space, self.points = self.data.linear_points(dtype, self.workers)
             if self.points.rare is not None:
                 self.points.rare = _own_features_merged(self.points.rare)
                 by_feature = sparse.csr_array(self.points.rare.T)
                 tasks = spans(by_feature.shape[0], _FEATURES_A_TASK)
                 self._by_feature = [(span, by_feature[span]) for span in tasks]
             self._rows_a_task = max(64, _VALUES_A_TASK // (self.points.dense.shape[1] + 128))
-        return Scale(self.space.largest(self.points), self.space.rounding(self.points))
+        return Scale.of(self.space, self.points, is_split=False)
 
     def reset(self, problem: Problem, alpha: np.ndarray) -> None:
         program, n_rows = problem.program, len(problem.labels)
-        self._weights = np.zeros((n_rows, program.n_working))
+        weights = np.zeros((n_rows, program.n_working))
         self.shard = Shard(
             self.space,
             program.constraints,
@@ -59,14 +55,12 @@ class LinearBackend:
             np.zeros((program.n_working, n_rows), self.space.dtype),
             ColumnCache(np.empty(0, self.space.dtype), n_rows, 0),
         )
-        weights_of(program.packed, problem.labels, alpha, self._weights)
-        support = np.flatnonzero(self._weights.any(axis=1))
+        weights_of(program.packed, problem.labels, alpha, weights)
+        support = np.flatnonzero(weights.any(axis=1))
         if len(support):
-            self._add(support, self._weights[support])
+            self._add(support, weights[support])
 
-    def _combine(
-        self, rows: np.ndarray, weights: np.ndarray, precision: np.dtype
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _combine(self, rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Σ x_i weights_iᵀ over these rows, for the dense features and for the rare ones.
 
         The dense sums are in float64: large multipliers mostly cancel in them.
@@ -74,7 +68,7 @@ class LinearBackend:
         of_dense, rare = combine(self.points.dense, rows, weights, self.workers), self.points.rare
         if rare is None:
             return of_dense, of_dense[:0]
-        of_rows, of_rare = (np.zeros((size, weights.shape[1]), precision) for size in rare.shape)
+        of_rows, of_rare = (np.zeros((n, weights.shape[1]), self.space.dtype) for n in rare.shape)
         of_rows[rows] = weights
 
         def run(task: tuple[slice, Any]) -> None:
@@ -86,7 +80,7 @@ class LinearBackend:
 
     def _add(self, rows: np.ndarray, weights: np.ndarray) -> None:
         dtype = self.space.dtype
-        moves = [move.astype(dtype, copy=False) for move in self._combine(rows, weights, dtype)]
+        moves = [move.astype(dtype, copy=False) for move in self._combine(rows, weights)]
 
         def run(span: slice) -> None:
             tile: Any = self.shard.tile(span)
@@ -96,7 +90,6 @@ class LinearBackend:
 
     def step(self, change: Change | None, request: Request) -> Block:
         if change is not None and len(change.rows):
-            add_rows(self._weights, change.rows, change.weights)
             self.shard.take_multipliers(change)
             self._add(change.rows, change.weights)
         violation, slackness = self.shard.scan(request.intercept, self.workers)
@@ -111,25 +104,11 @@ class LinearBackend:
     def measure(self) -> np.ndarray:
         return self.shard.scores
 
-    def recompute(self, rows: np.ndarray) -> np.ndarray:
-        support = np.flatnonzero(self._weights.any(axis=1))
-        return _products(
-            self.points[rows], *self._combine(support, self._weights[support], np.dtype(float))
-        ).T
+    def correct(self, errors: np.ndarray) -> None:
+        self.shard.scores -= errors
 
-
-def combine(X: np.ndarray, rows: np.ndarray, weights: np.ndarray, workers: Workers) -> np.ndarray:
-    """X[rows]ᵀ @ weights in float64, with no copy of all those rows."""
-    rows_a_task = max(64, _VALUES_A_TASK // (X.shape[1] + 128))
-
-    def run(share: slice) -> np.ndarray:
-        total = np.zeros((X.shape[1], weights.shape[1]))
-        for span in spans(share.stop - share.start, rows_a_task):
-            total += X[rows[share][span]].T @ weights[share][span]
-        return total
-
-    shares = spans(len(rows), max(rows_a_task, len(rows) // 8))
-    return sum(workers.map(run, shares), np.zeros((X.shape[1], weights.shape[1])))
+    def evaluate(self, model: Model, rows: np.ndarray) -> np.ndarray:
+        return self.data.outputs_of(model, rows, self.workers)
 
 
 def _own_features_merged(X: sparse.csr_array) -> sparse.csr_array:

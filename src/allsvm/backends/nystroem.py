@@ -3,15 +3,19 @@
 Then φ(x)·φ(z) approximates k(x, z), and equals it where x or z is a landmark.
 """
 
+import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from allsvm.backends.cpu import TrainingRows
+from allsvm.backends.rows import TrainingRows
+from allsvm.deadline import check_time
 from allsvm.kernels.gram import gram_matrix
-from allsvm.kernels.spaces import Features, as_floats
+from allsvm.kernels.rounding import Terms, bound_of
+from allsvm.kernels.spaces import Features, as_floats, space_for
+from allsvm.model.model import Model
 from allsvm.resources import Workers, spans
 
 # A landmark that adds less than this share of the largest kernel value only amplifies rounding.
@@ -21,6 +25,8 @@ _SINGLE_ERROR = 1e-5
 _SAMPLE_ROWS = 256
 _ROWS_A_TASK = 1024
 _COLUMNS_A_PRODUCT = 256
+# A block takes its pivots among so many candidates, down to this share of the largest.
+_PIVOTS, _PIVOT_SHARE = 192, 0.01
 # Choosing takes 8 bytes for each pair of a landmark and a candidate.
 _CHOOSE_FROM_ROWS, _CANDIDATES_A_LANDMARK, _MOST_PAIRS = 10_000, 8, 50_000_000
 
@@ -60,19 +66,24 @@ def draw_landmarks(
 
 def points_of(data: TrainingRows, places: np.ndarray, dtype: Any) -> tuple[Any, Any]:
     """The kernel's space around the rows at these places, and their points in it."""
-    rows = data.rows[places]
+    X, rows = data.X, data.rows[places]
     if data.kernel.name != "precomputed":
-        data = TrainingRows(data.kernel, as_floats(data.X[rows]), np.arange(len(rows)))
-        rows = data.rows
-    space = data.space(np.dtype(dtype))
-    return space, space.embed(data.X, rows, Workers())
+        X, rows = as_floats(X[rows]), np.arange(len(rows))
+    far = data.kernel.is_radial and data.sizes(Workers()).has_far_rows
+    space = space_for(data.kernel, X, rows, dtype, data.shift, far)
+    return space, space.embed(X, rows, Workers())
 
 
 @dataclass(frozen=True, eq=False)
 class MappedRows(TrainingRows):
-    """Rows of float32 features under the linear kernel, which stay float32 in any precision."""
+    """Rows of float32 features under the linear kernel, which stay float32 in any precision.
 
-    def points(self, workers: Workers) -> Features:
+    Their models are those of the kernel and the rows that `source` made the features from.
+    """
+
+    source: "NystroemFeatures | None" = None
+
+    def linear_points(self, dtype: np.dtype, workers: Workers) -> tuple[Any, Features]:
         whole = self.origin is None and np.array_equal(self.rows, np.arange(len(self.X)))
         dense = self.X if whole else self.X[self.rows]
         if self.origin is not None:
@@ -82,27 +93,49 @@ class MappedRows(TrainingRows):
             return np.einsum("ij,ij->i", dense[span], dense[span]) / 2
 
         norms = workers.map(half_squares, spans(len(dense), 16 * _ROWS_A_TASK))
-        return Features(dense, None, np.concatenate(norms))
+        return self.space(dtype), Features(dense, None, np.concatenate(norms))
+
+    def linear_model(self, weights: Any, intercept: np.ndarray) -> Model:
+        model = super().linear_model(weights, intercept)
+        return model if self.source is None else self.source.model_of(weights, model.intercept)
+
+    def outputs_of(self, model: Model, places: np.ndarray, workers: Workers) -> np.ndarray:
+        if self.source is None:
+            return super().outputs_of(model, places, workers)
+        return self.source.data.outputs_of(model, self.rows[places], workers)
+
+    def linear_errors(self, weights: Any, largest: float, workers: Workers) -> Any:
+        errors = super().linear_errors(weights, largest, workers)
+        if (source := self.source) is None:
+            return errors
+        coefficients = source.model_of(weights, np.zeros(len(weights))).coefficients.T
+        terms = Terms(source.data.sizes(workers), source.landmarks, coefficients)
+        return errors + bound_of(
+            terms.deviations(source.data.X.shape[-1])[self.rows], np.dtype(float)
+        )
 
 
 class NystroemFeatures:
     """`features[i]` is φ(row i of `data`) − `centre`, on those `landmarks` that add anything."""
 
     def __init__(self, data: TrainingRows, approximation: Approximation, centred: bool) -> None:
-        self._data = data
+        self.data, began = data, time.monotonic()
         with Workers(approximation.threads) as workers:
+            sizes = data.sizes(workers)
             if approximation.whitened:
                 self._factorise(approximation.landmarks, workers)
             else:
                 self.landmarks = approximation.landmarks
                 self._inverse = np.eye(len(self.landmarks))
+            rows = data.rows[self.landmarks]
+            self.vectors = rows if data.kernel.name == "precomputed" else as_floats(data.X[rows])
             sample = as_floats(data.X[data.rows[:: -(-len(data.rows) // _SAMPLE_ROWS)]])
             mapping = self._mapping(np.float64)
             exact = mapping(sample)
             if not np.abs(exact).max() < np.finfo(np.float32).max ** 0.25:
                 raise OverflowError
             self.centre = exact.mean(axis=0) * centred
-            if not approximation.in_float64:
+            if not (approximation.in_float64 or sizes.is_too_wide_for_float32):
                 mapping = self._single_if_close(sample, exact) or mapping
             self.features = np.empty((len(data.rows), len(self.landmarks)), np.float32)
             order = np.argsort(data.rows)  # A memory-mapped file is read from front to back.
@@ -115,26 +148,54 @@ class NystroemFeatures:
                 self.features[order[span]] = mapped
 
             workers.map(fill, spans(len(order), _ROWS_A_TASK))
+        self.seconds = time.monotonic() - began
 
-    def fold(self, weights: np.ndarray, intercept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Linear functions of the features, as coefficients of the landmarks and an intercept."""
-        return weights @ self._inverse.T, intercept - weights @ self.centre
+    def model_of(self, weights: np.ndarray, intercept: np.ndarray) -> Model:
+        """Linear functions of the features, in float64: the coefficients are large, and cancel."""
+        coefficients, data = weights @ self._inverse.T, self.data
+        intercept = intercept - weights @ self.centre
+        return Model.of_outputs(
+            data.kernel, self.vectors, coefficients, intercept, "float64", data.shift
+        )
 
     def _factorise(self, candidates: np.ndarray, workers: Workers) -> None:
-        gram = gram_matrix(*points_of(self._data, candidates, np.float64), workers)
-        if not np.isfinite(gram).all():
+        """Cholesky's method with pivoting, and U⁻¹, in blocks, for the sake of time limits."""
+        space, points = points_of(self.data, candidates, np.float64)
+        factor, count = gram_matrix(space, points, workers), len(candidates)
+        if not np.isfinite(factor).all():
             raise OverflowError
-        largest = gram.diagonal().max()
-        if not largest > 0:
-            self.landmarks, self._inverse = candidates[:1], np.zeros((1, 1))
-            return
-        factor, order, rank, _ = lapack.dpstrf(gram.T, tol=LEAST_PIVOT * largest, overwrite_a=True)
-        self.landmarks = candidates[order[:rank] - 1]
-        self._inverse = np.triu(lapack.dtrtri(factor[:rank, :rank], overwrite_c=True)[0])
+        # Line a holds the Gram matrix's until a is picked, and U's from then on.
+        lengths, inverse = factor.diagonal().copy(), np.zeros((count, count))
+        least, picked = LEAST_PIVOT * max(lengths.max(), 0.0), np.empty(0, np.int64)
+        while (longest := lengths.max()) > least:
+            check_time()
+            best = np.argsort(-lengths, kind="stable")[: min(_PIVOTS, (lengths > least).sum())]
+            within = factor[np.ix_(picked, best)]
+            corner = factor[np.ix_(best, best)] - within.T @ within
+            corner, order, rank, _ = lapack.dpstrf(corner, tol=max(least, _PIVOT_SHARE * longest))
+            if not rank:
+                break
+            picks, within = best[order[:rank] - 1], within[:, order[:rank] - 1]
+            undo, done = np.triu(lapack.dtrtri(corner[:rank, :rank])[0]), len(picked)
+            new, lengths[picks] = slice(done, done + rank), -np.inf
+            inverse[new, new], scaled = undo, within @ undo
+            for band in spans(done, _COLUMNS_A_PRODUCT):
+                check_time()
+                inverse[band, new] = -inverse[band, band.start : done] @ scaled[band.start :]
+            rest = np.flatnonzero(lengths > least)
+            for some in (rest[span] for span in spans(len(rest), _COLUMNS_A_PRODUCT)):
+                check_time()
+                lines = undo.T @ factor[np.ix_(picks, some)]
+                lines -= scaled.T @ factor[np.ix_(picked, some)]
+                factor[np.ix_(picks, some)] = lines
+                lengths[some] -= np.einsum("ij,ij->j", lines, lines)
+            picked = np.append(picked, picks)
+        self.landmarks = candidates[picked] if len(picked) else candidates[:1]
+        self._inverse = inverse[: len(self.landmarks), : len(self.landmarks)]
 
     def _mapping(self, dtype: Any) -> Any:
         """φ, computed in this precision."""
-        space, vectors = points_of(self._data, self.landmarks, dtype)
+        space, vectors = points_of(self.data, self.landmarks, dtype)
         inverse = self._inverse.astype(dtype, copy=False)
 
         def apply(X: Any) -> np.ndarray:
@@ -143,6 +204,7 @@ class NystroemFeatures:
             space.tile(vectors, space.embed(X, np.arange(n_rows), Workers()), tile)
             mapped = np.empty((n_rows, len(inverse)), dtype)
             for span in spans(len(inverse), _COLUMNS_A_PRODUCT):  # U⁻¹ is zero below its diagonal.
+                check_time()
                 np.matmul(tile[: span.stop].T, inverse[: span.stop, span], out=mapped[:, span])
             return mapped
 

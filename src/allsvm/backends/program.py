@@ -1,5 +1,6 @@
 """A table in the form that compiled loops read."""
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -98,6 +99,19 @@ class Program:
     def working_of(self, outputs: np.ndarray) -> np.ndarray:
         """An intercept over the table's outputs, as one over the working outputs."""
         return np.append(self.outputs_of(outputs), 0.0) if self.centred else outputs
+
+    def working_scores(self, outputs: np.ndarray) -> np.ndarray:
+        """From the table's outputs (rows, outputs) to scores (working outputs, rows)."""
+        scores = np.zeros((self.n_working, len(outputs)))
+        scores[: self.n_outputs] = self.outputs_of(outputs).T
+        return scores
+
+    def with_wider_margins(self, extra: float) -> "Program":
+        """A copy in which each margin above zero is so much larger."""
+        wider, margins = copy(self), self.constraints.margins
+        wider.constraints = self.constraints._replace(margins=margins + extra * (margins > 0))
+        wider.packed = tuple(wider.constraints)
+        return wider
 
     def canonical(self, working: np.ndarray) -> np.ndarray:
         """The shortest vector of working outputs that gives every code the same value."""

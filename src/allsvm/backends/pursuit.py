@@ -10,8 +10,8 @@ import numpy as np
 from numpy import ndarray
 from scipy.linalg import solve_triangular
 
-from allsvm.backends.cpu import TrainingRows
 from allsvm.backends.nystroem import LEAST_PIVOT, points_of
+from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.spaces import Points, as_floats
 from allsvm.resources import Workers, spans
 

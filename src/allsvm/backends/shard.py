@@ -167,6 +167,8 @@ class Shard:
         priority[kept[kept < len(priority)]] = np.inf
         # Rows that nearly violate are worth having, but far ones only slow the block down.
         places = np.flatnonzero(priority >= -violation)
+        if not len(places):  # Only Σβ is off, and the intercept must move until it meets a row.
+            places = np.arange(len(priority))
         # One block of all that are on or over their margins saves many rounds of partial ones.
         needed = int(np.count_nonzero(priority >= 0)) if len(places) > size else 0
         if size < needed <= _STRETCH * size:

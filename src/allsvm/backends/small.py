@@ -4,18 +4,19 @@ from collections import deque
 
 import numpy as np
 
-from allsvm.backends.base import Block, Change, Request, Scale
-from allsvm.backends.cpu import TrainingRows
+from allsvm.backends.base import Backend, Block, Change, Request, Scale
 from allsvm.backends.program import Problem, Program
+from allsvm.backends.rows import TrainingRows
 from allsvm.backends.scan import scan, scratch_for_scan, weights_of
 from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.known import add_known
+from allsvm.model.model import Model
 from allsvm.resources import Workers
 
 _FITS_TO_REMEMBER = 10
 
 
-class SmallBackend:
+class SmallBackend(Backend):
     """See `Backend`. The Gram matrix outlives a `reset`.
 
     So do the last few fits' scores, as a search starts each fold from a multiple of its last fit.
@@ -36,7 +37,7 @@ class SmallBackend:
             self._ended.clear()
             space, points = self.data.fastest_points(dtype, self.workers)
             self._gram = gram_matrix(space, points, self.workers, memory=self._memory)
-            self._scale = Scale(space.largest(points), space.rounding(points))
+            self._scale = Scale.of(space, points, is_split=False)
         return self._scale
 
     def reset(self, problem: Problem, alpha: np.ndarray) -> None:
@@ -94,5 +95,14 @@ class SmallBackend:
     def measure(self) -> np.ndarray:
         return self._scores
 
-    def recompute(self, rows: np.ndarray) -> np.ndarray:
-        return self.data.exact_scores(rows, self._weights(), self.workers)
+    def known_sums(self, weights: np.ndarray) -> np.ndarray:
+        sums = np.zeros(weights.shape[::-1], self._scores.dtype)
+        lines = np.where(weights.any(axis=1), self._all, -1)
+        add_known(self.gram(self._all), lines, weights, sums, self.workers)
+        return sums
+
+    def correct(self, errors: np.ndarray) -> None:
+        self._scores -= errors
+
+    def evaluate(self, model: Model, rows: np.ndarray) -> np.ndarray:
+        return self.data.outputs_of(model, rows, self.workers)

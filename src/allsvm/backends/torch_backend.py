@@ -3,22 +3,23 @@
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
 
-from allsvm.backends.base import Block, Change, Request, Scale
+from allsvm.backends.base import Backend, Block, Change, Request, Scale
 from allsvm.backends.cache import ColumnCache
-from allsvm.backends.cpu import TrainingRows
 from allsvm.backends.finalists import CANDIDATES_A_ROW, block_among
 from allsvm.backends.program import Constraints, Problem
+from allsvm.backends.rows import TrainingRows
 from allsvm.backends.scan import FAR, weights_of
+from allsvm.backends.torch_model import DeviceModel
 from allsvm.backends.torch_space import DeviceSpace, device_of, full_precision
 from allsvm.kernels.expansion import mixed
-from allsvm.kernels.spaces import Features, centre_of
-from allsvm.resources import spans
+from allsvm.kernels.spaces import Features
+from allsvm.model.model import Model
+from allsvm.resources import Workers, spans
 
 Result = TypeVar("Result")
 
@@ -37,17 +38,14 @@ def cache_room(space: DeviceSpace, value_bytes: int, budget: int, automatic: boo
     return room if automatic else min(budget, room)
 
 
-class TorchBackend:
+class TorchBackend(Backend):
     """See `Backend`; use it in a `with`. The cache outlives a `reset`, and yields to any need."""
 
     def __init__(
         self, data: TrainingRows, backend: str, cache_bytes: int, cache_is_automatic: bool
     ) -> None:
-        self.data, self.device = data, device_of(backend)
+        self.data, self.device, self.workers = data, device_of(backend), Workers()
         self.cache_bytes, self.cache_is_automatic = cache_bytes, cache_is_automatic
-        self._centre = data.origin
-        if self._centre is None:
-            self._centre = centre_of(data.X, data.rows) * data.kernel.is_radial
         self._dtype: np.dtype | None = None
         self._stack = ExitStack()
         self._cached_values, self._most_cached_values = 0, sys.maxsize
@@ -72,8 +70,10 @@ class TorchBackend:
             torch.cuda.empty_cache()  # Or torch would keep the cache's memory from other programs.
 
     def _space(self, dtype: np.dtype) -> DeviceSpace:
-        assert self._centre is not None
-        return DeviceSpace(self.data.kernel, self._centre, dtype, self.device)
+        data = self.data
+        centre = np.zeros(data.X.shape[1]) if data.shift is None else data.shift
+        far = data.sizes(self.workers).has_far_rows
+        return DeviceSpace(data.kernel, centre, dtype, self.device, far)
 
     def prepare(self, dtype: np.dtype) -> Scale:
         if self._dtype is None or self._dtype != dtype:
@@ -86,7 +86,7 @@ class TorchBackend:
         norms = norms * (self.data.kernel.name != "laplacian")
         norms *= (getattr(host, "scale", 1.0) / self.space.scale) ** 2 if self.space.scale else 1
         points = Features(np.empty((len(norms), 0), dtype), None, norms)
-        return Scale(host.largest(points), host.rounding(points))
+        return Scale.of(host, points, is_split=True)._replace(depth=self.data.X.shape[1])
 
     def reset(self, problem: Problem, alpha: np.ndarray) -> None:
         self.problem, self._host_alpha = problem, alpha
@@ -245,15 +245,14 @@ class TorchBackend:
     def measure(self) -> np.ndarray:
         return self.scores.cpu().numpy()
 
-    def recompute(self, rows: np.ndarray) -> np.ndarray:
-        compute = partial(self._recompute, rows)
-        return self._despite_full_memory(compute, then=compute)
+    def correct(self, errors: np.ndarray) -> None:
+        def subtract() -> None:
+            self.scores -= self.space.put(errors)
 
-    def _recompute(self, rows: np.ndarray) -> np.ndarray:
-        space, data = self._space(np.dtype(np.float64)), self.data
-        points, (support, weights) = space.embed(data.X, data.rows[rows]), self._support()
-        scores = space.zeros(weights.shape[1], len(rows))
-        for span in spans(len(support), 4096):
-            vectors = space.embed(data.X, data.rows[support[span]])
-            space.add_expansion(scores, vectors, space.put(weights[span].T), points)
-        return scores.cpu().numpy()
+        self._despite_full_memory(subtract, then=lambda: None)  # A new state has other errors.
+
+    def evaluate(self, model: Model, rows: np.ndarray) -> np.ndarray:
+        def compute() -> np.ndarray:
+            return DeviceModel(model, self.device).outputs_at(self.data.X, self.data.rows[rows])
+
+        return self._despite_full_memory(compute, then=compute)

@@ -10,9 +10,10 @@ from scipy import sparse
 
 from allsvm.backends.torch_space import DeviceSpace, device_of, full_precision
 from allsvm.kernels.expansion import mixed
+from allsvm.kernels.rounding import sizes_of
 from allsvm.kernels.spaces import centre_of
 from allsvm.model.model import Model
-from allsvm.resources import spans
+from allsvm.resources import Workers, spans
 
 _VALUES_A_BATCH = 2**24
 
@@ -23,8 +24,10 @@ class DeviceModel:
     def __init__(self, model: Model, device: Any) -> None:
         self.kernel, self.intercept = model.kernel, model.intercept
         vectors, weights = model.vectors, model.coefficients
-        centre = centre_of(vectors, np.arange(len(vectors))) * model.kernel.is_radial
-        self.space = DeviceSpace(model.kernel, centre, np.dtype(model.precision), device)
+        kernel, rows, centre = model.kernel, np.arange(len(vectors)), model.centre
+        centre = centre_of(vectors, rows) * kernel.is_radial if centre is None else centre
+        far = kernel.is_radial and sizes_of(kernel, vectors, rows, centre, Workers()).has_far_rows
+        self.space = DeviceSpace(kernel, centre, np.dtype(model.precision), device, far)
         order = mixed(len(vectors))
         self.vectors = self.space.embed(vectors, order)
         weights = weights.toarray() if sparse.issparse(weights) else weights
@@ -35,6 +38,10 @@ class DeviceModel:
         most = max(1, _VALUES_A_BATCH // (X.shape[1] + len(self.intercept)))
         with full_precision(self.space.device):
             return np.concatenate([finish(self._outputs(X[at])) for at in spans(len(X), most)])
+
+    def outputs_at(self, X: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        most = max(1, _VALUES_A_BATCH // (X.shape[1] + len(self.intercept)))
+        return np.concatenate([self._outputs(X[rows[at]]) for at in spans(len(rows), most)])
 
     def _outputs(self, X: Any) -> np.ndarray:
         scores = self.space.zeros(len(self.intercept), len(X))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from allsvm.deadline import check_time
 from allsvm.kernels.kernel import Kernel
 from allsvm.resources import spans
 
@@ -87,9 +88,14 @@ class DevicePoints(NamedTuple):
 
 
 class DeviceSpace:
-    """A kernel in one precision on one device. `centre` is taken off every row."""
+    """A kernel in one precision on one device. `centre` is taken off every row.
 
-    def __init__(self, kernel: Kernel, centre: np.ndarray, dtype: np.dtype, device: Any) -> None:
+    With far rows, a radial kernel compares rows as they are given.
+    """
+
+    def __init__(
+        self, kernel: Kernel, centre: np.ndarray, dtype: np.dtype, device: Any, has_far_rows: bool
+    ) -> None:
         self.kernel, self.device, self.dtype = kernel, device, getattr(torch, dtype.name)
         self.centre = torch.tensor(centre, dtype=torch.float64, device=device)
         self.scale = {
@@ -97,6 +103,9 @@ class DeviceSpace:
             "rbf": math.sqrt(2 * kernel.gamma),
             "laplacian": kernel.gamma,
         }.get(kernel.name, math.sqrt(kernel.gamma))
+        self.has_far_rows = has_far_rows
+        if has_far_rows:
+            self.centre, self.scale = 0 * self.centre, 1.0
         self.values_a_tile = _VALUES_A_TILE[device.type]
 
     def put(self, array: Any, dtype: Any = None) -> Any:
@@ -127,12 +136,14 @@ class DeviceSpace:
     def tile(self, vectors: DevicePoints, rows: DevicePoints) -> Any:
         """The kernel's values, of shape (vectors, rows)."""
         kernel = self.kernel
-        if kernel.name == "laplacian":
-            tile = torch.cdist(vectors.features, rows.features, p=1).neg_()
+        if kernel.name == "laplacian" or self.has_far_rows:
+            power, directly = 1 + (kernel.name == "rbf"), "donot_use_mm_for_euclid_dist"
+            tile = torch.cdist(vectors.features, rows.features, power, directly).pow_(power)
+            tile.mul_(-kernel.gamma if self.has_far_rows else -1)
         else:
             tile = vectors.features @ rows.features.T
-        if kernel.name == "rbf":
-            tile.sub_(vectors.norms[:, None]).sub_(rows.norms)
+            if kernel.name == "rbf":
+                tile.sub_(vectors.norms[:, None]).sub_(rows.norms)
         if kernel.is_radial:  # Far tails are clamped: denormal numbers are very slow.
             return tile.clamp_(-41.0 if self.dtype == torch.float32 else -138.0, 0.0).exp_()
         if kernel.name == "sigmoid":
@@ -143,7 +154,9 @@ class DeviceSpace:
         """Spans of vectors and of rows whose tiles cover all pairs."""
         most = min(n_vectors, math.isqrt(self.values_a_tile))
         for rows in spans(n_rows, self.values_a_tile // max(1, most)):
-            yield from ((vectors, rows) for vectors in spans(n_vectors, most))
+            for vectors in spans(n_vectors, most):
+                check_time()
+                yield vectors, rows
 
     def add_expansion(
         self, scores: Any, vectors: DevicePoints, weights: Any, rows: DevicePoints

@@ -69,7 +69,7 @@ class Predictor:
         vectors = sparse.csr_array(svc.model_.vectors, copy=True)
         vectors.resize(vectors.shape[0], vectors.shape[1] + 1)
         svc.model_ = replace(svc.model_, vectors=vectors)
-        if getattr(svc.model_, "centre", None) is not None:
+        if svc.model_.centre is not None:
             svc.model_ = replace(svc.model_, centre=np.append(svc.model_.centre, 0.0))
         svc.n_features_in_ += 1
         return svc

@@ -141,7 +141,7 @@ def _costs_much(logits: np.ndarray, winners: np.ndarray, sample: Sample) -> bool
 
 def _pair_sigmoids(decoder: Votes, outputs: np.ndarray, sample: Sample) -> np.ndarray:
     """Platt's sigmoid for each pair, on its own classes' rows, blended with one that all share."""
-    first, second = decoder._sides
+    first, second = decoder.sides
     entries = (first - second).T.tocsr()[sample.labels].tocoo()
     rows, pairs, is_first = entries.row, entries.col, entries.data > 0
     values, weights = outputs[rows, pairs].astype(np.float64), sample.weights[rows]

@@ -9,13 +9,22 @@ import numpy as np
 from scipy import sparse
 
 from allsvm.backends.base import Backend
-from allsvm.backends.cpu import TrainingRows
 from allsvm.backends.program import Problem, program_of
+from allsvm.backends.rows import TrainingRows
 from allsvm.backends.small import SmallBackend
+from allsvm.deadline import OutOfTime
 from allsvm.estimators import placement
 from allsvm.estimators.folds import Fold
 from allsvm.estimators.inputs import Targets
-from allsvm.estimators.training import Job, Piece, Start, assemble, piece_of, solve_parts
+from allsvm.estimators.training import (
+    Job,
+    Piece,
+    Start,
+    assemble,
+    piece_of,
+    solve_parts,
+    with_zero_models,
+)
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.spaces import as_floats
 from allsvm.machines import LeeLinWahba, resolve
@@ -41,7 +50,7 @@ class HeldOut:
     model: Model
     evaluate: Callable[[Callable[[np.ndarray], np.ndarray]], np.ndarray]
     converged: bool
-    starts: list[Start]
+    starts: list[Any]  # A `Start` for each part, or None where the time did not reach it.
     # No multiplier is at its upper bound, so a larger C has the same optimum.
     is_hard: bool = False
 
@@ -72,13 +81,13 @@ class FoldSolver:
         self._backends: dict[int, tuple[TrainingRows, Backend]] = {}
         self._needs_float64: set[int] = set()
         self._hard: dict[Fold, tuple[Kernel, float, HeldOut]] = {}
-        self._last: tuple[float, list[Start]] = (0.0, [])
+        self._last: tuple[float, list[Start | None]] = (0.0, [])
 
-    def fit(self, fold: Fold, C: float, own_starts: Sequence[Start] = ()) -> HeldOut:
+    def fit(self, fold: Fold, C: float, own_starts: Sequence[Start | None] = ()) -> HeldOut:
         """`own_starts`, from this same fold at any C, serve better than another fold's."""
         svc, now = self.svc, time.monotonic()
         deadline = min(self.settings.deadline, now + (svc.max_time or np.inf))
-        settings = replace(self.settings, deadline=deadline, began=now)
+        settings = replace(self.settings, deadline=deadline, began=now, reports_gap=False)
         kernel = svc._kernel_for(self.X, fold.targets)
         approximation = placement.approximation_for(svc, fold.targets)
         job = Job(self.X, fold.targets, kernel, C, svc.fit_intercept, approximation)
@@ -120,32 +129,41 @@ class FoldSolver:
         return unlimited and svc.tol <= _TOL_THAT_FORGETS and not job.kernel.is_indefinite
 
     def _fit_shared(
-        self, job: Job, fold: Fold, settings: Settings, starts: Sequence[Start]
+        self, job: Job, fold: Fold, settings: Settings, starts: Sequence[Start | None]
     ) -> HeldOut:
         costs = np.zeros(len(self.whole.codes))
         costs[fold.targets.rows] = job.C * fold.targets.weights
         costs, parts = costs[self.whole.rows], fold.parts
 
-        def run(number: int) -> tuple[Piece, Solution | None]:
-            part = parts[number]
+        def run(number: int) -> tuple[Piece | None, Solution | None]:
+            part, start = parts[number], starts[number] if starts else None
+            if number and settings.is_late():
+                return None, None
             places, labels = job.rows_of(part)
             data, backend = self._backend(job, places, number, len(parts))
             bounds = part.c_scale * costs[places]
             problem = Problem(program_of(part.table), labels, bounds, job.fit_intercept)
             # Changing the precision back and forth would empty the cache each time.
             precision = "float64" if number in self._needs_float64 else settings.precision
-            start = starts[number].state(job.C) if starts else None
+            state = start and start.state(job.C)
             try:
-                solution = solve(problem, backend, replace(settings, precision=precision), start)
+                solution = solve(problem, backend, replace(settings, precision=precision), state)
             except OverflowError:
                 raise job.kernel.overflow() from None
+            except OutOfTime:
+                solution = None
+            if solution is None or solution.stopped_by == "max_time":
+                self._backends.pop(number, None)
+            if solution is None:
+                return None, None
             if solution.precision == "float64":
                 self._needs_float64.add(number)
             sees_all = len(parts) == 1 and part.classes is None
             return piece_of(job, part, places, data, solution), solution if sees_all else None
 
         solved = self.resources.workers.map(run, range(len(parts)))
-        pieces, solution = [piece for piece, _ in solved], solved[0][1]
+        pieces = with_zero_models(job, parts, [piece for piece, _ in solved], starts)
+        solution = solved[0][1]
         if solution is None:
             return self._assembled(job, fold, pieces)
         place_of = np.empty(len(self.whole.codes), np.int64)
@@ -198,6 +216,6 @@ class FoldSolver:
         return HeldOut(model, evaluate, *_outcome(pieces))
 
 
-def _outcome(pieces: Sequence[Piece]) -> tuple[bool, list[Start]]:
+def _outcome(pieces: Sequence[Piece]) -> tuple[bool, list[Start | None]]:
     optimal = all(p.certificate.converged and not p.negative_curvature for p in pieces)
     return optimal, [piece.start for piece in pieces]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import pairwise_distances
 
-from allsvm.backends.cpu import TrainingRows
+from allsvm.backends.rows import TrainingRows
 from allsvm.estimators.inputs import Targets
 from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.kernel import Kernel

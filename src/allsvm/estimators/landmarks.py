@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from allsvm.backends.cpu import TrainingRows
 from allsvm.backends.nystroem import Approximation, MappedRows, NystroemFeatures
 from allsvm.backends.pursuit import Pursuit
+from allsvm.backends.rows import TrainingRows
 from allsvm.estimators.inputs import Targets
 from allsvm.kernels.kernel import Kernel
 from allsvm.machines import Unified

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import sparse
 
-from allsvm.backends.cpu import TrainingRows
+from allsvm.backends.rows import TrainingRows
 from allsvm.estimators.training import Job
 from allsvm.machines import Part
 from allsvm.resources import Workers

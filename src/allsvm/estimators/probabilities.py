@@ -72,10 +72,10 @@ def evidence(decoder: Decoder, outputs: np.ndarray, sigmoids: np.ndarray | None)
     elif not isinstance(decoder, Votes):
         scores = decoder.scores(outputs)
     elif sigmoids is None:
-        first, second = decoder._sides
+        first, second = decoder.sides
         scores = -(np.maximum(0, 1 - outputs) @ first + np.maximum(0, 1 + outputs) @ second)
     else:
-        first, second = decoder._sides
+        first, second = decoder.sides
         odds = np.exp(np.clip(sigmoids[0] * outputs + sigmoids[1], -MOST_LOG_ODDS, MOST_LOG_ODDS))
         # Pairwise coupling in closed form: 1 / p_r = 1 + Σ_s p_s / p_r.
         scores = -np.log1p((1 / odds) @ first + odds @ second)

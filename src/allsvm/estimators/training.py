@@ -1,28 +1,32 @@
 """Solves a machine's parts, and puts their solutions together as one model."""
 
-import math
 import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import zip_longest
+from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from allsvm.backends.cpu import TrainingRows
-from allsvm.backends.linear import combine
 from allsvm.backends.nystroem import Approximation, MappedRows, NystroemFeatures
+from allsvm.backends.rows import TrainingRows
+from allsvm.deadline import OutOfTime, abandoned_once
 from allsvm.estimators.inputs import Targets
 from allsvm.estimators.landmarks import with_chosen_landmarks
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.spaces import as_floats, centre_of
-from allsvm.machines import Argmax, Decoder, Part, Votes
+from allsvm.machines import Argmax, Decoder, Part, Table, Votes
 from allsvm.model.model import Model
 from allsvm.resources import Workers
 from allsvm.solvers.dispatch import Resources, solve_part
 from allsvm.solvers.state import Certificate, Round, Settings, Solution, State
+
+# A part that is begun gets this long: a thousand shorter turns would solve nothing.
+_LEAST_SECONDS = 0.02
 
 
 class Start(NamedTuple):
@@ -54,8 +58,7 @@ class Start(NamedTuple):
         return State(alpha, self.intercept * max(factor, 1.0))
 
 
-@dataclass(frozen=True, eq=False)
-class Piece:
+class Piece(NamedTuple):
     """What is kept of a part's solution, in the user's units. `support` indexes `Targets.rows`."""
 
     support: np.ndarray
@@ -68,7 +71,8 @@ class Piece:
     precision: str
     stopped_by: str | None
     negative_curvature: bool
-    start: Start
+    start: Start | None
+    vectors: Any = None  # The support's rows, if they have been fetched.
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,22 +87,24 @@ class Job:
     approximation: Approximation | None = None
 
     @cached_property
+    def data(self) -> TrainingRows:
+        return TrainingRows(self.kernel, self.X, self.targets.rows)
+
+    @cached_property
     def nystroem(self) -> NystroemFeatures | None:
         if self.approximation is None:
             return None
-        data = TrainingRows(self.kernel, self.X, self.targets.rows)
         try:
-            return NystroemFeatures(data, self.approximation, centred=self.fit_intercept)
+            return NystroemFeatures(self.data, self.approximation, centred=self.fit_intercept)
         except OverflowError:
             raise self.kernel.overflow() from None
 
     def with_chosen_landmarks(self, limits: Settings) -> "Job":
         if self.approximation is None:
             return self
-        data = TrainingRows(self.kernel, self.X, self.targets.rows)
         try:
             chosen = with_chosen_landmarks(
-                self.approximation, data, self.targets, self.C, self.fit_intercept, limits
+                self.approximation, self.data, self.targets, self.C, self.fit_intercept, limits
             )
         except OverflowError:
             raise self.kernel.overflow() from None
@@ -119,11 +125,12 @@ class Job:
             features = self.nystroem.features
             apart = self.fit_intercept and len(places) < len(features)
             origin = centre_of(features, places) if apart else None
-            return MappedRows(Kernel("linear"), features, places, origin)
+            return MappedRows(Kernel("linear"), features, places, origin, source=self.nystroem)
         rows = self.targets.rows[places]
         # A free intercept absorbs a shift of linear features, and centred ones round far less.
         centred = self.kernel.name == "linear" and self.fit_intercept
-        return TrainingRows(self.kernel, self.X, rows, centre_of(self.X, rows) if centred else None)
+        origin = centre_of(self.X, rows) if centred else None
+        return TrainingRows(self.kernel, self.X, rows, origin, self.data.shift)
 
 
 def solve_parts(
@@ -135,14 +142,20 @@ def solve_parts(
 ) -> list[Piece]:
     """One part gets all the threads. Many parts get one each, and run side by side."""
     workers, lock, failed = resources.workers, threading.Lock(), threading.Event()
-    job = job.with_chosen_landmarks(settings)
-    _ = job.nystroem  # Once, before the threads begin.
+    starts = starts if len(starts) == len(parts) else [None] * len(parts)
+    try:
+        with abandoned_once(settings.is_overdue):
+            job = job.with_chosen_landmarks(settings)
+            if job.nystroem is not None:  # The audit maps every row once more.
+                settings = replace(settings, deadline=settings.deadline - job.nystroem.seconds)
+    except OutOfTime:
+        return with_zero_models(job, parts, (), starts)
     if len(parts) > 1:
         resources = replace(
             resources, workers=Workers(1), cache_bytes=resources.cache_bytes // workers.count
         )
 
-    def run(number: int) -> Piece:
+    def run(number: int) -> Piece | None:
         def report(now: Round) -> None:
             if settings.on_round is not None:
                 with lock:
@@ -150,20 +163,54 @@ def solve_parts(
 
         # A few times its fair share of the time, so that the last parts still get some.
         now, share = time.monotonic(), min(1.0, 3 * workers.count / (len(parts) - number))
+        seconds = max((settings.deadline - now) * share, _LEAST_SECONDS)
         own = replace(
             settings,
-            deadline=now + (settings.deadline - now) * share,
+            deadline=min(now + seconds, settings.deadline),
             on_round=settings.on_round and report,
-            cancelled=failed.is_set,
+            cancelled=lambda: failed.is_set() or settings.cancelled(),
         )
         try:
-            start = starts[number] if len(starts) == len(parts) else None
-            return _solve_piece(job, parts[number], own, resources, start)
+            return _solve_piece(job, parts[number], own, resources, starts[number])
+        except OutOfTime:
+            return None
         except BaseException:
             failed.set()
             raise
 
-    return workers.map(run, range(len(parts)))
+    def run_in_time(number: int) -> Piece | None:
+        return None if number and settings.is_late() else run(number)
+
+    return with_zero_models(job, parts, workers.map(run_in_time, range(len(parts))), starts)
+
+
+def with_zero_models(
+    job: Job, parts: Sequence[Part], pieces: Sequence[Piece | None], starts: Sequence[Start | None]
+) -> list[Piece]:
+    """In place of the parts that the time did not reach, of which there may be half a million."""
+    weights = np.bincount(job.targets.labels, job.targets.weights).tolist()
+
+    @cache
+    def of_table(table: Table) -> tuple[list[float], Piece]:
+        losses, T = table.cost * table.margin.clip(0), table.n_outputs
+        by_class = losses.max(axis=1) if table.loss == "max" else losses.sum(axis=1)
+        w = None
+        if job.kernel.name == "linear":
+            w = (sparse.csr_array if sparse.issparse(job.X) else np.zeros)((T, job.X.shape[1]))
+        arrays = np.empty(0, np.int64), np.empty((T, 0)), w, np.zeros(T), np.zeros((T, T))
+        proof = Certificate(0.0, 0.0, 1.0, float(table.margin.max()), False)
+        return by_class.tolist(), Piece(*arrays, proof, 0, "float32", "max_time", False, None)
+
+    def zero_model(part: Part, start: Start | None) -> Piece:
+        losses, piece = of_table(part.table)
+        seen = weights if part.classes is None else [weights[k] for k in part.classes]
+        C = job.C if part.penalty == "l2" or np.inf > job.C else 1.0
+        primal = part.objective_scale * part.c_scale * C * sum(map(mul, seen, losses))
+        proof = Certificate(primal, 0.0, 1.0, piece.certificate.violation, False)
+        return piece._replace(certificate=proof, start=start)
+
+    every = zip_longest(parts, pieces, starts)
+    return [found or zero_model(part, start) for part, found, start in every]
 
 
 def _solve_piece(
@@ -189,21 +236,12 @@ def piece_of(
     scale, proof = part.score_scale, solution.certificate
     support = np.flatnonzero(solution.coefficients.any(axis=1))
     coefficients = scale * solution.coefficients[support].T
-    weights, intercept = None, scale * solution.intercept
+    support, weights, intercept = places[support], None, scale * solution.intercept
     if solution.weights is not None:
-        weights = scale * solution.weights
-    elif data.kernel.name == "linear":
-        weights = _linear_weights(data, data.rows[support], coefficients)
-    if weights is not None and data.origin is not None:
-        intercept = intercept - weights @ data.origin
-    support = places[support]
-    if job.nystroem is not None:
-        assert weights is not None
-        coefficients, intercept = job.nystroem.fold(weights, intercept)
-        support, weights = job.nystroem.landmarks, None
-    if weights is not None and sparse.issparse(job.X):
-        weights = sparse.csr_array(sparse.csc_array(weights))  # Sorts faster than a sort does.
-        weights = weights if 3 * weights.nnz < math.prod(weights.shape) else weights.toarray()
+        model = data.linear_model(scale * solution.weights, intercept)
+        weights, intercept = model.vectors, model.intercept
+        if job.nystroem is not None:
+            support, coefficients, weights = job.nystroem.landmarks, model.coefficients, None
     dual = np.nan if job.kernel.is_indefinite and part.penalty == "l2" else proof.dual
     return Piece(
         support,
@@ -218,24 +256,12 @@ def piece_of(
             proof.converged,
         ),
         solution.rounds,
-        solution.precision,
+        solution.model_precision,
         solution.stopped_by,
         solution.negative_curvature,
         Start.of(solution.state, job.C, _growth(solution)),
+        solution.vectors if part.classes is None else None,
     )
-
-
-def _linear_weights(data: TrainingRows, rows: np.ndarray, coefficients: np.ndarray) -> Any:
-    """coefficients @ (X[rows] − origin), which is sparse if X is."""
-    if sparse.issparse(data.X):
-        like_X, weights = sparse.csr_array, sparse.csr_array(coefficients) @ data.X[rows]
-    elif isinstance(data.X, np.ndarray):
-        like_X, weights = np.asarray, combine(data.X, rows, coefficients.T, Workers()).T
-    else:
-        like_X, weights = np.asarray, coefficients @ data.X[rows]
-    if data.origin is None:
-        return weights
-    return weights - like_X(coefficients.sum(axis=1, keepdims=True)) @ like_X(data.origin[None])
 
 
 def _growth(solution: Solution) -> float:
@@ -268,13 +294,13 @@ def assemble(job: Job, pieces: Sequence[Piece], decoder: Decoder) -> Assembled:
         weights = None if weights is None else weights[1:] - weights[:1]
 
     support = job.targets.rows[places]
-    support_vectors = np.empty((0, 0)) if kernel.name == "precomputed" else job.X[support]
-    if job.approximation is not None:
-        support_vectors = as_floats(support_vectors)
+    support_vectors = pieces[0].vectors if len(pieces) == 1 else None
+    if kernel.name == "precomputed":
+        support_vectors = np.empty((0, 0))
+    elif support_vectors is None:
+        support_vectors = as_floats(job.X[support])
     vectors = support if kernel.name == "precomputed" else support_vectors
-    # The coefficients of landmarks can be large, and cancel.
-    exact = kernel.name == "linear" or job.approximation is not None
-    exact |= any(piece.precision == "float64" for piece in pieces)
+    exact = kernel.name == "linear" or any(piece.precision == "float64" for piece in pieces)
     model = Model(
         kernel,
         vectors if weights is None else weights,
@@ -283,6 +309,7 @@ def assemble(job: Job, pieces: Sequence[Piece], decoder: Decoder) -> Assembled:
         decoder,
         present,
         "float64" if exact else "float32",
+        job.data.shift,
     )
     proofs = [piece.certificate for piece in pieces]
     certificate = Certificate.of(

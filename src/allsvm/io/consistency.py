@@ -73,7 +73,7 @@ def _check_model(model: Model, width: int, n_classes: int) -> None:
     _check(type(kernel.degree) is int and 0 <= kernel.degree < 2**31, "kernel")
     _check(isinstance(model.precision, str) and model.precision in _FLOATS, "precision")
     _check(_is_finite(model.intercept, (None,)), "intercept")
-    centre = getattr(model, "centre", None)
+    centre = model.centre
     _check(centre is None or _is_finite(centre, (width,)), "centre")
     n_outputs = len(model.intercept)
     if kernel.name == "precomputed":

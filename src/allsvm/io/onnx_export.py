@@ -12,9 +12,11 @@ from allsvm.errors import InputError
 from allsvm.estimators.cells import listed
 from allsvm.estimators.probabilities import LEAST_LEAD, MOST_LOG_ODDS
 from allsvm.io.model_file import encoder_and_svc
+from allsvm.kernels.rounding import sizes_of
 from allsvm.kernels.spaces import centre_of
 from allsvm.machines import Argmax, CodeLoss, Decoder, Votes
 from allsvm.model.model import Model
+from allsvm.resources import Workers
 
 if TYPE_CHECKING:
     from allsvm.io.onnx_graph import Graph
@@ -100,11 +102,12 @@ def _kernel_values(op: "Graph", model: Model, X: str) -> str:
     if kernel.name == "precomputed":
         return op("Gather", X, vectors.astype(np.int64), axis=1)
     vectors, gamma = vectors.astype(np.float64), float(kernel.gamma)
-    if kernel.name == "laplacian":
-        return op("Exp", op("Mul", _l1_distances(op, X, vectors), -gamma))
-    if kernel.name == "rbf":
+    rows, centre = np.arange(vectors.shape[0]), model.centre
+    if kernel.is_radial:
         # Centred first: ‖x‖² + ‖z‖² − 2x·z cancels far from the origin.
-        centre = centre_of(vectors, np.arange(vectors.shape[0]))
+        centre = centre_of(vectors, rows) if centre is None else centre
+        if kernel.name != "rbf" or sizes_of(kernel, vectors, rows, centre, Workers()).has_far_rows:
+            return op("Exp", op("Mul", _distances(op, X, vectors, kernel.name == "rbf"), -gamma))
         if sparse.issparse(vectors):
             ones = sparse.csr_array(np.ones((vectors.shape[0], 1)))
             vectors = sparse.csr_array(vectors - ones @ sparse.csr_array(centre[None]))
@@ -122,12 +125,14 @@ def _kernel_values(op: "Graph", model: Model, X: str) -> str:
     return op("Pow", argument, float(kernel.degree))
 
 
-def _l1_distances(op: "Graph", X: str, vectors: Any) -> str:
+def _distances(op: "Graph", X: str, vectors: Any, squared: bool) -> str:
     """Summed a feature at a time, as rows × vectors × features values might not fit in memory."""
     count, step = vectors.shape[0], type(op)(op.dtype, prefix="step.")
     total = step.input("step.total", ["rows", count])
     x, z = step.input("step.x", ["rows", 1]), step.input("step.z", [count])
-    step.output("step.sum", step("Add", total, step("Abs", step("Sub", x, z))), ["rows", count])
+    apart = step("Sub", x, z)
+    term = step("Mul", apart, apart) if squared else step("Abs", apart)
+    step.output("step.sum", step("Add", total, term), ["rows", count])
     zeros = op("MatMul", op("Gather", X, [0], axis=1), np.zeros((1, count)))
     columns = op("Unsqueeze", op("Transpose", X), [2])
     return op("Scan", zeros, columns, vectors.T, body=step.as_graph("step"), num_scan_inputs=2)
@@ -177,7 +182,7 @@ def _decoded(
     if isinstance(decoder, CodeLoss):
         plus, minus = map(op.constant, decoder.sides)
     else:
-        plus, minus = map(op.constant, decoder._sides)
+        plus, minus = map(op.constant, decoder.sides)
 
     def tally(for_plus: str, for_minus: str) -> str:
         return op("Add", op("MatMul", for_plus, plus), op("MatMul", for_minus, minus))

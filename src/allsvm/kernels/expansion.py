@@ -143,7 +143,9 @@ class Expansion:
             loops.add_products(tile, 0, terms, sums)
             if len(lines) > k * size:
                 loops.scatter(tile, lines[k * size :][:size], offset, matrix)
-        scores[:, offset : offset + len(rows)] += sums
+            if (k + 1) % fused.CHUNKS_A_SUM == 0 or k + 1 == len(self._chunks):
+                scores[:, offset : offset + len(rows)] += sums
+                sums[:] = 0
 
     def at(self, rows: Points, workers: Workers) -> np.ndarray:
         """Their values at any number of rows, of shape (outputs, rows)."""

@@ -32,6 +32,8 @@ from allsvm.lanes import (
 _PANELS_A_STRIP = 4
 # Six vectors against a panel keep twelve registers busy, and a chunk is a multiple of that.
 VECTORS_A_CHUNK = 96
+# So many are summed apart: added one by one to the larger total, they would round more.
+FEATURES_A_SUM, CHUNKS_A_SUM = 64, 16
 # Narrower vectors stay in the cache.
 _FEATURES_WORTH_FETCHING = 64
 _kept = threading.local()
@@ -127,23 +129,27 @@ def _exponents(
             start = (a + 6) * depth + panel * ahead
             for place in range(start, start + ahead, 64 // features.itemsize):
                 prefetch(features, place)
-            sa = sb = sc = sd = se = sf = zeros(panels)
-            for k in range(depth):
-                x = load(panels, (panel * depth + k) * lanes)
-                sa = add_product(sa, x, spread(features, a * depth + k))
-                sb = add_product(sb, x, spread(features, b * depth + k))
-                sc = add_product(sc, x, spread(features, c * depth + k))
-                sd = add_product(sd, x, spread(features, d * depth + k))
-                se = add_product(se, x, spread(features, e * depth + k))
-                sf = add_product(sf, x, spread(features, f * depth + k))
+            ta = tb = tc = td = te = tf = zeros(panels)
+            for part in range(0, depth, FEATURES_A_SUM):
+                sa = sb = sc = sd = se = sf = zeros(panels)
+                for k in range(part, min(part + FEATURES_A_SUM, depth)):
+                    x = load(panels, (panel * depth + k) * lanes)
+                    sa = add_product(sa, x, spread(features, a * depth + k))
+                    sb = add_product(sb, x, spread(features, b * depth + k))
+                    sc = add_product(sc, x, spread(features, c * depth + k))
+                    sd = add_product(sd, x, spread(features, d * depth + k))
+                    se = add_product(se, x, spread(features, e * depth + k))
+                    sf = add_product(sf, x, spread(features, f * depth + k))
+                ta, tb, tc = add(ta, sa), add(tb, sb), add(tc, sc)
+                td, te, tf = add(td, sd), add(te, se), add(tf, sf)
             own, scale = load(panel_norms, panel * lanes), spread(factor, 0)
             place = (a - first) * line + panel * lanes
-            store(values, place, exponent(sa, add(own, spread(norms, a)), scale))
-            store(values, place + line, exponent(sb, add(own, spread(norms, b)), scale))
-            store(values, place + 2 * line, exponent(sc, add(own, spread(norms, c)), scale))
-            store(values, place + 3 * line, exponent(sd, add(own, spread(norms, d)), scale))
-            store(values, place + 4 * line, exponent(se, add(own, spread(norms, e)), scale))
-            store(values, place + 5 * line, exponent(sf, add(own, spread(norms, f)), scale))
+            store(values, place, exponent(ta, add(own, spread(norms, a)), scale))
+            store(values, place + line, exponent(tb, add(own, spread(norms, b)), scale))
+            store(values, place + 2 * line, exponent(tc, add(own, spread(norms, c)), scale))
+            store(values, place + 3 * line, exponent(td, add(own, spread(norms, d)), scale))
+            store(values, place + 4 * line, exponent(te, add(own, spread(norms, e)), scale))
+            store(values, place + 5 * line, exponent(tf, add(own, spread(norms, f)), scale))
 
 
 @compiled(inner=True)
@@ -223,7 +229,9 @@ def _expand(
             for t in range(n_outputs):
                 group = head // VECTORS_A_CHUNK * n_outputs + t
                 _add_terms(values, terms, group, sums, t * line)
-        for t in range(n_outputs):
-            source, line_of_scores = sums[t * line :], scores[t, offset + first :]
-            for i in range(n_rows):
-                line_of_scores[i], source[i] = line_of_scores[i] + source[i], 0
+            if (head + count) % (CHUNKS_A_SUM * VECTORS_A_CHUNK) and head + count < n_vectors:
+                continue
+            for t in range(n_outputs):
+                source, line_of_scores = sums[t * line :], scores[t, offset + first :]
+                for i in range(n_rows):
+                    line_of_scores[i], source[i] = line_of_scores[i] + source[i], 0

@@ -35,7 +35,7 @@ class OffLatticeError(Exception):
 class LatticeSpace:
     """See `Space`. A point is (x − origin) / step × 2, as pairs of int16."""
 
-    dtype = np.dtype(np.float32)
+    dtype, depth = np.dtype(np.float32), 0.0
 
     def __init__(self, kernel: Kernel, origin: ndarray, step: float, slack: float) -> None:
         self.kernel, self.origin, self.step, self.slack = kernel, origin, step, slack

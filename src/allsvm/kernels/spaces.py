@@ -9,16 +9,20 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
+from allsvm.deadline import check_time
 from allsvm.kernels import fused, loops
 from allsvm.kernels.kernel import Kernel
+from allsvm.kernels.rounding import FAR_SIZE
 from allsvm.resources import Workers, spans
 
 # Above this share of non-zeros, BLAS on a dense column beats matching its entries.
 _FREQUENT = 0.2
-# BLAS is as fast on more features than this, and rounds less, as it sums them in pieces.
-_MOST_FUSED_FEATURES = 1024
-_ROWS_FOR_CENTRE = 256
+# BLAS is as fast on more features than this. It sums them in runs that fit the core's cache.
+_MOST_FUSED_FEATURES, _FEATURES_A_BLAS_SUM = 1024, 512
+_ROWS_FOR_CENTRE, _ROWS_FOR_MIDDLE = 256, 64
 _VALUES_A_TASK = 2**17
+# Multiply-adds in a tenth of a second or less, after which a limit or Ctrl-C is heeded.
+_LONGEST_PRODUCT = 2e9
 
 
 class Points(Protocol):
@@ -32,12 +36,14 @@ class Points(Protocol):
 class Space(Protocol):
     """A kernel in one precision. `cost` is about the multiply-adds that one value takes.
 
+    `depth` is the most roundings that a term meets in a product of two rows, or zero for none.
     A space whose values `fused.expand` can compute has the `factor` for it.
     """
 
     kernel: Kernel
     dtype: np.dtype
     cost: float
+    depth: float
     factor: np.ndarray | None
 
     def embed(self, X: Any, rows: np.ndarray, workers: Workers) -> Any:
@@ -59,14 +65,16 @@ def space_for(
     rows: np.ndarray,
     dtype: DTypeLike,
     origin: np.ndarray | None = None,
+    has_far_rows: bool = False,
 ) -> Space:
     """The space in which X[rows] can serve as vectors, against any other rows.
 
-    `origin` is taken off every row. It must be zero at the rare features of a sparse X.
+    `origin` is taken off every row, so a sparse X is filled in where that is not zero.
+    `has_far_rows` is that of their `RowSizes`.
     """
     if kernel.is_given:
         return GivenSpace(kernel, np.dtype(dtype))
-    return FeatureSpace(kernel, X, rows, np.dtype(dtype), origin)
+    return FeatureSpace(kernel, X, rows, np.dtype(dtype), origin, has_far_rows)
 
 
 def rows_at(space: Space, points: Points, places: np.ndarray) -> Points:
@@ -88,6 +96,16 @@ def centre_of(X: Any, rows: np.ndarray) -> np.ndarray:
     return centre * (_share_of_non_zeros(X) > _FREQUENT) if sparse.issparse(X) else centre
 
 
+def middle_of(X: Any, rows: np.ndarray) -> np.ndarray:
+    """Like `centre_of`, but from each feature's middle half, which a few far rows do not move."""
+    sample, middle = X[rows[:: -(-len(rows) // _ROWS_FOR_MIDDLE)]], np.zeros(X.shape[1])
+    columns = _share_of_non_zeros(X) > _FREQUENT if sparse.issparse(X) else slice(None)
+    sample = np.sort(sample[:, columns].toarray() if sparse.issparse(X) else sample, axis=0)
+    half = sample[len(sample) // 4 : len(sample) - len(sample) // 4]
+    middle[columns] = half.sum(axis=0, dtype=np.float64) / len(half)
+    return middle
+
+
 def _share_of_non_zeros(X: Any) -> np.ndarray:
     counts = np.zeros(X.shape[1])
     for span in spans(X.nnz, 2**22):  # In pieces, as `bincount` copies its input to int64.
@@ -97,11 +115,15 @@ def _share_of_non_zeros(X: Any) -> np.ndarray:
 
 @dataclass(eq=False)
 class Features:
-    """Scaled rows: the frequent features dense, the rare ones sparse, and their ½‖x‖² or ‖x‖₁."""
+    """Scaled rows: the frequent features dense, the rare ones sparse, and their ½‖x‖² or ‖x‖₁.
+
+    A space that has far rows also keeps them as they were `given`.
+    """
 
     dense: np.ndarray
     rare: sparse.csr_array | None
     norms: np.ndarray
+    given: Any = None
 
     def __len__(self) -> int:
         return len(self.norms)
@@ -109,7 +131,8 @@ class Features:
     def __getitem__(self, rows: slice | np.ndarray) -> "Features":
         rare = None if self.rare is None else self.rare[rows]
         dense = self.dense[rows] if isinstance(rows, slice) else self.dense.take(rows, axis=0)
-        return Features(dense, rare, self.norms[rows])
+        given = None if self.given is None else self.given[rows]
+        return Features(dense, rare, self.norms[rows], given)
 
     @cached_property
     def by_feature(self) -> tuple[np.ndarray, ...]:
@@ -124,9 +147,15 @@ class FeatureSpace:
     """The built-in kernels. Rows are scaled so that their product is the kernel's argument."""
 
     def __init__(
-        self, kernel: Kernel, X: Any, rows: np.ndarray, dtype: np.dtype, origin: np.ndarray | None
+        self,
+        kernel: Kernel,
+        X: Any,
+        rows: np.ndarray,
+        dtype: np.dtype,
+        origin: np.ndarray | None,
+        has_far_rows: bool,
     ) -> None:
-        self.kernel, self.dtype = kernel, dtype
+        self.kernel, self.dtype, self.has_far_rows = kernel, dtype, has_far_rows
         self.scale = {
             "linear": 1.0,
             "rbf": math.sqrt(2 * kernel.gamma / math.log(2)),
@@ -136,6 +165,8 @@ class FeatureSpace:
         self.cost = X.shape[1] * (3.0 if kernel.name == "laplacian" else 1.0)
         if sparse.issparse(X):
             share = _share_of_non_zeros(X)
+            if origin is not None:
+                share[origin != 0] = 1.0
             self.frequent = np.flatnonzero(share > _FREQUENT)
             self.rare = np.flatnonzero((share > 0) & (share <= _FREQUENT))
             self.cost = len(self.frequent) + (1 + (share[self.rare] ** 2).sum()) / _FREQUENT**2
@@ -144,7 +175,14 @@ class FeatureSpace:
             origin = centre_of(X, rows) if kernel.is_radial else np.zeros(X.shape[1])
         self.centre = origin if self.frequent is None else origin[self.frequent]
         fuses = kernel.name == "rbf" and self.frequent is None and self.cost <= _MOST_FUSED_FEATURES
-        self.factor = np.ones(1, dtype) if fuses else None
+        self.factor = np.ones(1, dtype) if fuses and not has_far_rows else None
+        run, count = (
+            _FEATURES_A_BLAS_SUM if self.factor is None else fused.FEATURES_A_SUM,
+            len(self.centre),
+        )
+        self.depth = count if kernel.name == "laplacian" else min(count, run) + count / run
+        if self.frequent is not None:
+            self.depth += int(np.diff(X.indptr).max(initial=1))
 
     def embed(self, X: Any, rows: np.ndarray, workers: Workers) -> Features:
         dense = np.empty((len(rows), len(self.centre)), self.dtype)
@@ -168,9 +206,11 @@ class FeatureSpace:
         # Products of two rows must stay finite, too.
         if len(rows) and not (norms.max() < np.finfo(self.dtype).max / 8):
             raise OverflowError
-        if not pieces or pieces[0] is None:
-            return Features(dense, None, norms)
-        return Features(dense, sparse.vstack(pieces, format="csr"), norms)
+        rare = sparse.vstack(pieces, format="csr") if pieces and pieces[0] is not None else None
+        given = X[rows].astype(np.float64, copy=False) if self.has_far_rows else None
+        if given is not None and (self.frequent is not None or not plain):
+            given = given.toarray() if self.frequent is None else sparse.csr_array(given)
+        return Features(dense, rare, norms, given)
 
     def _split(self, X: Any) -> tuple[np.ndarray, sparse.csr_array | None, np.ndarray | None]:
         """The frequent features, the rare ones, and the norms of all but the frequent."""
@@ -190,19 +230,47 @@ class FeatureSpace:
             return
         kernel = self.kernel
         l1 = kernel.name == "laplacian"
-        if l1:
-            loops.negative_l1_distances(vectors.dense, np.ascontiguousarray(rows.dense.T), out)
-        else:
-            np.matmul(vectors.dense, rows.dense.T, out=out)
+        columns = np.ascontiguousarray(rows.dense.T) if l1 else rows.dense.T
+        for some in spans(
+            len(vectors), max(16, int(_LONGEST_PRODUCT / (1 + self.cost * len(rows))))
+        ):
+            check_time()
+            if l1:
+                loops.negative_l1_distances(vectors.dense[some], columns, out[some])
+            else:
+                np.matmul(vectors.dense[some], columns, out=out[some])
         if rows.rare is not None:
             loops.add_sparse_matches(vectors.by_feature, _arrays(rows.rare), l1, out)
-        if kernel.is_radial:
+        if self.has_far_rows:
+            self._radial_with_far_rows(vectors, rows, out)
+        elif kernel.is_radial:
             loops.radial(out, vectors.norms, rows.norms)
         elif kernel.name == "sigmoid":
             out += kernel.coef0
             np.tanh(out, out=out)
         elif kernel.name == "poly":
             _raise(out + self.dtype.type(kernel.coef0), kernel.degree, out)
+
+    def are_far(self, points: Features) -> np.ndarray:
+        if self.kernel.name == "laplacian":
+            return points.norms + np.abs(points.dense).sum(axis=1) > FAR_SIZE
+        return (points.norms > FAR_SIZE) & self.kernel.is_radial
+
+    def _radial_with_far_rows(self, vectors: Features, rows: Features, tile: np.ndarray) -> None:
+        """From their products. Two far rows that may be near each other are compared as given."""
+        assert vectors.given is not None and rows.given is not None
+        down, across = np.flatnonzero(self.are_far(vectors)), np.flatnonzero(self.are_far(rows))
+        norms = vectors.norms[down, None] + rows.norms[across]
+        # 2 to the power −100 is nothing, and the products lose far fewer than a thousand roundings.
+        least = norms * (1 - 1e3 * np.finfo(self.dtype).eps) - 100
+        first, second = np.nonzero(tile[np.ix_(down, across)] > least)
+        loops.radial(tile, vectors.norms, rows.norms)
+        power = 1 if self.kernel.name == "laplacian" else 2
+        for span in spans(len(first), max(1, int(_VALUES_A_TASK / self.cost))):
+            check_time()
+            a, i = down[first[span]], across[second[span]]
+            distances = (abs(vectors.given[a] - rows.given[i]) ** power).sum(axis=1)
+            tile[a, i] = np.exp(-np.minimum(self.kernel.gamma * distances, 100))
 
     def largest(self, points: Features) -> float:
         if self.kernel.is_radial or self.kernel.name == "sigmoid":
@@ -252,6 +320,7 @@ class GivenSpace:
     kernel: Kernel
     dtype: np.dtype
     factor: np.ndarray | None = None
+    depth: float = 0.0
 
     def __post_init__(self) -> None:
         self.cost = 60.0 if self.kernel.function is None else 1000.0
@@ -263,14 +332,21 @@ class GivenSpace:
         if self.kernel.function is None:
             loops.gather(rows.X, rows.rows, vectors.rows, out.T)
             return
-        values = self.kernel.function(rows.X[rows.rows], vectors.X[vectors.rows])
+        given = vectors.X[vectors.rows]
+        for some in spans(len(rows), max(1, _VALUES_A_TASK // max(1, len(vectors)))):
+            check_time()
+            self._call(rows.X[rows.rows[some]], given, out.T[some])
+
+    def _call(self, X: Any, Z: Any, out: np.ndarray) -> None:
+        assert self.kernel.function is not None
+        values = self.kernel.function(X, Z)
         values = values.toarray() if sparse.issparse(values) else np.asarray(values)
-        if values.shape != out.T.shape:
+        if values.shape != out.shape:
             raise ValueError(
-                f"The kernel function returned shape {values.shape} for {len(rows)} and "
-                f"{len(vectors)} rows. It must return one value for each pair."
+                f"The kernel function returned shape {values.shape} for {out.shape[0]} and "
+                f"{out.shape[1]} rows. It must return one value for each pair."
             )
-        out.T[:] = values
+        out[:] = values
 
     def largest(self, points: Selection) -> float:
         if self.kernel.function is None:

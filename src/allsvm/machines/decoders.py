@@ -78,12 +78,12 @@ class Votes:
         return self.pairs.shape == (n_outputs, 2) and self.pairs.max() == n_classes - 1
 
     @cached_property
-    def _sides(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+    def sides(self) -> tuple[sparse.csr_array, sparse.csr_array]:
         classes = sparse.eye_array(int(self.pairs.max()) + 1, format="csr")
         return classes[self.pairs[:, 0]], classes[self.pairs[:, 1]]
 
     def scores(self, outputs: np.ndarray) -> np.ndarray:
-        first, second = self._sides
+        first, second = self.sides
         if self.delta is None:
             votes = (outputs >= 0) @ first + (outputs < 0) @ second
         else:

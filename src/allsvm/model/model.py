@@ -12,11 +12,11 @@ from scipy import sparse
 from allsvm.kernels.expansion import FIXED_COST, Expansion, mixed, row_spans
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.lattice import OffLatticeError, on_lattice
-from allsvm.kernels.spaces import Selection, Space, space_for
-from allsvm.machines import Decoder
+from allsvm.kernels.spaces import FeatureSpace, Selection, Space, as_floats, space_for
+from allsvm.machines import Argmax, Decoder
 from allsvm.resources import Workers, spans
 
-_BYTES_A_BATCH = 2**24
+_BYTES_A_BATCH, _BYTES_A_COPY = 2**24, 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,7 @@ class Model:
     present : (classes,) bool
         The decoder knows only these. The others had no weight, and score below all of them.
     precision : "float32" or "float64", in which kernel values are computed
+    centre : (features,) or None, a point amid the training rows that a radial kernel takes off all
     """
 
     kernel: Kernel
@@ -39,6 +40,21 @@ class Model:
     decoder: Decoder
     present: np.ndarray
     precision: str = "float64"
+    centre: np.ndarray | None = None
+
+    @classmethod
+    def of_outputs(
+        cls,
+        kernel: Kernel,
+        vectors: Any,
+        coefficients: Any,
+        intercept: np.ndarray,
+        precision: str = "float64",
+        centre: np.ndarray | None = None,
+    ) -> "Model":
+        """One part's outputs, which no decoder reads yet."""
+        present = np.empty(0, bool)
+        return cls(kernel, vectors, coefficients, intercept, Argmax(), present, precision, centre)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -65,15 +81,32 @@ class Model:
             return finish(self._outputs(X, span))
 
         with Workers(threads) as workers:
-            results = workers.map(batch, self._batches(X))
+            results = workers.map(batch, self._batches(X, X.shape[0], _BYTES_A_BATCH))
         return results[0] if len(results) == 1 else np.concatenate(results)
 
-    def _batches(self, X: Any) -> list[slice]:
-        n_rows = X.shape[0]
-        if n_rows == 1:
-            return [slice(0, 1)]
-        width = X.nnz // n_rows if sparse.issparse(X) and sparse.issparse(self.vectors) else None
-        most = _BYTES_A_BATCH // (8 * ((width or X.shape[-1]) + 4 * len(self.intercept)))
+    def outputs_at(self, X: Any, rows: np.ndarray, workers: Workers) -> np.ndarray:
+        """Those that `evaluate` finishes, for X[rows]. X may be of any real type."""
+
+        def batch(span: slice) -> np.ndarray:
+            if X.dtype.kind in "fO" and X.dtype != np.float16:
+                return self._outputs(X, rows[span])
+            return self._outputs(as_floats(X[rows[span]]), slice(0, span.stop - span.start))
+
+        none = np.empty((0, len(self.intercept)))
+        batches = self._batches(X, len(rows), _BYTES_A_COPY)
+        return np.concatenate([none, *workers.map(batch, batches)])
+
+    @property
+    def depth(self) -> float:
+        """That of the `Space` in which it meets rows like its own vectors."""
+        return (self._lattice_expansion or self._expansion).space.depth
+
+    def _batches(self, X: Any, n_rows: int, n_bytes: int) -> list[slice]:
+        if n_rows <= 1:
+            return [slice(0, 1)] * n_rows
+        is_sparse = sparse.issparse(X) and sparse.issparse(self.vectors)
+        width = (X.nnz // X.shape[0] if is_sparse else 0) or X.shape[-1]
+        most = n_bytes // (8 * (width + 4 * len(self.intercept)))
         if self.kernel.name != "linear":
             expansion = self._lattice_expansion or self._expansion
             space, n_vectors = expansion.space, expansion.n_vectors
@@ -82,18 +115,18 @@ class Model:
             most = min(most, row_spans(space, n_rows, n_vectors)[0].stop)
         return spans(n_rows, max(most, 16))
 
-    def _outputs(self, X: Any, span: slice) -> np.ndarray:
+    def _outputs(self, X: Any, rows: slice | np.ndarray) -> np.ndarray:
         if self.kernel.name == "linear":
-            outputs = X[span] @ self._weights_by_feature
+            outputs = X[rows] @ self._weights_by_feature
             outputs = outputs.toarray() if sparse.issparse(outputs) else outputs
         else:
-            outputs = self._expand(X, span)
+            numbers = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+            outputs = self._expand(X, numbers)
         if not np.isfinite(outputs).all():
             raise self.kernel.overflow()
         return outputs + self.intercept
 
-    def _expand(self, X: Any, span: slice) -> np.ndarray:
-        rows = np.arange(span.start, span.stop)
+    def _expand(self, X: Any, rows: np.ndarray) -> np.ndarray:
         if (expansion := self._lattice_expansion) is not None and isinstance(X, np.ndarray):
             with suppress(OffLatticeError):
                 return expansion.at(expansion.space.embed(X, rows, Workers()), Workers()).T
@@ -102,7 +135,7 @@ class Model:
             points = expansion.space.embed(X, rows, Workers())
         except OverflowError:
             if self.precision == "float32":
-                return replace(self, precision="float64")._expand(X, span)
+                return replace(self, precision="float64")._expand(X, rows)
             raise self.kernel.overflow() from None
         return expansion.at(points, Workers()).T
 
@@ -117,11 +150,15 @@ class Model:
 
     @cached_property
     def _expansion(self) -> Expansion:
-        n_vectors = self.vectors.shape[0]
-        space = space_for(self.kernel, self.vectors, np.arange(n_vectors), self.precision)
+        rows = np.arange(self.vectors.shape[0])
+        space = space_for(self.kernel, self.vectors, rows, self.precision, self.centre)
         if self.kernel.name == "precomputed":
             return self._expansion_of(space, Selection(None, self.vectors[self._order]))
-        return self._expansion_of(space, space.embed(self.vectors, self._order, Workers()))
+        points = space.embed(self.vectors, self._order, Workers())
+        if isinstance(space, FeatureSpace) and space.are_far(points).any():
+            space = space_for(self.kernel, self.vectors, rows, self.precision, self.centre, True)
+            points = space.embed(self.vectors, self._order, Workers())
+        return self._expansion_of(space, points)
 
     @cached_property
     def _lattice_expansion(self) -> Expansion | None:

@@ -7,7 +7,9 @@ from allsvm.backends.program import Problem, Program
 from allsvm.compiled import compiled
 from allsvm.solvers.intercept import balancing_factors
 
-_STEPS_TO_BEST_MULTIPLE, _ROWS_A_RUN = 30, 64
+_ROWS_A_RUN = 64
+# Stands for an infinite cost, which a loss of zero would turn into NaN.
+_HARD = 1e200
 
 
 def gradients(program: Program, labels: ndarray, scores: ndarray, intercept: ndarray) -> ndarray:
@@ -55,26 +57,62 @@ def bounds_on_optimum(
     problem: Problem,
     alpha: ndarray,
     gradient: ndarray,
+    errors: ndarray,
     intercept: ndarray,
-    squared_norm: float,
+    squared_norms: tuple[float, float],
     largest_kernel: float,
-    error: float,
-    hard_margin: bool,
 ) -> tuple[float, float]:
-    """(primal, dual). `squared_norm` is Σ‖w_t‖², and `error` bounds that of any gradient."""
+    """(primal, dual). `errors` bounds those of each row's gradients.
+
+    The primal is the model's own objective. `squared_norms` is Σ‖w_t‖² of the model's w, and of
+    the multipliers'. They differ only where w has been rounded.
+    """
     constraints, labels = problem.program.constraints, problem.labels
     totals = np.zeros((2, *constraints.margins.shape))
     _sum_by_constraint(labels, alpha, gradient, totals)
-    # Σ‖w‖² = Σ α (margin − gradient) less the intercept's part, so it errs by Σα × error.
-    norm_above = max(0.0, squared_norm) + error * float(totals[0].sum())
-    if hard_margin:
-        primal = _hard_primal(problem, gradient + error, norm_above)
-    else:
-        scratch = np.empty(gradient.size, np.uint32), np.empty(labels.size + 1, np.int64)
-        primal = _best_multiple(
-            problem.program.packed, labels, problem.bounds, gradient, norm_above, error, scratch
-        )
-    return primal, _dual(problem, totals[0], totals[1], intercept, norm_above, largest_kernel)
+    # Σ‖w‖² = Σ α (margin − gradient) less the intercept's part, so it errs by Σ α × error.
+    doubt = float(errors @ alpha.sum(axis=1))
+    of_model, of_multipliers = (max(0.0, norm) + doubt for norm in squared_norms)
+    primal = of_model / 2 + loss_between(problem, gradient, gradient, 0.0, errors)[0]
+    return primal, _dual(problem, totals[0], totals[1], intercept, of_multipliers, largest_kernel)
+
+
+def loss_between(
+    problem: Problem, start: ndarray, end: ndarray, share: float, errors: ndarray
+) -> tuple[float, float]:
+    """The loss and its slope, a `share` of the way between two models' gradients."""
+    constraints = problem.program.constraints
+    is_hard = np.isinf(problem.bounds)
+    bounds = np.where(is_hard, _HARD, problem.bounds)
+    loss, slope = _loss_between(
+        constraints.costs, constraints.is_max, problem.labels, bounds, start, end, share, errors
+    )
+    return np.inf if is_hard.any() and loss > _HARD**0.5 else loss, slope
+
+
+@compiled
+def _loss_between(
+    costs: ndarray,
+    is_max: bool,
+    labels: ndarray,
+    bounds: ndarray,
+    start: ndarray,
+    end: ndarray,
+    share: float,
+    errors: ndarray,
+) -> tuple[float, float]:
+    total, total_slope = 0.0, 0.0
+    for i in range(labels.size):
+        cost, loss, slope = costs[labels[i]], 0.0, 0.0
+        for j in range(cost.size):
+            rate = end[i, j] - start[i, j]
+            part = cost[j] * (start[i, j] + share * rate + errors[i])
+            if not is_max:
+                loss, slope = loss + max(part, 0.0), slope + cost[j] * rate * (part > 0)
+            elif part > loss:
+                loss, slope = part, cost[j] * rate
+        total, total_slope = total + bounds[i] * loss, total_slope + bounds[i] * slope
+    return total, total_slope
 
 
 @compiled
@@ -110,69 +148,3 @@ def _dual(
         linear, most = float((factors * mass * margins).sum()), 1 / factors.max()
     scale = max(0.0, min(most, linear / squared_norm)) if squared_norm > 0 else most
     return max(0.0, scale * linear - scale**2 * squared_norm / 2)
-
-
-def _hard_primal(problem: Problem, gradient: ndarray, squared_norm: float) -> float:
-    """½‖w‖² for the least multiple of f that meets every constraint, if there is one."""
-    constraints = problem.program.constraints
-    counted = (constraints.costs[problem.labels] > 0) & (problem.bounds > 0)[:, None]
-    wanted = constraints.margins[problem.labels][counted]
-    reached = wanted - gradient[counted]
-    ahead = reached > 0
-    multiple = (wanted[ahead] / reached[ahead]).max(initial=0.0)
-    feasible = (multiple * reached[~ahead] >= wanted[~ahead]).all()
-    return multiple**2 * squared_norm / 2 if feasible else np.inf
-
-
-@compiled
-def _best_multiple(
-    constraints: tuple,
-    labels: ndarray,
-    bounds: ndarray,
-    gradient: ndarray,
-    squared_norm: float,
-    error: float,
-    scratch: tuple,
-) -> float:
-    """The least primal objective of t·f, for t near 1, or of f = 0. It is convex in t."""
-    margins, costs, is_max = constraints[4], constraints[5], constraints[10]
-    low, high = 0.9, 1.1
-    # Only constraints that cost something at an end of the range can cost anything inside it.
-    costly, ends = scratch
-    count, at_zero = 0, 0.0
-    ends[0] = 0
-    for i in range(labels.size):
-        y, loss = labels[i], 0.0
-        for j in range(gradient.shape[1]):
-            reached = margins[y, j] - gradient[i, j] - error
-            costly[count] = j
-            count += margins[y, j] > min(low * reached, high * reached)
-            part = costs[y, j] * max(margins[y, j], 0.0)
-            loss = max(loss, part) if is_max else loss + part
-        at_zero += bounds[i] * loss
-        ends[i + 1] = count
-    best, t = at_zero, 1.0
-    for _ in range(_STEPS_TO_BEST_MULTIPLE):
-        value, slope = t * t * squared_norm / 2, t * squared_norm
-        for i in range(labels.size):
-            y, loss, loss_slope = labels[i], 0.0, 0.0
-            for k in range(ends[i], ends[i + 1]):
-                j = costly[k]
-                reached = margins[y, j] - gradient[i, j] - error
-                part = costs[y, j] * (margins[y, j] - t * reached)
-                if not is_max and part > 0:
-                    loss, loss_slope = loss + part, loss_slope - costs[y, j] * reached
-                elif is_max and part > loss:
-                    loss, loss_slope = part, -costs[y, j] * reached
-            value += bounds[i] * loss
-            slope += bounds[i] * loss_slope
-        best = min(best, value)
-        if slope > 0:
-            high = t
-        else:
-            low = t
-        # Stop when no t in the range can gain a twentieth of the distance from t = 1.
-        if high - low < 0.02 * abs(t - 1):
-            break
-        t = (low + high) / 2
-    return best

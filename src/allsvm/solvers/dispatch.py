@@ -9,13 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from allsvm.backends.base import Backend
-from allsvm.backends.cpu import CpuBackend, TrainingRows
+from allsvm.backends.cpu import CpuBackend
 from allsvm.backends.linear import LinearBackend
-from allsvm.backends.nystroem import MappedRows
 from allsvm.backends.program import Problem, program_of
+from allsvm.backends.rows import TrainingRows
 from allsvm.backends.small import SmallBackend
 from allsvm.errors import InputError
-from allsvm.kernels.spaces import Features, Space
 from allsvm.machines import Part
 from allsvm.resources import Workers
 from allsvm.solvers.linear_program import solve_lp
@@ -94,14 +93,7 @@ def cpu_backend(data: TrainingRows, settings: Settings, resources: Resources) ->
     if n_rows <= _ONE_BLOCK_UP_TO_ROWS and 8 * n_rows**2 <= resources.cache_bytes:
         return SmallBackend(data, workers)
     if data.kernel.name == "linear" and _non_zeros_a_row(data) <= n_rows:
-
-        def embed(dtype: np.dtype) -> tuple[Space, Features]:
-            space = data.space(dtype)
-            if isinstance(data, MappedRows):
-                return space, data.points(workers)
-            return space, space.embed(data.X, data.rows, workers)
-
-        return LinearBackend(embed, workers)
+        return LinearBackend(data, workers)
     longest_wake = _WAKE_AFTER_DEADLINE if settings.deadline < np.inf else np.inf
     return CpuBackend(data, workers, resources.cache_bytes, resources.shrinking, longest_wake)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from allsvm.backends.program import Problem
+from allsvm.solvers.audit import Reading
 from allsvm.solvers.certificate import bounds_on_optimum, gradients
 from allsvm.solvers.intercept import move_to_centre, open_directions
 from allsvm.solvers.state import Certificate, Solution, State
@@ -21,57 +22,59 @@ def feasible_start(problem: Problem, start: State) -> State:
     return State(alpha, start.intercept * problem.fit_intercept)
 
 
-class Ending(NamedTuple):
-    """`violation` is by the backend's scores, and `error` bounds that of any gradient."""
+def centre_intercept(problem: Problem, state: State, scores: np.ndarray, spare: float) -> None:
+    """Move it amid those that are equally good. No violation grows by more than `spare`."""
+    program, directions = problem.program, open_directions(problem, state.alpha)
+    if directions.size:
+        gradient = gradients(program, problem.labels, scores, state.intercept)
+        move = move_to_centre(problem, state.alpha, gradient, directions, spare)
+        state.intercept += program.working_of(move)
 
-    violation: float
-    error: float
+
+class Ending(NamedTuple):
+    """`state` is the solver's last, which need not be that of the model returned."""
+
+    state: State
     rounds: int
+    precision: str
     stopped_by: str | None
     negative_curvature: bool
 
 
 def conclude(
-    problem: Problem,
-    state: State,
-    scores: np.ndarray,
-    ending: Ending,
-    largest_kernel: float,
-    tol: float,
-    hard_margin: bool,
+    problem: Problem, reading: Reading, ending: Ending, largest_kernel: float, tol: float
 ) -> Solution:
-    """Centre the intercept and certify, from every row's working scores."""
-    program, violation = problem.program, ending.violation + ending.error
-    converged = violation <= tol and not ending.stopped_by
+    """Certify the model of a settled reading."""
+    program, state, weights = problem.program, reading.state, reading.weights
+    scores, errors = program.working_scores(reading.outputs), program.sensitivity * reading.errors
     gradient = gradients(program, problem.labels, scores, state.intercept)
-    if problem.fit_intercept and converged:
-        directions = open_directions(problem, state.alpha)
-        if directions.size:
-            spare = 1e-3 * (tol - violation) + 1e-15
-            move = move_to_centre(problem, state.alpha, gradient, directions, spare)
-            state.intercept += program.working_of(move)
-            gradient = gradients(program, problem.labels, scores, state.intercept)
-            violation += spare
-    coefficients = program.outputs_of(state.weights(problem))
-    outputs = program.outputs_of(scores.T.astype(np.float64))
-    products = coefficients.T @ outputs
     intercept = program.code_span @ (program.outputs_of(state.intercept) @ program.code_span)
-    norm = float(products.trace())
+    products = reading.coefficients.T @ reading.outputs
+    norm = of_model = float(products.trace())
+    if weights is not None:
+        # ‖w + δ‖² = 2⟨w + δ, w⟩ − ‖w‖², but for the square of the rounding δ.
+        of_model = float((weights * weights).sum())
+        norm = 2 * norm - of_model
     primal, dual = bounds_on_optimum(
-        problem, state.alpha, gradient, intercept, norm, largest_kernel, ending.error, hard_margin
+        problem, state.alpha, gradient, errors, intercept, (of_model, norm), largest_kernel
     )
     negative_curvature = ending.negative_curvature or (
-        norm < 0 and norm < -(1e-6 + ending.error) * state.alpha.sum()
+        norm < 0 and norm < -(1e-6 + errors) @ state.alpha.sum(axis=1)
     )
+    dual = np.nan if negative_curvature else dual
+    converged = reading.violation <= tol and not ending.stopped_by
     return Solution(
-        state,
-        coefficients,
+        ending.state,
+        reading.coefficients,
         intercept,
         products,
-        outputs + intercept,
-        Certificate.of(primal, np.nan if negative_curvature else dual, violation, converged),
+        reading.outputs + intercept,
+        Certificate.of(primal, dual, reading.violation, converged),
         ending.rounds,
-        scores.dtype.name,
+        ending.precision,
         ending.stopped_by,
         bool(negative_curvature),
+        weights,
+        reading.precision,
+        reading.vectors,
     )

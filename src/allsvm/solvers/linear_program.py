@@ -10,15 +10,18 @@ Gram matrix.
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from allsvm.backends.cpu import TrainingRows
+from allsvm.backends.rows import TrainingRows
+from allsvm.deadline import OutOfTime, abandoned_once
 from allsvm.machines import Table
+from allsvm.resources import Workers
 from allsvm.solvers.lp_rounds import EXACT, LinearProgram
-from allsvm.solvers.lp_rows import MergedRows, OutOfTime
+from allsvm.solvers.lp_rows import MergedRows
 from allsvm.solvers.state import Certificate, Round, Settings, Solution, State
 
 MAX_CONSTRAINTS = 200_000
@@ -38,10 +41,8 @@ def solve_lp(
     if not np.isfinite(bounds).all():
         raise ValueError("A linear program needs a finite cost for every row.")
     _check_size(table, data, labels, bounds)
-    try:
-        rows = MergedRows(data, labels, bounds, fit_intercept, settings.is_late)
-    except OutOfTime:
-        return _zero_model(table, labels, bounds)
+    with abandoned_once(settings.is_overdue):
+        rows = MergedRows(data, labels, bounds, fit_intercept)
     codes, J = _code_matrix(table), len(table.cost[0])
     row_of, place_of = np.nonzero(table.cost[rows.labels] > 0)
     kinds = rows.labels[row_of] * J + place_of
@@ -64,7 +65,7 @@ def solve_lp(
             break
         for program in programs:
             if not (program.finished or settings.limit_reached(rounds)):
-                with suppress(OutOfTime):
+                with suppress(OutOfTime), abandoned_once(settings.is_late):
                     program.improve(settings.is_late)
         rounds += 1
         if settings.on_round is not None:
@@ -78,22 +79,35 @@ def solve_lp(
     intercept = final.intercept
     if np.allclose(codes.sum(axis=1), 0, rtol=0, atol=1e-12):
         intercept = intercept - (intercept - weights @ rows.centre).mean()
-    scores = rows.scores(weights) + intercept
-    linear, origin = data.kernel.name == "linear", 0.0 if data.origin is None else data.origin
+    planned, linear = rows.scores(weights) + intercept, data.kernel.name == "linear"
     if linear:
         row, place = np.nonzero(final.alpha)
         entries = (final.alpha[row, place], (row, labels[row] * J + place))
         coefficients = (sparse.csr_array(entries, (len(labels), codes.shape[0])) @ codes).toarray()
-        products = weights @ weights.T
+        origin = 0.0 if data.origin is None else data.origin
+        intercept = intercept + weights @ (origin - rows.centre)
+        model = data.linear_model(weights, intercept)
     else:
         coefficients = np.zeros((len(labels), table.n_outputs))
         coefficients[rows.firsts] = weights.T
-        products = coefficients.T @ (scores - intercept)
+        model = replace(data.kernel_model(coefficients, "float64"), intercept=intercept)
+    scores = data.outputs_of(model, np.arange(len(labels)), Workers())
+    # The certificate so far is about the program's scores, and must be about the model's.
+    live = bounds > 0
+    violation = certificate.violation
+    violation += abs(codes).sum(axis=1).max() * np.abs(scores[live] - planned).max()
+    losses = [_loss(table, codes, labels[live], bounds[live], f) for f in (planned, scores[live])]
+    certificate = Certificate.of(
+        certificate.primal + max(losses[1] - losses[0], 0.0),
+        certificate.dual,
+        violation,
+        certificate.converged and violation <= max(settings.tol, 2 * EXACT),
+    )
     return Solution(
         final,
         coefficients,
-        intercept + weights @ (origin - rows.centre),
-        products,
+        intercept,
+        weights @ weights.T if linear else coefficients.T @ (scores - intercept),
         scores,
         certificate,
         rounds,
@@ -103,21 +117,15 @@ def solve_lp(
     )
 
 
-def _zero_model(table: Table, labels: np.ndarray, bounds: np.ndarray) -> Solution:
-    losses = table.cost * np.maximum(0, table.margin)
-    primal = bounds @ (losses.max(axis=1) if table.loss == "max" else losses.sum(axis=1))[labels]
-    n_rows, n_outputs = len(labels), table.n_outputs
-    return Solution(
-        State(np.zeros((n_rows, losses.shape[1])), np.zeros(n_outputs)),
-        np.zeros((n_rows, n_outputs)),
-        np.zeros(n_outputs),
-        np.zeros((n_outputs, n_outputs)),
-        np.zeros((n_rows, n_outputs)),
-        Certificate.of(primal, 0.0, 1.0, False),
-        0,
-        "float64",
-        "max_time",
-    )
+def _loss(
+    table: Table, codes: sparse.csr_array, labels: np.ndarray, bounds: np.ndarray, f: np.ndarray
+) -> float:
+    total, J = 0.0, len(table.cost[0])
+    for y in np.unique(labels):
+        short = table.margin[y] - f[labels == y] @ codes[y * J : (y + 1) * J].T
+        losses = table.cost[y] * short.clip(0)
+        total += bounds[labels == y] @ (losses.max(1) if table.loss == "max" else losses.sum(1))
+    return total
 
 
 def _check_size(table: Table, data: TrainingRows, labels: np.ndarray, bounds: np.ndarray) -> None:

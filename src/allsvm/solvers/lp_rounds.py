@@ -147,7 +147,7 @@ class LinearProgram:
         blocks, row = [], 0
         for t, admitted in enumerate(self.admitted):
             signed, columns = to_rows.multiply(codes[:, [t]].T).tocsr(), np.flatnonzero(admitted)
-            for band in bands(len(columns), to_rows.shape[0], is_late):
+            for band in bands(len(columns), to_rows.shape[0]):
                 some = columns[band]
                 sums = sparse.csc_array(self.rows.features[:, some] / scales[some]).T @ signed
                 own = -sparse.eye_array(len(some), len(reach), k=row, format="csr")

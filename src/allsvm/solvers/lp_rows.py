@@ -4,30 +4,27 @@ Such a program may have many optima, and which one HiGHS finds depends on the or
 """
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from allsvm.backends.cpu import TrainingRows
-from allsvm.kernels.spaces import Space, centre_of
+from allsvm.backends.rows import TrainingRows
+from allsvm.deadline import check_time
+from allsvm.kernels.gram import gram_matrix
+from allsvm.kernels.spaces import centre_of
 from allsvm.resources import Workers, spans
 
-# The work between two looks at the clock: values moved, and a kernel's multiply-adds.
-_VALUES_A_BAND, _COST_OF_A_TILE = 2**20, 2e8
+# The values moved between two looks at the clock.
+_VALUES_A_BAND = 2**20
 
 
-class OutOfTime(Exception):
-    """The time ran out, or the fit was cancelled, while a program was being built."""
-
-
-def bands(count: int, values_each: float, is_late: Callable[[], bool]) -> Iterator[slice]:
-    """`range(count)` in slices that are quick to work through. Raises OutOfTime between them."""
+def bands(count: int, values_each: float) -> Iterator[slice]:
+    """`range(count)` in slices that are quick to work through, with a look at the clock before."""
     for band in spans(count, max(1, int(_VALUES_A_BAND / max(1, values_each)))):
-        if is_late():
-            raise OutOfTime
+        check_time()
         yield band
 
 
@@ -41,14 +38,9 @@ class MergedRows:
     """
 
     def __init__(
-        self,
-        data: TrainingRows,
-        labels: np.ndarray,
-        bounds: np.ndarray,
-        fit_intercept: bool,
-        is_late: Callable[[], bool],
+        self, data: TrainingRows, labels: np.ndarray, bounds: np.ndarray, fit_intercept: bool
     ) -> None:
-        self._data, self._live, self._is_late = data, np.flatnonzero(bounds > 0), is_late
+        self._data, self._live = data, np.flatnonzero(bounds > 0)
         X, given = data.X, data.rows[self._live]
         # Rows that are not numbers are known only by their kernel values.
         by_gram = data.kernel.name == "precomputed" or X.dtype == object
@@ -80,7 +72,7 @@ class MergedRows:
 
     def _in_bands(self, X: Any, rows: np.ndarray) -> Iterator[tuple[slice, Any]]:
         # A sparse matrix's size is its non-zeros. A row costs some time even if it is short.
-        for band in bands(len(rows), 30 + X.size / X.shape[0], self._is_late):
+        for band in bands(len(rows), 30 + X.size / X.shape[0]):
             yield band, X[rows[band]]
 
     def _distinct(
@@ -111,23 +103,9 @@ class MergedRows:
         return scales
 
     def _gram(self, rows: np.ndarray) -> np.ndarray:
-        """gram[i, j] = k(row i, vector j), in square tiles."""
-        kernel, X = self._data.kernel, self._data.X
-        space = TrainingRows(kernel, X, rows).space(np.dtype(np.float64))
-        gram, points = np.empty((len(rows), len(rows))), []
-        side = min((_COST_OF_A_TILE / space.cost) ** 0.5, _VALUES_A_BAND**0.5)
-        for band in spans(len(rows), max(1, int(side))):
-            own = space.embed(X, rows[band], Workers())
-            points.append((band, own))
-            for other, others in points:
-                if self._is_late():
-                    raise OutOfTime
-                gram[band, other] = _tile(space, own, others)
-                if other != band:  # A user's kernel need not be symmetric.
-                    gram[other, band] = (
-                        _tile(space, others, own) if kernel.is_given else gram[band, other].T
-                    )
-        return gram
+        """gram[i, j] = k(row i, vector j)"""
+        space = self._data.space(np.dtype(np.float64))
+        return gram_matrix(space, space.embed(self._data.X, rows, Workers()), Workers()).T
 
     def shared_out(self, alpha: np.ndarray) -> np.ndarray:
         """The given rows' multipliers, from the merged rows'."""
@@ -136,23 +114,8 @@ class MergedRows:
         return shared
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
-        """Outputs less their intercept at all the given rows, those of weight zero too."""
-        data = self._data
-        if data.kernel.name == "linear":
-            return data.X[data.rows] @ weights.T - weights @ self.centre
-        scores = np.empty((len(data.rows), len(weights)))
-        scores[self._live] = (self.features @ weights.T)[self._merged_into]
-        if len(others := np.setdiff1d(np.arange(len(scores)), self._live)):
-            coefficients = np.zeros_like(scores)
-            coefficients[self.firsts] = weights.T
-            scores[others] = data.exact_scores(others, coefficients, Workers()).T
-        return scores
-
-
-def _tile(space: Space, rows: Any, vectors: Any) -> np.ndarray:
-    tile = np.empty((len(vectors), len(rows)))
-    space.tile(vectors, rows, tile)
-    return tile.T
+        """The program's outputs, less their intercept, at the given rows with any weight."""
+        return (self.features @ weights.T)[self._merged_into]
 
 
 def _canonical(X: Any) -> sparse.csr_array:

@@ -7,9 +7,6 @@ from allsvm.solvers.state import Settings
 
 _FLOAT64_UP_TO_ROWS = 1000
 _FLOAT32_FROM_TOL = 1e-4
-_ROWS_TO_RECHECK = 128
-# From the largest error of a score in the sample to that of a difference of two, in any row.
-_SAFETY = 2.5
 # A score that is added to many times ends about this many roundings off.
 _ROUNDINGS = 20
 # The measured error is mostly below this many times its estimate.
@@ -22,7 +19,9 @@ class Precision:
     def __init__(self, backend: Backend, settings: Settings, n_rows: int, exact: bool) -> None:
         self.backend, self.tol = backend, settings.tol
         exact = exact or n_rows <= _FLOAT64_UP_TO_ROWS or settings.tol < _FLOAT32_FROM_TOL
-        automatic = settings.precision == "auto"
+        automatic, data = settings.precision == "auto", backend.data
+        if automatic and not exact and data.kernel.name != "linear":
+            exact = data.sizes(backend.workers).is_too_wide_for_float32
         self.can_double = automatic and not exact
         try:
             self._prepare(("float64" if exact else "float32") if automatic else settings.precision)
@@ -48,20 +47,9 @@ class Precision:
         """What to leave room for, so that the check at the end seldom sends a fit back."""
         return min(_USUAL_ERROR * self._estimate(alpha), 0.5 * self.tol)
 
-    def is_outgrown(self, alpha: np.ndarray, scores: np.ndarray) -> bool:
+    def is_outgrown(self, alpha: np.ndarray, largest_score: float) -> bool:
         """Whether these multipliers or scores alone are too large for float32 to pass its check."""
         if not self.can_double:
             return False
-        of_scores = _ROUNDINGS * float(np.finfo(self.dtype).eps * np.abs(scores).max(initial=0))
+        of_scores = _ROUNDINGS * float(np.finfo(self.dtype).eps) * largest_score
         return max(self._estimate(alpha), of_scores) > 0.7 * self.tol
-
-    def error(self, alpha: np.ndarray) -> float:
-        """A bound on any gradient's error, from the rows where it is likeliest and some others."""
-        if self.dtype == np.float64:
-            return self._estimate(alpha)
-        heaviest = np.argsort(alpha.sum(axis=1))[-_ROWS_TO_RECHECK // 2 :]
-        rows = np.union1d(
-            heaviest, np.arange(0, len(alpha), -(-2 * len(alpha) // _ROWS_TO_RECHECK))
-        )
-        errors = self.backend.recompute(rows) - self.backend.measure()[:, rows]
-        return _SAFETY * float(np.abs(errors).max())

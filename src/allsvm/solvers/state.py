@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from allsvm.backends.base import Change
 from allsvm.backends.program import Problem
 from allsvm.backends.scan import weights_of
 from allsvm.compiled import compiled
+
+# Seconds after the deadline in which work that has begun may still end.
+_GRACE = 0.4
 
 
 @dataclass(eq=False)
@@ -84,7 +87,10 @@ class Round(NamedTuple):
 
 @dataclass(frozen=True)
 class Settings:
-    """`max_rounds` < 0 is no limit. `deadline` is on the clock of `time.monotonic`."""
+    """`max_rounds` < 0 is no limit. `deadline` is on the clock of `time.monotonic`.
+
+    `reports_gap` says that somebody will read the certificate, so a wide gap is worth closing.
+    """
 
     tol: float = 1e-3
     max_rounds: int = -1
@@ -93,6 +99,7 @@ class Settings:
     on_round: Callable[[Round], None] | None = None
     cancelled: Callable[[], bool] = lambda: False
     began: float = field(default_factory=time.monotonic)
+    reports_gap: bool = True
 
     def limit_reached(self, rounds: int) -> str | None:
         if 0 <= self.max_rounds <= rounds:
@@ -102,11 +109,15 @@ class Settings:
     def is_late(self) -> bool:
         return time.monotonic() >= self.deadline or self.cancelled()
 
+    def is_overdue(self) -> bool:
+        return time.monotonic() >= self.deadline + _GRACE or self.cancelled()
+
 
 @dataclass(frozen=True)
 class Certificate:
     """Proof of how close a fit is to the optimum: dual ≤ optimum ≤ primal.
 
+    `primal` is the objective of the model itself.
     `gap` is (primal − dual) / primal and `violation` the largest KKT violation. `dual` is NaN where
     the kernel is not positive semi-definite. With `approximate`, all this holds for the Nyström
     approximation of the kernel, and not for the kernel itself.
@@ -132,7 +143,9 @@ class Solution:
     products : (outputs, outputs), ⟨w_r, w_s⟩
     scores : (rows, outputs), f at every row of the problem, those of weight zero too
     stopped_by : None, "max_iter", "max_time" or "stall"
-    weights : (outputs, features), the w_t of a linear kernel, if they are not Σ coefficients · x
+    weights : (outputs, features), the w_t of a linear kernel
+    precision, model_precision : that in which the solver ended, and that in which f must predict
+    vectors : the support vectors, if they have been fetched
     """
 
     state: State
@@ -145,4 +158,6 @@ class Solution:
     precision: str
     stopped_by: str | None = None
     negative_curvature: bool = False
-    weights: np.ndarray | None = None
+    weights: Any = None
+    model_precision: str = "float64"
+    vectors: Any = None

@@ -5,6 +5,7 @@ has the backend apply the change to every row's scores.
 """
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,19 +14,27 @@ import numpy as np
 from allsvm.backends.base import Backend, Block, Change, Request
 from allsvm.backends.linear import LinearBackend
 from allsvm.backends.program import Problem
+from allsvm.deadline import OutOfTime, abandoned_once
 from allsvm.errors import NotSeparableError
 from allsvm.kernels.expansion import lots, places_of_largest
+from allsvm.solvers.audit import Audit, Reading
+from allsvm.solvers.best import Best
 from allsvm.solvers.block import BlockSolver
-from allsvm.solvers.finish import Ending, conclude, feasible_start
+from allsvm.solvers.finish import Ending, centre_intercept, conclude, feasible_start
 from allsvm.solvers.intercept import balance
 from allsvm.solvers.penalty import Penalty
 from allsvm.solvers.precision import Precision
-from allsvm.solvers.state import Round, Settings, Solution, State
+from allsvm.solvers.state import Certificate, Round, Settings, Solution, State
 
 _FIRST_BLOCK_ROWS, BLOCK_ROWS, _MOST_BLOCK_ROWS = 256, 1024, 2048
 _SHARE_TO_KEEP, _NEAR_THE_END = 0.35, 30
 # A hard margin narrower than 10⁻⁵ of the data's radius is lost in rounding.
 _HARD_BOUND = 1e11
+# A gap of so many times `tol` is worth more rounds: in a fit of one block, and in a larger one.
+_WIDE_GAP, _VERY_WIDE_GAP = 8, 25
+_MOST_AUDITS = 4
+# Under `max_time`, the seconds before the first look at the model, and their share of the time.
+_FIRST_LOOK, _SHARE_FOR_LOOKS = 0.1, 0.04
 _NO_ROWS = np.empty(0, np.int64)
 
 
@@ -34,7 +43,8 @@ def solve(
 ) -> Solution:
     """Solve the dual of `problem`. `start` may be any state of the right shape.
 
-    Raises OverflowError if kernel values leave the range of float64.
+    Raises OverflowError if kernel values leave the range of float64, and OutOfTime if the rows are
+    not ready by the deadline. A backend that a fit has left by "max_time" must not be used again.
     """
     return _Fit(problem, backend, settings, start).run()
 
@@ -43,21 +53,25 @@ class _Fit:
     def __init__(
         self, problem: Problem, backend: Backend, settings: Settings, start: State | None
     ) -> None:
-        self.backend, self.settings = backend, settings
+        self.backend, self.settings, self._asked = backend, settings, problem
         self.hard_margin = bool(problem.bounds.max() == np.inf)
-        self.precision = Precision(backend, settings, len(problem.labels), self.hard_margin)
-        if self.hard_margin:
-            cap = _HARD_BOUND / (self.precision.scale.largest or 1.0)
-            problem = replace(problem, bounds=np.minimum(problem.bounds, cap))
-        self.problem = problem
-        self.state = State.zero(problem) if start is None else feasible_start(problem, start)
+        with abandoned_once(settings.is_overdue):
+            self.precision = Precision(backend, settings, len(problem.labels), self.hard_margin)
+            if self.hard_margin:
+                cap = _HARD_BOUND / (self.precision.scale.largest or 1.0)
+                problem = replace(problem, bounds=np.minimum(problem.bounds, cap))
+            self.problem, self.audit = problem, Audit(problem, backend)
+            self.state = State.zero(problem) if start is None else feasible_start(problem, start)
+            if start is not None and self.precision.is_outgrown(self.state.alpha, 0.0):
+                self.precision.double()
+            self._reset()
         self.penalty = Penalty(problem, self.state)
         self.blocks = BlockSolver(self.penalty, settings.deadline)
-        if start is not None and self.precision.is_outgrown(self.state.alpha, np.empty(0)):
-            self.precision.double()
-        backend.reset(problem, self.state.alpha)
         self._alpha_by_margins = 0.0 if start is None else self._by_margins(..., self.state.alpha)
         self.rounds, self.kept = 0, _NO_ROWS
+        self._best: Best | None = None
+        self._may_stop_early = settings.max_rounds >= 0 or settings.deadline < np.inf
+        self._next_look = time.monotonic() + _FIRST_LOOK
         # Small first blocks spare a cold start the columns of rows that it will not need.
         self.size = _FIRST_BLOCK_ROWS if start is None else BLOCK_ROWS
         # Steps on w alone would take for ever to show that there is no hard margin.
@@ -68,43 +82,108 @@ class _Fit:
             self.size = max(BLOCK_ROWS, int(1e9 / work_a_row))
 
     def run(self) -> Solution:
-        self._step(None)
-        stopped_by, error = self._converge()
-        ending = Ending(
-            self.block.violation, error, self.rounds, stopped_by, self.blocks.negative_curvature
-        )
-        scores, largest = self.backend.measure(), self.precision.scale.largest
         tol = self.settings.tol
-        return conclude(self.problem, self.state, scores, ending, largest, tol, self.hard_margin)
+        self._step(None)
+        solution = self._converge(tol)
+        proof = solution.certificate
+        wide = _WIDE_GAP if len(self.block.rows) == len(self.problem.labels) else _VERY_WIDE_GAP
+        if not (proof.converged and proof.gap > wide * tol and self.settings.reports_gap):
+            return solution
+        # Where C is far above the multipliers, rows a hair short of their margins are all of the
+        # gap. Margins that are a hair wider put them on the free side, and still within `tol`.
+        extra = min(tol / 2, 4 * max(proof.violation, 1e-9 * tol))
+        self.problem = replace(self.problem, program=self.problem.program.with_wider_margins(extra))
+        self.penalty.problem = self.blocks.problem = self.problem
+        if self.settings.max_rounds < 0:
+            self.settings = replace(self.settings, max_rounds=2 * self.rounds + 10)
+        with suppress(OutOfTime):
+            self._restart()
+            closer = self._converge(0.7 * extra)
+            if closer.certificate.converged and closer.certificate.gap < proof.gap:
+                return closer
+        return solution
 
-    def _converge(self) -> tuple[str | None, float]:
-        """Returns what stopped it early, if anything, and a bound on a gradient's error."""
-        tol, error = self.settings.tol, 0.0
-        target = 0.9 * tol
+    def _converge(self, enough: float) -> Solution:
+        """Descend to a violation of `enough`, and on until the audit passes, or say why not."""
+        tol, target, failed_audits = self.settings.tol, 0.9 * enough, 0
         while True:
-            stopped_by = self._descend_to(target)
-            if self.problem.fit_intercept and not stopped_by:
-                self._balance()
-                if self.block.violation + error > tol:
-                    target *= 0.5
+            try:
+                if stopped_by := self._descend_to(target):
+                    return self._best_met(stopped_by, self._first_reading())
+                if self.problem.fit_intercept:
+                    self._balance()
+                    if self.block.violation > enough:
+                        target *= 0.5
+                        continue
+                    if not self.penalty.is_balanced(tol):
+                        self.penalty.heed_light_classes(target)
+                        continue
+                if not self.block.complete:
+                    self._step(None, everywhere=True)
+                    if self.block.violation > enough:
+                        continue
+                scores = self.backend.measure()
+                reading = self._audited(scores)
+                if reading.violation <= tol:
+                    return self._solution(reading, None)
+                failed_audits += 1
+                is_coarse = reading.allowance > 0.85 * tol or failed_audits % _MOST_AUDITS == 0
+                if is_coarse and not self.precision.can_double:
+                    return self._solution(reading, None)
+                if is_coarse:
+                    self._double_precision()
                     continue
-                if not self.penalty.is_balanced(tol):
-                    self.penalty.heed_light_classes(target)
-                    continue
-            if not self.block.complete:
+                self.backend.correct(scores - self.problem.program.working_scores(reading.outputs))
                 self._step(None, everywhere=True)
-                if self.block.violation + error > tol and not stopped_by:
-                    continue
-            error = self.precision.error(self.state.alpha)
-            if self.block.violation + error <= tol or stopped_by:
-                return stopped_by, error
-            if error <= 0.85 * tol:
-                target = min(target, 0.9 * (tol - error))
-            elif self.precision.can_double:
-                error = 0.0
-                self._double_precision()
-            else:
-                return None, error
+                enough = min(0.8 * enough, tol - reading.allowance)
+                target = min(target, 0.9 * enough)
+            except OutOfTime:
+                return self._best_met("max_time", None)
+
+    def _audited(self, scores: np.ndarray) -> Reading:
+        tol = self.settings.tol
+        state = State(self.state.alpha.copy(), self.state.intercept.copy())
+        if self.problem.fit_intercept:
+            spare = 1e-3 * max(tol - self.block.violation, 0.0) + 1e-15
+            centre_intercept(self.problem, state, scores, spare)
+        reading = self.audit.first_reading(state, scores)
+        self.audit.settle(reading, tol, self.settings.is_overdue)
+        return reading
+
+    def _solution(self, reading: Reading, stopped_by: str | None) -> Solution:
+        precision, tol = self.precision, self.settings.tol
+        state = self.state if stopped_by else reading.state
+        curved = self.blocks.negative_curvature
+        ending = Ending(state, self.rounds, precision.dtype.name, stopped_by, curved)
+        return conclude(self._asked, reading, ending, precision.scale.largest, tol)
+
+    def _first_reading(self) -> Reading:
+        return self.audit.first_reading(self.state, self.backend.measure())
+
+    def _look_at_model(self, now: bool = False) -> None:
+        """Keep the best model: after every round under `max_iter`, or else now and then."""
+        began = time.monotonic()
+        if now or self.settings.max_rounds >= 0 or began >= self._next_look:
+            self._best = self._best or Best(self._asked)
+            self._best.meet(self._first_reading())
+            self._next_look = began + (time.monotonic() - began) / _SHARE_FOR_LOOKS
+
+    def _best_met(self, stopped_by: str, last: Reading | None) -> Solution:
+        """With the best lower bound too, which is that of the `last` multipliers."""
+        best = self._best or Best(self._asked)
+        is_last = last is not None and best.meet(last)
+        readings = [best.reading] * (not is_last) + ([] if last is None else [last])
+        limit = max(self.settings.tol, 1.1 * self.block.violation)
+        solutions: list[Solution] = []
+        for reading in readings:
+            if not (solutions and self.settings.is_overdue()):
+                self.audit.settle(reading, limit, self.settings.is_overdue)
+                solutions.append(self._solution(reading, stopped_by))
+        chosen = min(solutions, key=lambda solution: solution.certificate.primal)
+        proof, dual = chosen.certificate, np.max([one.certificate.dual for one in solutions])
+        return replace(
+            chosen, certificate=Certificate.of(proof.primal, dual, proof.violation, False)
+        )
 
     def _descend_to(self, target: float) -> str | None:
         """Run rounds until no active row violates by more than `target`, or say why not."""
@@ -128,7 +207,12 @@ class _Fit:
                 self.features, self.size = None, BLOCK_ROWS
                 self._step(None)
             before = self.penalty.drift()
-            self._round(target)
+            # Only a fit that keeps its best model can give a round up. Others have short rounds.
+            keeps_best = self._may_stop_early and self.block.complete and not self.backend.is_remote
+            with abandoned_once(self.settings.is_overdue if keeps_best else lambda: False):
+                self._round(target)
+            if keeps_best and self.block.complete:
+                self._look_at_model()
             self.penalty.adapt(before, self.block.violation, target, self.rounds)
         return None
 
@@ -145,7 +229,7 @@ class _Fit:
         self._grow_block(len(change.rows))
         self.kept = self._rows_to_keep(block)
         self._step(change)
-        if self.features is None and self.precision.is_outgrown(change.alpha, self.block.scores):
+        if self.features is None and self.precision.is_outgrown(change.alpha, self._largest_score):
             self._double_precision()
         if self.hard_margin and self.state.alpha.max() >= 0.1 * self.problem.bounds.max():
             raise NotSeparableError(
@@ -169,8 +253,11 @@ class _Fit:
         everywhere |= self.penalty.is_loose
         request = Request(self.state.intercept, self.kept, self.size, everywhere)
         self.block: Block = self.backend.step(change, request)
-        if not np.isfinite(self.block.scores).all():
+        self._largest_score = float(np.abs(self.block.scores).max())
+        if not self._largest_score < np.inf:
             raise OverflowError
+        if change is not None:
+            self.audit.note(change.rows, change.weights, self._largest_score)
 
     def _rows_to_keep(self, block: Block) -> np.ndarray:
         """Some of the block's rows that lie on their margins, newcomers first.
@@ -197,8 +284,19 @@ class _Fit:
             self._step(change)
 
     def _double_precision(self) -> None:
-        self.precision.double()
+        if self._may_stop_early:
+            self._look_at_model(now=True)
+        with abandoned_once(self.settings.is_overdue):
+            self.precision.double()
+        self._restart()
+
+    def _reset(self) -> None:
         self.backend.reset(self.problem, self.state.alpha)
+        self.audit.begin(self.precision.dtype, self.precision.scale, self.state)
+
+    def _restart(self) -> None:
+        with abandoned_once(self.settings.is_overdue):
+            self._reset()
         self._step(None)
 
     def _by_margins(self, rows: Any, amounts: Any) -> float:

@@ -1,0 +1,234 @@
+"""Checks the model that a fit would return, on every row.
+
+The solver's own scores carry the rounding of every round. A row counts as optimal only if a bound
+on that, and on the model's own rounding, cannot change the verdict. Each other row is scored by the
+model, and if that does not settle it, in float64. A linear model is cheap, and scores all rows.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from allsvm.backends.base import Backend, Scale
+from allsvm.backends.program import Problem
+from allsvm.backends.scan import scan, scratch_for_scan
+from allsvm.compiled import compiled
+from allsvm.deadline import OutOfTime, abandoned_once, check_time
+from allsvm.kernels.rounding import Terms, bound_of
+from allsvm.solvers.state import State
+
+_FLOAT64 = np.dtype(np.float64)
+# Errors may widen the gap by this many times the limit.
+_SHARE_OF_GAP = 3
+# A solver in float32 takes a multiplier within 10⁻⁶ of its bound to be at it.
+_NEARLY = {"float32": 1 - 2e-6, "float64": 1.0}
+
+
+@dataclass(eq=False)
+class Reading:
+    """A state, and what is known of its model's outputs less their intercept.
+
+    coefficients, outputs : (rows, outputs)
+    errors : (rows,), bounds how far an output is from the exact one, and from any that is predicted
+    precision : that in which the model must predict
+    weights : the w_t of a linear kernel
+    vectors : the support vectors, if they have been fetched
+    """
+
+    state: State
+    coefficients: ndarray
+    outputs: ndarray
+    errors: ndarray
+    precision: str
+    weights: Any = None
+    vectors: Any = None
+    violation: float = np.inf
+    # The part of `violation` that more rounds cannot remove.
+    allowance: float = 0.0
+
+
+class Audit:
+    """One fit's. It hears of all that is added to the backend's scores."""
+
+    def __init__(self, problem: Problem, backend: Backend) -> None:
+        self.problem, self.backend, self.data = problem, backend, backend.data
+        self.is_linear = self.data.kernel.name == "linear"
+        self._last: Reading | None = None
+
+    def begin(self, dtype: np.dtype, scale: Scale, state: State) -> None:
+        """The backend has made its scores afresh, in this precision."""
+        self.dtype, self.scale = dtype, scale
+        self._n_additions, self._history = 0, np.zeros((2, self.problem.program.n_working))
+        self._of_scores = 0.0
+        if not self.is_linear:
+            self._sizes = self.data.sizes(self.backend.workers)
+            if state.alpha.any():
+                self.note(np.arange(len(state.alpha)), state.weights(self.problem), 0.0)
+
+    def note(self, rows: ndarray, weights: ndarray, largest_score: float) -> None:
+        """These rows' columns have been added, with these weights."""
+        if not self.is_linear:
+            self._n_additions += 1
+            self._of_scores += largest_score**2 * (1 + len(rows) / 256)
+            totals, amplitudes = np.zeros((2, weights.shape[1])), self._sizes.amplitudes
+            _add_history(weights, rows, amplitudes, self.scale.is_split, totals, self._history)
+
+    def first_reading(self, state: State, scores: ndarray) -> Reading:
+        """From the backend's working scores."""
+        program = self.problem.program
+        coefficients = program.outputs_of(state.weights(self.problem))
+        outputs, errors = (
+            program.outputs_of(scores.astype(np.float64).T),
+            np.zeros(len(state.alpha)),
+        )
+        if not self.is_linear:
+            of_sums, squares = self._history.max(axis=1)
+            of_kernel = self._sizes.growth(self.scale.depth) ** 2 * squares
+            of_scores = self._of_scores + self._n_additions * np.abs(outputs).max(axis=1) ** 2
+            roundings = self._sizes.amplitudes * np.sqrt(of_sums + of_kernel) + np.sqrt(of_scores)
+            errors = bound_of(roundings, self.dtype)
+        return Reading(state, coefficients, outputs, errors, self.dtype.name)
+
+    def settle(self, reading: Reading, limit: float, is_overdue: Callable[[], bool]) -> None:
+        """Sharpen a first reading wherever its errors could take a violation past `limit`.
+
+        Once `is_overdue`, it keeps the errors that it has.
+        """
+        self._reading, self._violations = reading, np.empty(len(reading.outputs))
+        every = np.arange(len(reading.outputs))
+        if self.is_linear:
+            self._settle_linear(every)
+        else:
+            with suppress(OutOfTime), abandoned_once(is_overdue):
+                self._settle_kernel(every, limit)
+        allowances = self.problem.program.sensitivity * reading.errors
+        worst = int(np.argmax(self._violations + allowances))
+        reading.violation = max(0.0, float(self._violations[worst] + allowances[worst]))
+        reading.allowance = float(allowances[worst])
+
+    def _settle_linear(self, every: ndarray) -> None:
+        """w grows by what has changed, so that rounds after a failed check mend its rounding."""
+        reading, data, last, workers = self._reading, self.data, self._last, self.backend.workers
+        if last is None:
+            reading.weights = data.linear_weights(reading.coefficients, workers)
+        else:
+            change = reading.coefficients - last.coefficients
+            reading.weights = last.weights + data.linear_weights(change, workers)
+        intercept = self.problem.program.outputs_of(reading.state.intercept)
+        model = data.linear_model(reading.weights, intercept)
+        outputs = self.backend.evaluate(model, every) - intercept
+        self._take(every, outputs, data.linear_errors(reading.weights, self.scale.largest, workers))
+        reading.precision, self._last = "float64", reading
+
+    def _settle_kernel(self, every: ndarray, limit: float) -> None:
+        reading, backend, dtype = self._reading, self.backend, self.dtype
+        program, coefficients = self.problem.program, reading.coefficients
+        support = np.flatnonzero(np.einsum("it,it->i", coefficients, coefficients))
+        terms, n_outputs = Terms(self._sizes, support, coefficients[support]), program.n_outputs
+        of_totals = terms.of_totals(np.abs(reading.outputs).max(axis=1))
+        # Each output's sums round on their own, so their errors partly cancel in a code.
+        share = min(1.0, math.sqrt(program.constraints.norms.max()) / (program.sensitivity or 1.0))
+
+        def errors_of(rows: ndarray, depth: float, squares: ndarray | None = None) -> ndarray:
+            """Those of one evaluation, given any sums Σ β² k of each row, by output."""
+            near = (
+                1.0 if squares is None or not squares.size else terms.nearness(squares.max(axis=1))
+            )
+            return bound_of(terms.deviations(depth, share)[rows] * near + of_totals[rows], dtype)
+
+        # The solver's products may be exact where the model's are not.
+        depth = self.scale.depth or self.data.X.shape[-1] * (not self.data.kernel.is_given)
+        self._take(every, None, reading.errors + math.sqrt(2) * errors_of(every, depth))
+        if not len(rows := self._in_doubt(every, limit)):
+            return
+        # Further outputs tell how near each row's vectors are, if the rows repay making them.
+        is_local = self.data.kernel.is_radial and len(rows) > n_outputs
+        both = np.hstack([coefficients, coefficients**2]) if is_local else coefficients
+        if (sums := backend.known_sums(both)) is not None:
+            outputs, squares = np.hsplit(sums.T[rows], [n_outputs])
+            self._take(rows, outputs, 2 * errors_of(rows, depth, squares))
+            if not len(rows := self._in_doubt(rows, limit)):
+                return
+        check_time()
+        model = self.data.kernel_model(both, dtype.name)
+        reading.vectors = model.vectors
+        outputs, squares = np.hsplit(backend.evaluate(model, rows), [n_outputs])
+        self._take(rows, outputs, errors_of(rows, max(self.scale.depth, model.depth), squares))
+        rows = rows[self._could_violate(limit)[rows]]
+        if dtype == _FLOAT64 or not len(rows):
+            return
+        model = replace(model, precision="float64")
+        exact = backend.evaluate(model, rows)[:, :n_outputs]
+        # Twice the largest difference, as BLAS rounds a row differently in another batch.
+        errors = np.minimum(reading.errors[rows], 2 * np.abs(exact - reading.outputs[rows]).max())
+        in_float64 = reading.errors[rows] * float(np.finfo(_FLOAT64).eps / np.finfo(dtype).eps)
+        self._take(rows, exact, errors + in_float64)
+        if (program.sensitivity * errors[self._could_violate(limit)[rows]] > limit / 2).any():
+            reading.precision = "float64"
+            self._take(rows, None, in_float64)
+
+    def _could_violate(self, limit: float) -> ndarray:
+        return self._violations + self.problem.program.sensitivity * self._reading.errors > limit
+
+    def _in_doubt(self, rows: ndarray, limit: float) -> ndarray:
+        """Those that could violate by over `limit`, and support vectors that widen the gap much."""
+        reading, problem = self._reading, self.problem
+        errors, alpha = problem.program.sensitivity * reading.errors, reading.state.alpha
+        in_doubt = self._could_violate(limit)
+        # The objective is between half of Σα and all of it, and a row's loss errs by cost × error.
+        ones = np.ones(alpha.shape[1])
+        amounts, costs = alpha @ ones, problem.bounds * ((alpha > 0) @ ones)
+        if errors @ (costs + amounts) > _SHARE_OF_GAP * limit * amounts.sum():
+            in_doubt |= amounts > 0
+        return rows[in_doubt[rows]]
+
+    def _take(self, rows: ndarray, outputs: ndarray | None, errors: Any) -> None:
+        """Better outputs and errors for some rows, and so their violations."""
+        reading, problem = self._reading, self.problem
+        picked = slice(None) if len(rows) == len(reading.errors) else rows
+        reading.errors[picked] = errors
+        if outputs is not None:
+            reading.outputs[picked] = outputs
+        violations = np.empty(len(rows))
+        scan(
+            problem.program.packed,
+            problem.labels[picked],
+            problem.bounds[picked] * _NEARLY[self.dtype.name],
+            np.ascontiguousarray(reading.state.alpha[picked].T),
+            problem.program.working_scores(reading.outputs[picked]),
+            reading.state.intercept,
+            0,
+            len(rows),
+            violations,
+            scratch_for_scan(_FLOAT64),
+        )
+        self._violations[picked] = violations
+
+
+@compiled
+def _add_history(
+    weights: ndarray,
+    rows: ndarray,
+    amplitudes: ndarray,
+    is_split: bool,
+    totals: ndarray,
+    history: ndarray,
+) -> None:
+    """By output, the squared roundings of a change's sums, and the squares of its terms.
+
+    Terms of both signs are mixed in a sum. If it `is_split`, those of one sign may pile up first.
+    """
+    for a in range(rows.size):
+        for t in range(weights.shape[1]):
+            term = abs(weights[a, t]) * amplitudes[rows[a]]
+            totals[0, t] += term
+            totals[1, t] += term * term
+    for t in range(weights.shape[1]):
+        history[0, t] += totals[1, t] * (40 + rows.size / 160)
+        history[0, t] += totals[0, t] ** 2 * (1 + rows.size / 64) * is_split
+        history[1, t] += totals[1, t]
