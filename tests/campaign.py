@@ -173,7 +173,10 @@ def two_workers():
     from distributed import Client, LocalCluster
 
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(n_workers=2, processes=False, protocol="tcp", **options) as cluster, Client(cluster):
+    with (
+        LocalCluster(n_workers=2, processes=False, protocol="tcp", **options) as cluster,
+        Client(cluster),
+    ):
         yield
 
 

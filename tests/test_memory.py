@@ -87,3 +87,22 @@ def test_what_other_processes_use_of_a_shared_limit_is_not_free(cgroups):
     assert 0 < cache_bytes("auto", thread_count(-1)) < 50 * MB
     with pytest.raises(ValueError, match="components at most"):
         SVC(n_components=1000).fit(*blobs(20_000))
+
+
+COMMAND_UNDER_ULIMIT = """
+import resource
+from allsvm.cli import main
+
+resource.setrlimit(resource.RLIMIT_AS, (2**40, resource.getrlimit(resource.RLIMIT_AS)[1]))
+main(["--version"])
+import pyarrow
+print(pyarrow.default_memory_pool().backend_name)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces these limits")
+def test_under_ulimit_the_command_keeps_arrow_from_reserving_a_gigabyte():
+    done = subprocess.run(
+        [sys.executable, "-c", COMMAND_UNDER_ULIMIT], capture_output=True, text=True
+    )
+    assert done.stdout.split()[-1] == "system", done.stderr

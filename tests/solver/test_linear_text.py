@@ -9,7 +9,7 @@ from allsvm import SVC
 
 def texts(n_own, with_frequent):
     random, y = np.random.default_rng(0), np.arange(2700) % 3
-    shared = sparse.random_array((2700, 300), density=0.02, rng=random).tolil()
+    shared = sparse.random_array((2700, 300), density=0.02, random_state=random).tolil()
     shared[np.arange(2700), 30 * y + random.integers(40, size=2700)] = 1
     owners = random.integers(2000, size=n_own)
     own = sparse.coo_array((random.normal(size=n_own), (owners, np.arange(n_own))), (2700, n_own))

@@ -15,7 +15,7 @@ from allsvm.backends.program import Constraints
 from allsvm.backends.shard import Shard
 from allsvm.kernels.spaces import Space
 from allsvm.model.model import Model
-from allsvm.resources import Workers, cache_bytes, thread_count
+from allsvm.resources import Workers, affordable, cache_bytes, thread_count
 
 
 @dataclass
@@ -62,7 +62,7 @@ class WorkerShard:
         self.space, n_rows = space, len(self.rows)
         with Workers(self.threads) as workers:
             self.points = space.embed(self.X, self.places, workers)
-        budget = self.automatic_cache if budget is None else budget
+        budget = affordable(self.automatic_cache if budget is None else budget, self.threads)
         memory = memory_for(space, n_rows * n_vectors, budget)
         self.cache = ColumnCache(memory, n_rows, n_vectors)
         return Scale.of(space, self.points, is_split=len(memory) > 0)

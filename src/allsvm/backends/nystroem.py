@@ -108,8 +108,9 @@ class MappedRows(TrainingRows):
         errors = super().linear_errors(weights, largest, workers)
         if (source := self.source) is None:
             return errors
-        coefficients = source.model_of(weights, np.zeros(len(weights))).coefficients.T
-        terms = Terms(source.data.sizes(workers), source.landmarks, coefficients)
+        coefficients = np.zeros((len(source.features), len(weights)))
+        coefficients[source.landmarks] = source.model_of(weights, 0 * weights[:, 0]).coefficients.T
+        terms = Terms(source.data.sizes(workers), coefficients)
         return errors + bound_of(
             terms.deviations(source.data.X.shape[-1])[self.rows], np.dtype(float)
         )

@@ -102,9 +102,8 @@ class Program:
 
     def working_scores(self, outputs: np.ndarray) -> np.ndarray:
         """From the table's outputs (rows, outputs) to scores (working outputs, rows)."""
-        scores = np.zeros((self.n_working, len(outputs)))
-        scores[: self.n_outputs] = self.outputs_of(outputs).T
-        return scores
+        scores = np.ascontiguousarray(self.outputs_of(outputs).T)
+        return np.vstack([scores, np.zeros(len(outputs))]) if self.centred else scores
 
     def with_wider_margins(self, extra: float) -> "Program":
         """A copy in which each margin above zero is so much larger."""

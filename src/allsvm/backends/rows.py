@@ -63,11 +63,11 @@ class TrainingRows:
         """Like `fastest_points`, for steps on w, which may take narrower numbers than `dtype`."""
         return self.fastest_points(dtype, workers)
 
-    def kernel_model(self, coefficients: np.ndarray, precision: str) -> Model:
+    def kernel_model(self, coefficients: np.ndarray, precision: str, workers: Workers) -> Model:
         """Σ_i coefficients[i] · k(row i, x), with no intercept."""
         support = np.flatnonzero(coefficients.any(axis=1))
         rows, none = self.rows[support], np.zeros(coefficients.shape[1])
-        vectors = rows if self.kernel.name == "precomputed" else as_floats(self.X[rows])
+        vectors = rows if self.kernel.name == "precomputed" else fetched(self.X, rows, workers)
         weights = coefficients[support].T
         return Model.of_outputs(self.kernel, vectors, weights, none, precision, self.shift)
 
@@ -105,6 +105,20 @@ class TrainingRows:
         of_origin = 0.0 if self.origin is None else (abs(weights) @ np.abs(self.origin)).max()
         terms = math.sqrt(2 + self.X.shape[1]) * (math.sqrt(largest * squares) + of_origin)
         return bound_of(terms / 2, np.dtype(np.float64))
+
+
+def fetched(X: Any, rows: np.ndarray, workers: Workers) -> Any:
+    """X[rows] as floats. Threads share a large copy, whose fresh pages are slow to touch."""
+    if (
+        type(X) is not np.ndarray
+        or not X.flags.c_contiguous
+        or len(rows) * X.shape[-1] < _VALUES_A_TASK
+    ):
+        return as_floats(X[rows])
+    copy = np.empty((len(rows), *X.shape[1:]), X.dtype)
+    tasks = spans(len(rows), max(1, _VALUES_A_TASK // X.shape[-1]))
+    workers.map(lambda span: np.take(X, rows[span], 0, copy[span], mode="clip"), tasks)
+    return as_floats(copy)
 
 
 @cache

@@ -11,6 +11,7 @@ import typer
 import allsvm
 from allsvm.cli import terminal
 from allsvm.cli.options import with_option_groups
+from allsvm.memory import unreserved
 
 # Each is a function in the module of the same name.
 COMMANDS = (
@@ -29,6 +30,8 @@ _UsageError: Any = typer.BadParameter.__base__
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status. An error is one line on standard error."""
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if unreserved() < sys.maxsize:  # Arrow's own allocator reserves 1 GB, which `ulimit -v` counts.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     try:
         with terminal.session():
             status = _application()(arguments, prog_name="allsvm", standalone_mode=False)

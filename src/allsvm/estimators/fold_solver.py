@@ -87,7 +87,7 @@ class FoldSolver:
         """`own_starts`, from this same fold at any C, serve better than another fold's."""
         svc, now = self.svc, time.monotonic()
         deadline = min(self.settings.deadline, now + (svc.max_time or np.inf))
-        settings = replace(self.settings, deadline=deadline, began=now, reports_gap=False)
+        settings = replace(self.settings, deadline=deadline, began=now)
         kernel = svc._kernel_for(self.X, fold.targets)
         approximation = placement.approximation_for(svc, fold.targets)
         job = Job(self.X, fold.targets, kernel, C, svc.fit_intercept, approximation)

@@ -40,6 +40,9 @@ from allsvm.resources import Workers
 from allsvm.solvers.dispatch import optional_backend
 from allsvm.solvers.state import Round, Settings
 
+# In multiples of `tol`. Closing a wider gap costs up to half a fit.
+_WIDEST_GAP, _WIDEST_GAP_OF_A_SMALL_FIT, _SMALL_ROWS = 30, 8, 2500
+
 _ADVICE = {
     "max_iter": "max_iter was reached. Raise it, or scale the features",
     "max_time": "max_time was reached. Raise it, or scale the features",
@@ -213,7 +216,10 @@ class SVC(ClassifierMixin, BaseEstimator):
             kernel = self._kernel_for(X, targets)
             approximation = placement.approximation_for(self, targets)
             job = Job(X, targets, kernel, float(self.C), self.fit_intercept, approximation)
-            classes, settings = targets.for_machine(), self._settings(began)
+            classes, settings = (
+                targets.for_machine(),
+                self._settings(began, X.shape[0] <= _SMALL_ROWS),
+            )
             parts, decoder = machine.parts(classes), machine.decoder(classes)
             n_outputs = sum(part.table.n_outputs for part in parts)
             if not decoder.fits(n_outputs, len(classes)):
@@ -285,13 +291,14 @@ class SVC(ClassifierMixin, BaseEstimator):
                 saver.finish(pieces)
         return pieces
 
-    def _settings(self, began: float) -> Settings:
+    def _settings(self, began: float, is_small: bool) -> Settings:
         return Settings(
             tol=float(self.tol),
             max_rounds=self.max_iter,
             deadline=began + (self.max_time or np.inf),
             precision=self.precision,
             began=began,
+            widest_gap=_WIDEST_GAP_OF_A_SMALL_FIT if is_small else _WIDEST_GAP,
         )
 
     def _warn_of(self, pieces: Sequence[Piece]) -> None:

@@ -113,6 +113,24 @@ def _pack(rows: tuple, first: int, count: int, panels: ndarray, panel_norms: nda
 
 
 @compiled(inner=True)
+def _products(
+    panels: ndarray, at: int, features: ndarray, six: tuple, first: int, last: int
+) -> tuple:
+    """Those of a panel's rows with six vectors, over some of the features."""
+    (a, b, c, d, e, f), lanes, depth = six, width(panels), features.shape[1]
+    sa = sb = sc = sd = se = sf = zeros(panels)
+    for k in range(first, last):
+        x = load(panels, (at + k) * lanes)
+        sa = add_product(sa, x, spread(features, a * depth + k))
+        sb = add_product(sb, x, spread(features, b * depth + k))
+        sc = add_product(sc, x, spread(features, c * depth + k))
+        sd = add_product(sd, x, spread(features, d * depth + k))
+        se = add_product(se, x, spread(features, e * depth + k))
+        sf = add_product(sf, x, spread(features, f * depth + k))
+    return sa, sb, sc, sd, se, sf
+
+
+@compiled(inner=True)
 def _exponents(
     vectors: tuple, first: int, count: int, strip: tuple, n_panels: int, values: ndarray
 ) -> None:
@@ -122,6 +140,7 @@ def _exponents(
     lanes, depth, last = width(panels), features.shape[1], first + count - 1
     line, ahead = _PANELS_A_STRIP * lanes, 6 * depth // _PANELS_A_STRIP
     ahead *= depth > _FEATURES_WORTH_FETCHING
+    run = FEATURES_A_SUM if panels.dtype.type(0.5) else depth  # Whole numbers round nothing.
     for a in range(first, first + count, 6):
         b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
         e, f = min(a + 4, last), min(a + 5, last)
@@ -129,19 +148,12 @@ def _exponents(
             start = (a + 6) * depth + panel * ahead
             for place in range(start, start + ahead, 64 // features.itemsize):
                 prefetch(features, place)
-            ta = tb = tc = td = te = tf = zeros(panels)
-            for part in range(0, depth, FEATURES_A_SUM):
-                sa = sb = sc = sd = se = sf = zeros(panels)
-                for k in range(part, min(part + FEATURES_A_SUM, depth)):
-                    x = load(panels, (panel * depth + k) * lanes)
-                    sa = add_product(sa, x, spread(features, a * depth + k))
-                    sb = add_product(sb, x, spread(features, b * depth + k))
-                    sc = add_product(sc, x, spread(features, c * depth + k))
-                    sd = add_product(sd, x, spread(features, d * depth + k))
-                    se = add_product(se, x, spread(features, e * depth + k))
-                    sf = add_product(sf, x, spread(features, f * depth + k))
-                ta, tb, tc = add(ta, sa), add(tb, sb), add(tc, sc)
-                td, te, tf = add(td, sd), add(te, se), add(tf, sf)
+            at, six = panel * depth, (a, b, c, d, e, f)
+            ta, tb, tc, td, te, tf = _products(panels, at, features, six, 0, min(run, depth))
+            for part in range(run, depth, run):
+                more = _products(panels, at, features, six, part, min(part + run, depth))
+                ta, tb, tc = add(ta, more[0]), add(tb, more[1]), add(tc, more[2])
+                td, te, tf = add(td, more[3]), add(te, more[4]), add(tf, more[5])
             own, scale = load(panel_norms, panel * lanes), spread(factor, 0)
             place = (a - first) * line + panel * lanes
             store(values, place, exponent(ta, add(own, spread(norms, a)), scale))

@@ -23,7 +23,7 @@ from allsvm.resources import Workers, spans
 DEVIATIONS = 5.0
 # Beyond this size a radial kernel compares rows directly, as ‖x‖² + ‖z‖² − 2x·z would cancel.
 FAR_SIZE = 1e5
-_VALUES_A_TASK, _ROWS_A_DIAGONAL_TILE = 2**18, 128
+_VALUES_A_TASK, _ROWS_A_DIAGONAL_TILE = 2**20, 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,22 +78,21 @@ class RowSizes:
 class Terms:
     """The sizes of an expansion's terms, in the output where they are largest.
 
-    `weights` is (vectors, outputs), and those are the rows at `places` in `rows`.
+    `weights` is (rows, outputs).
     """
 
-    def __init__(self, rows: RowSizes, places: ndarray, weights: ndarray) -> None:
-        self._rows, terms = rows, weights * rows.amplitudes[places, None]
-        squares = np.einsum("at,at->t", terms, terms)
-        self.length = self._merged_length = math.sqrt(squares.max())
-        order = np.argsort(prints := rows.fingerprints[places])
-        if (is_copy := (prints := prints[order])[1:] == prints[:-1]).any():
-            merged = np.add.reduceat(terms[order], np.flatnonzero(np.append(True, ~is_copy)))
-            squared = np.einsum("at,at->t", merged, merged).max()
-            self._merged_length = max(self.length, math.sqrt(squared))
+    def __init__(self, rows: RowSizes, weights: ndarray) -> None:
+        self._rows, sums = rows, np.zeros((4, weights.shape[1]))
+        support = np.flatnonzero(np.einsum("it,it->i", weights, weights))
+        support = support[np.argsort(rows.fingerprints[support])]
+        _sum_terms(weights, support, rows.amplitudes, rows.fingerprints, sums)
+        squares, merged, counts, _ = sums
+        self.length = math.sqrt(squares.max())
+        self._merged_length = max(self.length, math.sqrt(merged.max()))
         # A term is rounded in the sum of its chunk, then of its run of chunks, then of all runs.
         chunks = len(rows.sizes) / fused.VECTORS_A_CHUNK
         self._additions = min(chunks, fused.CHUNKS_A_SUM) + chunks / fused.CHUNKS_A_SUM
-        in_a_chunk = fused.VECTORS_A_CHUNK * (terms != 0).sum(axis=0) / max(1, len(terms))
+        in_a_chunk = fused.VECTORS_A_CHUNK * counts / max(1, len(support))
         self._of_sums = 0.45 * math.sqrt((squares * (2 + in_a_chunk + self._additions)).max() / 2)
 
     def deviations(self, depth: float, share_of_sums: float = 1.0) -> ndarray:
@@ -111,6 +110,22 @@ class Terms:
         return math.sqrt(1 + self._additions) * values
 
 
+@compiled
+def _sum_terms(
+    weights: ndarray, order: ndarray, amplitudes: ndarray, prints: ndarray, sums: ndarray
+) -> None:
+    """By output: the terms' squares, the same with equal rows' terms added first, and a count."""
+    squares, merged, counts, of_copies = sums[0], sums[1], sums[2], sums[3]
+    for k in range(order.size):
+        a = order[k]
+        ends = k + 1 == order.size or prints[order[k + 1]] != prints[a]
+        for t in range(squares.size):
+            term = weights[a, t] * amplitudes[a]
+            total = of_copies[t] + term
+            squares[t], counts[t] = squares[t] + term * term, counts[t] + (term != 0)
+            merged[t], of_copies[t] = merged[t] + total * total * ends, total * (not ends)
+
+
 def bound_of(roundings: Any, dtype: np.dtype) -> Any:
     """From a standard deviation in roundings of the number 1."""
     return DEVIATIONS * float(np.finfo(dtype).eps) / 2 * roundings
@@ -126,7 +141,8 @@ def sizes_of(
         measures = X.per_row(measure)[rows]
     else:
         width = X.size // X.shape[0] + np.count_nonzero(centre) * sparse.issparse(X)
-        tasks = spans(len(rows), max(1, _VALUES_A_TASK // (width + 1)))
+        is_copied = sparse.issparse(X) or X.dtype not in (np.float32, np.float64)
+        tasks = spans(len(rows), max(1, _VALUES_A_TASK // (width + 1) // (1 + 3 * is_copied)))
         parts = workers.map(lambda span: measure(X, rows[span]), tasks)
         measures = parts[0] if len(parts) == 1 else np.concatenate([np.empty((0, 2)), *parts])
     with np.errstate(over="ignore", invalid="ignore"):
@@ -143,7 +159,7 @@ def sizes_of_given(kernel: Kernel, space: Any, points: Any) -> RowSizes:
         few = points[span]
         space.tile(few, few, tile := np.empty((len(few), len(few))))
         sizes[span] = np.abs(tile).max(axis=0)
-    return RowSizes(kernel, sizes, prints[0] + sizes)
+    return RowSizes(kernel, sizes, (prints[0] + sizes).astype(np.float32))
 
 
 def _measured(l1: bool, centre: ndarray, X: Any, rows: ndarray | None = None) -> ndarray:

@@ -24,7 +24,7 @@ from allsvm.solvers.state import State
 
 _FLOAT64 = np.dtype(np.float64)
 # Errors may widen the gap by this many times the limit.
-_SHARE_OF_GAP = 3
+_SHARE_OF_GAP = 4
 # A solver in float32 takes a multiplier within 10⁻⁶ of its bound to be at it.
 _NEARLY = {"float32": 1 - 2e-6, "float64": 1.0}
 
@@ -89,7 +89,7 @@ class Audit:
         if not self.is_linear:
             of_sums, squares = self._history.max(axis=1)
             of_kernel = self._sizes.growth(self.scale.depth) ** 2 * squares
-            of_scores = self._of_scores + self._n_additions * np.abs(outputs).max(axis=1) ** 2
+            of_scores = self._of_scores + self._n_additions * _largest_by_row(outputs) ** 2
             roundings = self._sizes.amplitudes * np.sqrt(of_sums + of_kernel) + np.sqrt(of_scores)
             errors = bound_of(roundings, self.dtype)
         return Reading(state, coefficients, outputs, errors, self.dtype.name)
@@ -128,9 +128,17 @@ class Audit:
     def _settle_kernel(self, every: ndarray, limit: float) -> None:
         reading, backend, dtype = self._reading, self.backend, self.dtype
         program, coefficients = self.problem.program, reading.coefficients
-        support = np.flatnonzero(np.einsum("it,it->i", coefficients, coefficients))
-        terms, n_outputs = Terms(self._sizes, support, coefficients[support]), program.n_outputs
-        of_totals = terms.of_totals(np.abs(reading.outputs).max(axis=1))
+        # In float64 it mostly suffices to suppose that all the terms err alike.
+        at_worst = reading.errors * 3 * math.sqrt(len(every) * self._n_additions)
+        self._take(every, None, reading.errors)
+        if at_worst.max() < 1e-6 * limit:
+            reading.errors = at_worst
+            return
+        terms, n_outputs = Terms(self._sizes, coefficients), program.n_outputs
+        of_totals = terms.of_totals(_largest_by_row(reading.outputs))
+        alpha = reading.state.alpha
+        self._amounts = alpha @ np.ones(alpha.shape[1])
+        self._costs = self.problem.bounds * np.count_nonzero(alpha, axis=1)
         # Each output's sums round on their own, so their errors partly cancel in a code.
         share = min(1.0, math.sqrt(program.constraints.norms.max()) / (program.sensitivity or 1.0))
 
@@ -142,8 +150,8 @@ class Audit:
             return bound_of(terms.deviations(depth, share)[rows] * near + of_totals[rows], dtype)
 
         # The solver's products may be exact where the model's are not.
-        depth = self.scale.depth or self.data.X.shape[-1] * (not self.data.kernel.is_given)
-        self._take(every, None, reading.errors + math.sqrt(2) * errors_of(every, depth))
+        depth = self.scale.depth or self.data.space(dtype).depth
+        reading.errors += math.sqrt(2) * errors_of(every, depth)
         if not len(rows := self._in_doubt(every, limit)):
             return
         # Further outputs tell how near each row's vectors are, if the rows repay making them.
@@ -155,7 +163,7 @@ class Audit:
             if not len(rows := self._in_doubt(rows, limit)):
                 return
         check_time()
-        model = self.data.kernel_model(both, dtype.name)
+        model = self.data.kernel_model(both, dtype.name, backend.workers)
         reading.vectors = model.vectors
         outputs, squares = np.hsplit(backend.evaluate(model, rows), [n_outputs])
         self._take(rows, outputs, errors_of(rows, max(self.scale.depth, model.depth), squares))
@@ -170,20 +178,17 @@ class Audit:
         self._take(rows, exact, errors + in_float64)
         if (program.sensitivity * errors[self._could_violate(limit)[rows]] > limit / 2).any():
             reading.precision = "float64"
-            self._take(rows, None, in_float64)
+            reading.errors[rows] = in_float64
 
     def _could_violate(self, limit: float) -> ndarray:
         return self._violations + self.problem.program.sensitivity * self._reading.errors > limit
 
     def _in_doubt(self, rows: ndarray, limit: float) -> ndarray:
         """Those that could violate by over `limit`, and support vectors that widen the gap much."""
-        reading, problem = self._reading, self.problem
-        errors, alpha = problem.program.sensitivity * reading.errors, reading.state.alpha
+        errors, amounts = self.problem.program.sensitivity * self._reading.errors, self._amounts
         in_doubt = self._could_violate(limit)
         # The objective is between half of Σα and all of it, and a row's loss errs by cost × error.
-        ones = np.ones(alpha.shape[1])
-        amounts, costs = alpha @ ones, problem.bounds * ((alpha > 0) @ ones)
-        if errors @ (costs + amounts) > _SHARE_OF_GAP * limit * amounts.sum():
+        if errors @ (self._costs + amounts) > _SHARE_OF_GAP * limit * amounts.sum():
             in_doubt |= amounts > 0
         return rows[in_doubt[rows]]
 
@@ -208,6 +213,10 @@ class Audit:
             scratch_for_scan(_FLOAT64),
         )
         self._violations[picked] = violations
+
+
+def _largest_by_row(values: ndarray) -> ndarray:
+    return np.maximum(values.max(axis=1), -values.min(axis=1))
 
 
 @compiled

@@ -90,7 +90,7 @@ def solve_lp(
     else:
         coefficients = np.zeros((len(labels), table.n_outputs))
         coefficients[rows.firsts] = weights.T
-        model = replace(data.kernel_model(coefficients, "float64"), intercept=intercept)
+        model = replace(data.kernel_model(coefficients, "float64", Workers()), intercept=intercept)
     scores = data.outputs_of(model, np.arange(len(labels)), Workers())
     # The certificate so far is about the program's scores, and must be about the model's.
     live = bounds > 0

@@ -9,7 +9,7 @@ _FLOAT64_UP_TO_ROWS = 1000
 _FLOAT32_FROM_TOL = 1e-4
 # A score that is added to many times ends about this many roundings off.
 _ROUNDINGS = 20
-# The measured error is mostly below this many times its estimate.
+# A gradient's error is mostly below this many times its estimate, where cached columns pile up.
 _USUAL_ERROR = 3
 
 
@@ -45,7 +45,9 @@ class Precision:
 
     def likely_error(self, alpha: np.ndarray) -> float:
         """What to leave room for, so that the check at the end seldom sends a fit back."""
-        return min(_USUAL_ERROR * self._estimate(alpha), 0.5 * self.tol)
+        return min(
+            (_USUAL_ERROR if self.scale.is_split else 1) * self._estimate(alpha), 0.5 * self.tol
+        )
 
     def is_outgrown(self, alpha: np.ndarray, largest_score: float) -> bool:
         """Whether these multipliers or scores alone are too large for float32 to pass its check."""

@@ -89,7 +89,7 @@ class Round(NamedTuple):
 class Settings:
     """`max_rounds` < 0 is no limit. `deadline` is on the clock of `time.monotonic`.
 
-    `reports_gap` says that somebody will read the certificate, so a wide gap is worth closing.
+    A gap of over `widest_gap` × `tol` is worth more rounds.
     """
 
     tol: float = 1e-3
@@ -99,7 +99,7 @@ class Settings:
     on_round: Callable[[Round], None] | None = None
     cancelled: Callable[[], bool] = lambda: False
     began: float = field(default_factory=time.monotonic)
-    reports_gap: bool = True
+    widest_gap: float = np.inf
 
     def limit_reached(self, rounds: int) -> str | None:
         if 0 <= self.max_rounds <= rounds:

@@ -6,6 +6,7 @@ has the backend apply the change to every row's scores.
 
 import time
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -30,8 +31,6 @@ _FIRST_BLOCK_ROWS, BLOCK_ROWS, _MOST_BLOCK_ROWS = 256, 1024, 2048
 _SHARE_TO_KEEP, _NEAR_THE_END = 0.35, 30
 # A hard margin narrower than 10⁻⁵ of the data's radius is lost in rounding.
 _HARD_BOUND = 1e11
-# A gap of so many times `tol` is worth more rounds: in a fit of one block, and in a larger one.
-_WIDE_GAP, _VERY_WIDE_GAP = 8, 25
 _MOST_AUDITS = 4
 # Under `max_time`, the seconds before the first look at the model, and their share of the time.
 _FIRST_LOOK, _SHARE_FOR_LOOKS = 0.1, 0.04
@@ -86,11 +85,11 @@ class _Fit:
         self._step(None)
         solution = self._converge(tol)
         proof = solution.certificate
-        wide = _WIDE_GAP if len(self.block.rows) == len(self.problem.labels) else _VERY_WIDE_GAP
-        if not (proof.converged and proof.gap > wide * tol and self.settings.reports_gap):
+        if not (proof.converged and proof.gap > self.settings.widest_gap * tol):
             return solution
         # Where C is far above the multipliers, rows a hair short of their margins are all of the
         # gap. Margins that are a hair wider put them on the free side, and still within `tol`.
+        solution = replace(solution, state=deepcopy(solution.state))
         extra = min(tol / 2, 4 * max(proof.violation, 1e-9 * tol))
         self.problem = replace(self.problem, program=self.problem.program.with_wider_margins(extra))
         self.penalty.problem = self.blocks.problem = self.problem
@@ -142,7 +141,7 @@ class _Fit:
 
     def _audited(self, scores: np.ndarray) -> Reading:
         tol = self.settings.tol
-        state = State(self.state.alpha.copy(), self.state.intercept.copy())
+        state = State(self.state.alpha, self.state.intercept.copy())
         if self.problem.fit_intercept:
             spare = 1e-3 * max(tol - self.block.violation, 0.0) + 1e-15
             centre_intercept(self.problem, state, scores, spare)
