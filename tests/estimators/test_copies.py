@@ -38,6 +38,7 @@ ORIGINALS = {
     "one measurement": NOISE[:, :1],
     "a measurement and a category": np.column_stack([NOISE[:, 0], LABELS]),
     "a dozen rows": NOISE[:12],
+    "two rounded measurements": np.unique(NOISE[:, :2].round(1), axis=0),
     "twenty answers": RANDOM.integers(2, size=(100, 20)),
     "ten categories": one_hot(RANDOM.integers(4, size=(100, 10))),
     "sparse": sparse.csr_array(RANDOM.random((100, 300)) < 0.03).astype(float),
@@ -53,6 +54,13 @@ def test_rows_written_several_times_are_copies(form, times):
         np.repeat(np.arange(ORIGINALS[form].shape[0]), times)
     )
     assert same_partition(find_copies(ORIGINALS[form][source], targets_for(len(source))), source)
+
+
+@pytest.mark.parametrize("encode", [np.asarray, one_hot, sparse.csr_array])
+@pytest.mark.parametrize("levels", [(2, 2, 2, 2, 2), (5, 5), (3, 2, 4)])
+def test_the_replicates_of_a_full_design_are_separate_observations(levels, encode):
+    rows = np.repeat(np.array(list(np.ndindex(levels)), float), 4, axis=0)
+    assert find_copies(encode(rows), targets_for(len(rows))) is None
 
 
 def test_a_few_copies_are_found_beside_a_blank_row_that_is_a_third_of_the_data():

@@ -1,7 +1,8 @@
 """Which equal rows are copies of one observation, and which are equal by chance.
 
 Chance makes near copies too: rows that differ in one cell. Two yes/no columns or a party-line vote
-give many of those, and a file pasted twice gives none.
+give many of those, and a file pasted twice gives none. Nor does chance repeat many rows exactly
+as often as each other.
 """
 
 from collections.abc import Mapping
@@ -146,9 +147,47 @@ def _are_categories(X: Any, distinct: np.ndarray, n_classes: int) -> bool:
 
 def _may_be_chance(X: Any, distinct: np.ndarray, surplus: np.ndarray, is_kernel: bool) -> bool:
     """Whether near copies are at least half as common as equal rows."""
+    if not is_kernel and _has_spike(surplus) and not _fills_grid(X, distinct):
+        return False
     equal_share = max(np.mean(surplus > 0), surplus.sum() / (surplus.sum() + len(distinct)))
     near_share = _near_share_in_kernel if is_kernel else _near_share
     return bool(2 * near_share(X, _spaced(np.repeat(distinct, surplus)), distinct) >= equal_share)
+
+
+def _has_spike(surplus: np.ndarray) -> bool:
+    """Whether far more rows occur k times than k − 1 and k + 1 times.
+
+    In a random sample from any distribution the counts are a mixture of Poisson's, so the middle
+    number is at most about 1.2 times the geometric mean of the other two.
+    """
+    rows = np.append(np.bincount(surplus), 0)
+    neighbours = np.sqrt((rows[:-2] + 4.0) * (rows[2:] + 4.0))
+    return bool((rows[1:-1] >= np.maximum(_FEW, 2 * neighbours)).any())
+
+
+def _fills_grid(X: Any, distinct: np.ndarray) -> bool:
+    """Whether most combinations of the columns' values occur, as in a replicated experiment."""
+    sample = X[_spaced(distinct)]
+    least = _least_values(sample)
+    cells = sparse.csc_array(sample if least is None else sample - least)
+    cells.eliminate_zeros()
+    combinations, levels, is_set = 1, 0, np.zeros(cells.shape[0], bool)
+    for column in np.flatnonzero(np.diff(cells.indptr)):
+        at = slice(*cells.indptr[column : column + 2])
+        # Neighbours that are never set together are one category, one-hot encoded.
+        if is_set[cells.indices[at]].any():
+            combinations, levels = combinations * (levels + (not is_set.all())), 0
+            is_set[:] = False
+        is_set[cells.indices[at]] = True
+        levels += len(np.unique(cells.data[at]))
+        if combinations * (levels + (not is_set.all())) >= 2 * len(distinct):
+            return False
+    return True
+
+
+def _least_values(sample: Any) -> np.ndarray | None:
+    """Counted from these, a one-hot category is one cell, even when scaled. None if sparse."""
+    return None if sparse.issparse(sample) else np.fmin.reduce(sample).astype(np.float64)
 
 
 def _spaced(rows: np.ndarray) -> np.ndarray:
@@ -158,8 +197,7 @@ def _spaced(rows: np.ndarray) -> np.ndarray:
 def _near_share(X: Any, repeated: np.ndarray, distinct: np.ndarray) -> float:
     """The share of the `repeated` rows' cells in which alone some other row differs from them."""
     sample = X[_spaced(distinct)]
-    # Counted from each column's least value, a one-hot category is one cell, even when scaled.
-    least = None if sparse.issparse(sample) else np.fmin.reduce(sample).astype(np.float64)
+    least = _least_values(sample)
 
     def without_each_cell(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         cells = _cell_hashes(X[rows] if least is None else sparse.csr_array(X[rows] - least))
