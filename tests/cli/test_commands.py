@@ -76,6 +76,10 @@ def test_evaluate_agrees_with_scikit_learns_metrics(run):
     assert_allclose(report["accuracy_interval"], wilson)
 
 
+def test_the_interval_of_a_perfect_score_reaches_it():
+    assert {scores.accuracy_interval(np.ones(n, bool))[1] for n in range(1, 500)} == {1}
+
+
 def test_rows_that_err_together_widen_the_interval():
     right, groups = np.repeat([True] * 7 + [False] * 3, 50), np.repeat(np.arange(10), 50)
     low, high = scores.accuracy_interval(right, groups)

@@ -216,3 +216,10 @@ def test_a_measurement_is_refused_as_a_label_unless_the_user_insists(name, read)
 @pytest.mark.parametrize("name", CLASSES)
 def test_many_numbered_classes_are_read(name, read):
     assert read(labelled(CLASSES[name])).y.tolist() == list(map(str, CLASSES[name]))
+
+
+def test_a_shells_rings_are_classes_with_a_note(read):
+    rings = np.random.default_rng(0).gamma(9, 1.1, 4000).round().astype(int)
+    assert 20 < len(set(rings)) <= 30
+    with pytest.warns(DataNote, match="count as classes"):
+        assert read(labelled(rings)).y.tolist() == list(map(str, rings))

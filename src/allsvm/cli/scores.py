@@ -91,7 +91,8 @@ def accuracy_interval(right: np.ndarray, groups: np.ndarray | None = None) -> tu
     share, (n, z) = float(right.mean()), _independent_rows(right, groups)
     centre = share + z * z / (2 * n)
     half = z * math.sqrt(share * (1 - share) / n + z * z / (4 * n * n))
-    return max(0, (centre - half) / (1 + z * z / n)), min(1, (centre + half) / (1 + z * z / n))
+    low, high = np.clip(np.array([centre - half, centre + half]) / (1 + z * z / n), 0, 1).tolist()
+    return min(low, share), max(high, share)  # Rounding can leave an end a hair short of 0 or 1.
 
 
 def show_accuracy(scores: dict[str, Any]) -> None:

@@ -22,6 +22,8 @@ from allsvm.machines import MAX_CLASSES
 MAX_LABEL_LENGTH = 200
 # Up to this many different numbers are classes, such as grades or digits, however they are spread.
 _FEW_CLASSES = 20
+# Up to this many whole numbers may be ordered classes, such as a shell's rings, so get only a note.
+_FEW_STEPS = 30
 
 
 def read_labels(table: Table, name: str) -> np.ndarray:
@@ -135,12 +137,14 @@ def check_not_measured(y: np.ndarray, where: str, hint: str) -> None:
     if is_number.mean() > 0.8 and (all_differ or len(labels) > _FEW_CLASSES):
         order = np.argsort(values[is_number])
         values, counts = values[is_number][order], counts[is_number][order]
-        if all_differ or _is_measurement(values, counts):
+        is_measured = _is_measurement(values, counts)
+        are_steps = len(values) <= _FEW_STEPS and not (values % 1).any()
+        if all_differ or (is_measured and not are_steps):
             raise InputError(
                 f"{found}, from {values[0]:g} to {values[-1]:g}. It looks like a number to "
                 f"predict, and allsvm predicts classes. {way_out}{hint}"
             )
-        if not _count_from_start(values):
+        if is_measured or not _count_from_start(values):
             columns.note(f"{found}. They count as classes, not as a number to predict.")
     elif all_differ:
         raise InputError(f"{found}, like an id. {way_out}{hint}")

@@ -45,8 +45,9 @@ def check_samples_are_rows(table: Table, target: str | None) -> None:
     ]
     for heading, *labels in filter(None, [*table.preamble, *rows]):
         if len(labels) == len(names) - 1 and _are_classes(labels, name_key(heading) in keys):
+            row = f"the row {shown(heading)}" if heading.strip() else "a row without a name"
             raise InputError(
-                f"{table.source} seems to have its samples in columns, as the row {shown(heading)} "
+                f"{table.source} seems to have its samples in columns, as {row} "
                 f"holds classes. If so, {WAY_OUT}. If not, name the labels with --target."
             )
 
