@@ -48,6 +48,40 @@ def test_so_is_one_written_as_unix_time(unit):
     assert TableEncoder(numeric=["time"]).fit(X, y).kinds_["time"] == "number"
 
 
+@pytest.mark.parametrize("layout", ["%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S"])
+def test_and_one_written_as_bare_digits(layout):
+    X, y = recording("2024-03-01", 30, days=14)
+    X["time"] = X.time.dt.strftime(layout).astype("int64")
+    with pytest.warns(DataNote, match='Left out.*"time"'):
+        assert list(TableEncoder().fit(X, y).kinds_) == ["a", "b", "c"]
+
+
+def test_and_one_of_a_long_recording_that_takes_each_class_in_turn():
+    X, y = recording("2024-03-01", 120, days=400)
+    with pytest.warns(DataNote, match='Left out.*"time"'):
+        assert list(TableEncoder().fit(X, y).kinds_) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("layout", ["%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%d %B %y 00:00"])
+def test_a_two_digit_year_of_either_century_needs_the_first_year(layout):
+    days = pd.to_datetime(["1931-01-25", "1965-02-01", None, "1999-12-31", "2004-02-29"])
+    X = pd.DataFrame({"born": days.strftime(layout)})
+    with pytest.raises(ValueError, match="two centuries.*first_year=1930"):
+        TableEncoder().fit(pd.concat([X[1:], X[1:]]))
+    expected = TableEncoder(scale="none").fit_transform(pd.DataFrame({"born": days}))
+    assert (TableEncoder(scale="none", first_year=1930).fit_transform(X) == expected).all()
+    assert (TableEncoder(scale="none").fit_transform(X[3:]) == expected[3:]).all()
+
+
+def test_the_model_keeps_the_first_year(run):
+    rows = {"born": ["1/20/21", "1/20/25", "1/20/65", "1/20/99"], "age": list("oomy")}
+    pd.DataFrame(rows).to_csv("people.csv", index=False)
+    pd.DataFrame({"born": ["1/20/24", "1/20/01"]}).to_csv("later.csv", index=False)
+    assert "--first-year" in run("train people.csv", fails=True).err
+    run("train people.csv --first-year 1910 -c 100 --no-validate -o model")
+    assert run("predict model later.csv").csv.prediction.tolist() == ["o", "y"]
+
+
 @pytest.mark.parametrize(
     "rule",
     [lambda u: u > 0.5, lambda u: u > 0.85, lambda u: u * 3 // 1, lambda u: (u > 0.3) & (u < 0.8)],

@@ -93,6 +93,10 @@ class FileOptions:
     day_first: Annotated[
         bool | None, _file("--day-first/--month-first", None, "How to read 01/02/2024.")
     ] = None
+    first_year: Annotated[
+        int | None,
+        _file("--first-year", "YEAR", "1930 reads two-digit years as 1930 to 2029."),
+    ] = None
     read_as: Annotated[
         list[str] | None,
         _file(

@@ -32,6 +32,8 @@ DATE = (
     r"|\d{1,2}/\d{1,2}/\d\d|[0-3]\d\.[01]\d\.\d\d"
     rf"|\d{{1,2}}\.?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}}){_TIME}"
 )
+# The parts of a date before and after a year of two digits, as in 1/2/65 and 2-Jan-65 10:30.
+_SHORT_YEAR = rf"(?i)^(\d\d?(?:[-/.]\d\d?[-/.]|\.?[- ]{_MONTH}[- ,]+))(\d\d)({_TIME[:-1]})$"
 DURATION = r"^(?:(?P<days>-?\d{1,6}) days?,? \+?)?(?P<clock>-?\d{1,6}:[0-5]\d:[0-5]\d(?:\.\d+)?)$"
 # A measurement with something attached that we cannot read: "12 kg", "<0.5", "1:30".
 QUANTITY = r"^[<>~≤≥]? ?[-+]?\d[\d.,:]* ?([^\d\s]{1,8}[23]?)?$"
@@ -189,6 +191,22 @@ def durations(cells: pa.Array) -> np.ndarray:
 def day_and_month_fields(cells: pa.Array) -> np.ndarray:
     """The first two fields of dates such as 31/01/2024, (rows, 2); NaN for other cells."""
     return cells.to_pandas().astype("string").str.extract(_YEAR_LAST).astype(float).to_numpy()
+
+
+def short_years(cells: pa.Array) -> np.ndarray:
+    """Each date's year if it has only two digits; NaN for other cells."""
+    found = pc.if_else(matches(cells, _SHORT_YEAR), cells, None)
+    digits = pc.replace_substring_regex(found, _SHORT_YEAR, r"\3")
+    return pc.cast(digits, pa.float64()).to_numpy(False)
+
+
+def with_full_years(cells: pa.Array, first_year: int) -> pa.Array:
+    """The dates with each two-digit year as one of the hundred years from `first_year`."""
+    years = short_years(cells)
+    full = pa.array(first_year + (years - first_year) % 100, from_pandas=True).cast(cells.type)
+    before, after = (pc.replace_substring_regex(cells, _SHORT_YEAR, at) for at in (r"\1", r"\4"))
+    joined = pc.binary_join_element_wise(before, full, after, pa.scalar("", cells.type))
+    return pc.coalesce(joined, cells)
 
 
 def dates(cells: pa.Array, day_first: bool) -> np.ndarray:

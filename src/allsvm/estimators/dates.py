@@ -25,10 +25,12 @@ from allsvm.estimators.table import Table
 _LEAST_ROWS, _SAMPLE_ROWS = 20, 1500
 _LATEST_SHARE, _N_FOLDS = 0.2, 3
 # Nothing to a birth date, and far beyond the end of a short recording.
-_DAYS_LATER = 30
+_A_MONTH = pd.Timedelta(days=30)
 _LONGEST_RECORDING = pd.Timedelta(days=3650)
 _FAR_DEVIATIONS = 4
-_FIRST_UNIX_TIME, _LAST_UNIX_TIME = 1e9, 2.5e9
+_FIRST_UNIX_TIME, _LAST_UNIX_TIME = 1e9, 2.5e9  # 2001 and 2049, in seconds
+# Each with what one year is worth in it.
+_DIGIT_LAYOUTS = {"%Y%m%d": 1e4, "%Y%m%d%H%M": 1e8, "%Y%m%d%H%M%S": 1e10}
 
 
 def without_hurtful_dates(
@@ -46,7 +48,7 @@ def without_hurtful_dates(
         return kinds
     values = table.values(kinds, training=True)
     for name in [name for name in dates if kinds[name] == "number"]:
-        if (times := _unix_times(values[name])) is None:
+        if (times := _as_times(values[name])) is None:
             dates.remove(name)
         else:
             values[name] = times
@@ -84,12 +86,18 @@ def _is_time(table: Table, name: str, kind: str) -> bool:
     if kind != "number":
         return kind == "date"
     head = plain_numbers(table.columns[name][:3].cast(pa.large_string()))
-    return head is not None and _unix_times(head) is not None
+    return head is not None and _as_times(head) is not None
 
 
-def _unix_times(numbers: np.ndarray) -> np.ndarray | None:
-    """The numbers as times, if all are Unix times of 2001 to 2049, in seconds or a finer unit."""
+def _as_times(numbers: np.ndarray) -> np.ndarray | None:
+    """The numbers as times, if all are like 20240131 or 202401311200, or all are Unix times."""
     least, most = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+    for layout, year in _DIGIT_LAYOUTS.items():
+        if 1900 * year <= least and most < 2100 * year and not (numbers % 1 > 0).any():
+            digits = pd.Series(numbers).astype("Int64").astype("string")
+            times = pd.to_datetime(digits, format=layout, errors="coerce")
+            if times.count() == digits.count():
+                return times.to_numpy("datetime64[us]")
     for ticks in (1, 1e3, 1e6, 1e9):
         if _FIRST_UNIX_TIME * ticks <= least and most < _LAST_UNIX_TIME * ticks:
             return (numbers * (1e6 / ticks)).astype("datetime64[us]")
@@ -119,12 +127,18 @@ def _sample(days: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def _hurts(
     frame: pd.DataFrame, kinds: dict[str, str], y: np.ndarray, encoder: Callable[..., Any]
 ) -> bool:
-    """Whether the last column, a date, does."""
+    """Whether the last column does. It is a date, by which the rows are sorted."""
     if len(np.unique(y)) < 2:
         return False
     *others, date = kinds
     dates = [name for name in kinds if kinds[name] == "date"]
-    moved = frame.assign(**{name: frame[name] + np.timedelta64(_DAYS_LATER, "D") for name in dates})
+    n_early = round((1 - _LATEST_SHARE) * len(y))
+    span = frame[date].max() - frame[date].min()
+    # Latest rows of one class flatter a model that gives that class to all that come after them.
+    is_recording = span <= _LONGEST_RECORDING and (frame[date] != frame[date].dt.normalize()).any()
+    ends_in_one_class = np.bincount(y[n_early:]).max() > 0.9 * (len(y) - n_early)
+    delay = max(span, _A_MONTH) if is_recording and ends_in_one_class else _A_MONTH
+    moved = frame.assign(**{name: frame[name] + delay for name in dates})
     with warnings.catch_warnings(action="ignore"):
         try:
             dated = encoder(kinds=kinds).fit(frame)
@@ -149,13 +163,13 @@ def _hurts(
 
         targets = checked_targets(y, None, None, len(y))
         shuffled = splits_apart(targets, None, find_copies(X, targets), _N_FOLDS, 0)
-        latest = [np.split(np.arange(len(y)), [round((1 - _LATEST_SHARE) * len(y))])]
+        latest = [np.split(np.arange(len(y)), [n_early])]
         now, later = right(shuffled, X, X, X_later)
         (undated,) = right(shuffled, X_undated, X_undated)
         (last,), (last_undated,) = right(latest, X, X), right(latest, X_undated, X_undated)
 
     # Over decades, the latest fifth is a generation that the others cannot foretell.
-    if frame[date].max() - frame[date].min() > _LONGEST_RECORDING and _beats(later, undated):
+    if span > _LONGEST_RECORDING and _beats(later, undated):
         return False
     guessed = np.concatenate([y[test] for _, test in shuffled]) == np.bincount(y).argmax()
     if _beats(undated, guessed):

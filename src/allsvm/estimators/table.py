@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -39,8 +40,14 @@ class CellRules:
     """What cells mean to one model, in whichever file they stand."""
 
     read_as: Mapping[str, str] = field(default_factory=dict)
-    # A model saved under version 1 still reads NA as a missing category, and a duration as ticks.
+    # A model saved under version 1 still reads NA as a missing category and a duration as ticks,
+    # and leaves the century of a two-digit year to pandas.
     version: int = 2
+    first_year: int | None = None  # of the hundred that two digits stand for
+
+    def __post_init__(self) -> None:
+        if self.first_year is not None and self.first_year not in range(1700, 2100):
+            raise InputError(f"The first year must be from 1700 to 2099, not {self.first_year!r}.")
 
 
 @dataclass(frozen=True)
@@ -242,11 +249,27 @@ class Table:
                 faulty,
                 "{} could have the day or the month first. Pass --day-first or --month-first.",
             )
-        values = cells.dates(column, bool(day_first))
+        values = cells.dates(self._with_centuries(name, column), bool(day_first))
         faulty = np.isnat(values) & column.is_valid().to_numpy(False)
         if (faulty := faulty | ((second if day_first else first) > 12)).any():
             self.refuse(name, faulty, "expected a date, found {}. Write it like 2024-01-31.")
         return values
+
+    def _with_centuries(self, name: str, column: pa.Array) -> pa.Array:
+        first_year, years = self.rules.first_year, cells.short_years(column)
+        if np.isnan(years).all() or (first_year is None and self.rules.version == 1):
+            return column
+        # Excel's years start at 1930 and POSIX's at 1969, so they differ on 30 to 68.
+        doubtful = (years >= max(30, date.today().year - 1999)) & (years < 69)
+        if first_year is None and doubtful.any():
+            option = "first_year=" if self.form == "table" else "--first-year "
+            self.refuse(
+                name,
+                doubtful,
+                "{} could be in either of two centuries. Name the first of the hundred years that "
+                f"two digits stand for, as in {option}1930 for 1930 to 2029.",
+            )
+        return cells.with_full_years(column, first_year or 1969)
 
 
 def column_names(headings: Iterable[str], source: str) -> list[str]:

@@ -44,6 +44,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         What text among numbers stands for: a number, None for missing, or a multiple of the
         cell's own number X, as in `{"<X": "X/2", "BDL": 0, "n.d.": None}`. "lead:BDL" is for one
         column.
+    first_year : int or None
+        The first of the hundred years that a date's two-digit year stands for.
     kinds : mapping or None
         The columns to use, each "number", "percent", "date", "duration", "category" or "text",
         in place of the four lists and of all inference.
@@ -67,7 +69,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     columns_ : list of str
         All the training table's columns, used or not. Empty for a sparse matrix.
     rules_ : CellRules
-        `read_as`, and the version of the rules by which cells are read.
+        `read_as`, `first_year` and the version of the rules by which cells are read.
     n_features_in_, n_features_out_ : int
     """
 
@@ -80,6 +82,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         numeric: Sequence[str] = (),
         ignore: Sequence[str] = (),
         read_as: Mapping[str, float | str | None] | None = None,
+        first_year: int | None = None,
         kinds: Mapping[str, str] | None = None,
         origin: dict[str, Any] | None = None,
     ) -> None:
@@ -89,6 +92,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self.numeric = numeric
         self.ignore = ignore
         self.read_as = read_as
+        self.first_year = first_year
         self.kinds = kinds
         self.origin = origin
 
@@ -99,7 +103,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         if self.scale not in SCALINGS:
             raise InputError(f"scale must be one of {listed(SCALINGS)}, not {shown(self.scale)}.")
-        self.rules_ = CellRules(read_as.checked(self.read_as))
+        self.rules_ = CellRules(read_as.checked(self.read_as), first_year=self.first_year)
         self.categories_: dict[str, list[str]] = {}
         self.vocabularies_: dict[str, list[str]] = {}
         self.idf_: dict[str, np.ndarray] = {}

@@ -16,6 +16,7 @@ def pack(encoder: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "origin": encoder.origin,
         "version": encoder.rules_.version,
         "read_as": [list(pair) for pair in encoder.rules_.read_as.items()],
+        "first_year": encoder.rules_.first_year and int(encoder.rules_.first_year),
         "n_features": int(encoder.n_features_in_),
         "columns": list(encoder.columns_),
         # Pairs, so that the order of the features survives a writer that sorts keys.
@@ -37,7 +38,7 @@ def unpack(meta: Any, arrays: Mapping[str, np.ndarray]) -> tuple[dict[str, Any],
     version, meanings = meta.get("version", 1), meta.get("read_as", [])
     _require(type(version) is int and 1 <= version <= CellRules.version, "version")
     _require(_are_pairs(meanings), "read_as")
-    rules = CellRules(read_as.checked(dict(meanings)), version)
+    rules = CellRules(read_as.checked(dict(meanings)), version, meta.get("first_year"))
     columns, width, pairs = meta.get("columns"), meta.get("n_features"), meta.get("kinds")
     _require(_are_distinct_strings(columns, MAX_COLUMNS), "columns")
     _require(type(width) is int and 0 < width < 2**31 and len(columns) in (0, width), "width")
@@ -73,7 +74,7 @@ def unpack(meta: Any, arrays: Mapping[str, np.ndarray]) -> tuple[dict[str, Any],
         fitted["vocabularies_"][name] = terms = packed.tobytes().decode().split("\n")
         _require(len(set(terms)) == len(terms), "terms")
     parameters = {"scale": meta["scale"], "kinds": kinds or None, "origin": meta.get("origin")}
-    return parameters | {"read_as": rules.read_as or None}, fitted
+    return parameters | {"read_as": rules.read_as or None, "first_year": rules.first_year}, fitted
 
 
 def _require(holds: Any, part: str) -> None:

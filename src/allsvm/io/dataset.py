@@ -60,7 +60,7 @@ def read_dataset(path: str, dialect: Dialect, roles: Roles) -> Dataset:
     named = [roles.target] if roles.target and not roles.labels else []
     whole = read_whole(path, dialect, [name for name in named if not name.isdecimal()])
     table = whole if isinstance(whole, Table) else whole.labels
-    table = replace(table, rules=CellRules(dialect.read_as))
+    table = replace(table, rules=CellRules(dialect.read_as, first_year=dialect.first_year))
     is_matrix = isinstance(whole, SparseRows)
     if isinstance(whole, SparseRows) and whole.index_base is None:
         libsvm.refuse_kernel(whole)

@@ -28,6 +28,7 @@ class Dialect:
     decimal: str | None = None
     header: bool | None = None
     day_first: bool | None = None
+    first_year: int | None = None
     sheet: str | None = None
     read_as: Mapping[str, str] = field(default_factory=dict)
 

@@ -41,13 +41,20 @@ class Schema:
             "index_base": self.index_base,
             "unlabelled": self.unlabelled,
         }
-        read_as = self.rules.read_as or None
-        return TableEncoder(scale=scale, read_as=read_as, kinds=self.kinds or None, origin=origin)
+        return TableEncoder(
+            scale=scale,
+            read_as=self.rules.read_as or None,
+            first_year=self.rules.first_year,
+            kinds=self.kinds or None,
+            origin=origin,
+        )
 
     def reading(self, dialect: Dialect) -> Self:
         """With the meanings given for a later file, which come before the model's own."""
         own = {text: to for text, to in self.rules.read_as.items() if text not in dialect.read_as}
-        return replace(self, rules=replace(self.rules, read_as={**dialect.read_as, **own}))
+        first_year = self.rules.first_year if dialect.first_year is None else dialect.first_year
+        rules = replace(self.rules, read_as={**dialect.read_as, **own}, first_year=first_year)
+        return replace(self, rules=rules)
 
     @classmethod
     def of(cls, model: Any) -> Self:
