@@ -11,6 +11,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import allsvm
 from allsvm.cli import journal, scores
+from allsvm.errors import DataNote
 
 RANDOM = np.random.default_rng(0)
 NOISE = pd.DataFrame(RANDOM.normal(size=(100, 10))).add_prefix("x")
@@ -95,6 +96,12 @@ def test_so_it_is_by_compare_and_in_a_libsvm_file(run):
     dump_svmlight_file(rows, CODES, "train.svm", zero_based=False)
     for command in ("train train.svm --no-validate", "compare train.svm -m unified -c 1"):
         assert "Feature 3 is a copy of the label" in run(command).err
+
+
+def test_and_in_a_polars_frame():
+    X = pytest.importorskip("polars").from_pandas(CARS.iloc[:, :2].assign(outcome=CODES))
+    with pytest.warns(DataNote, match='"outcome" is a copy of the label'):
+        allsvm.compare(X, CODES, ["unified"], C=1)
 
 
 def test_a_real_table_gets_no_remark_and_shuffled_labels_are_no_better_than_guessing(run):

@@ -185,6 +185,11 @@ def test_a_column_called_class_is_not_passed_over_for_the_last(read):
     assert read(text, target="colour").y.tolist() == ["red", "blue"]
 
 
+def test_unless_it_holds_no_classes(read):
+    rows = "".join(f"song {at},{at % 7},{'ab'[at % 2]}\n" for at in range(40))
+    assert read("label,x,genre\n" + rows).schema.label == "genre"
+
+
 RNG = np.random.default_rng(0)
 ZIPF = np.repeat(np.arange(127), 400 // np.arange(1, 128))
 MEASUREMENTS = {
@@ -197,6 +202,7 @@ MEASUREMENTS = {
 CLASSES = {
     "balanced": np.arange(1000) % 127,
     "two rows each": np.arange(254) % 127,
+    "three rows each, from 101": 101 + np.arange(300) // 3,
     "drawn evenly": RNG.integers(1, 128, 1000),
     "numbered from the commonest": ZIPF,
     "numbered from the rarest": 126 - ZIPF,

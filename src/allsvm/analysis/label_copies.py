@@ -38,6 +38,8 @@ def note_label_copies(X: Any, y: np.ndarray, first_feature: int = 0) -> None:
 
 
 def _columns(X: Any, rows: np.ndarray, labels: np.ndarray) -> Iterator[tuple[str | int, Any]]:
+    if hasattr(X, "to_pandas") and hasattr(X, "columns"):
+        X = X.to_pandas()
     if isinstance(X, pd.DataFrame):
         yield from ((name, column.to_numpy()) for name, column in X.iloc[rows].items())
     elif sparse.issparse(X):

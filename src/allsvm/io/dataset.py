@@ -172,10 +172,12 @@ def _label_column(table: Table, roles: Roles, is_matrix: bool) -> str:
     free = [name for name in table.columns if name not in taken] or list(table.columns)
     named = [name for name in free if name.lower() in ("class", "label", "target")]
     if named and free[-1].lower() not in LABEL_NAMES:
-        raise InputError(
-            f"{table.source}: the label could be {shown(named[0])} or the last column. Pass "
-            f"--target {named[0]} or --target {shlex.quote(free[-1])}."
-        )
+        if not label_reader.mostly_differ(len(table.text(named[0]).unique()), len(table)):
+            raise InputError(
+                f"{table.source}: the label could be {shown(named[0])} or the last column. Pass "
+                f"--target {named[0]} or --target {shlex.quote(free[-1])}."
+            )
+        columns.note(f"The label is the last column, as {shown(named[0])} holds no classes.")
     return free[-1]
 
 

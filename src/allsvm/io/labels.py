@@ -125,21 +125,26 @@ def _spelling_key(label: str) -> str:
     return cells.undecorated(label).casefold()
 
 
+def mostly_differ(n_values: int, n_rows: int) -> bool:
+    return n_rows >= 20 and n_values > 0.6 * n_rows
+
+
 def check_not_measured(y: np.ndarray, where: str, hint: str) -> None:
     """Refuse labels that are an id or a measurement. `hint` ends the message."""
     labels, counts = np.unique(y, return_counts=True)
     texts = cells.without_percent(pa.array(labels.tolist(), pa.large_string()))
     values = cells.numbers(texts, cells.decimal_mark(texts) or ".")
     is_number = np.isfinite(values)
-    all_differ = len(y) >= 20 and len(labels) > 0.6 * len(y)
+    all_differ = mostly_differ(len(labels), len(y))
     found = f"{where} has {len(labels):,} different labels in {len(y):,} rows"
     way_out = "Name the column of classes with --target, or pass --as-classes if these are classes."
     if is_number.mean() > 0.8 and (all_differ or len(labels) > _FEW_CLASSES):
         order = np.argsort(values[is_number])
         values, counts = values[is_number][order], counts[is_number][order]
         is_measured = _is_measurement(values, counts)
-        are_steps = len(values) <= _FEW_STEPS and not (values % 1).any()
-        if all_differ or (is_measured and not are_steps):
+        # Equal sizes come from a design, such as three photographs of each subject.
+        is_likely_meant = len(values) <= _FEW_STEPS or counts.min() == counts.max()
+        if all_differ or (values % 1).any() or (is_measured and not is_likely_meant):
             raise InputError(
                 f"{found}, from {values[0]:g} to {values[-1]:g}. It looks like a number to "
                 f"predict, and allsvm predicts classes. {way_out}{hint}"
@@ -157,8 +162,6 @@ def _count_from_start(values: np.ndarray) -> bool:
 
 def _is_measurement(values: np.ndarray, counts: np.ndarray) -> bool:
     """By the histogram of the sorted values, as the size of a class owes nothing to its number."""
-    if (values % 1 != 0).any():
-        return True
     numbered = _count_from_start(values)
     if not numbered and counts.mean() < 5:
         return True
