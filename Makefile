@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 FLOORS := .venv/floors
 
-.PHONY: demo test test-floors lint
+.PHONY: demo test test-floors campaign lint
 
 demo: .venv/installed
 	$(BIN)/allsvm train examples/vehicle.csv -c 100 -g 0.03 -o vehicle.allsvm
@@ -15,6 +15,10 @@ test: .venv/installed-for-tests
 test-floors: $(FLOORS)/installed
 	$(FLOORS)/bin/python -m pip install --quiet --no-deps .
 	$(FLOORS)/bin/python -m pytest -q -n 2
+
+# Ill-behaved problems, each judged from the fitted model. SEED picks others.
+campaign: .venv/installed-for-tests
+	$(BIN)/python tests/campaign.py $(or $(SEED),0) 1000
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .

@@ -22,6 +22,13 @@ def blobs(n_rows=60, n_classes=3, n_features=4, spread=1.0, seed=0):
     return centres[y] + spread * random.normal(size=(n_rows, n_features)), y
 
 
+def clouds(n_rows, n_features, n_classes, spread=1.0):
+    """Classes that take turns, whose centres are `spread` apart in each feature."""
+    random, y = np.random.default_rng(0), np.arange(n_rows) % n_classes
+    centres = spread * random.normal(size=(n_classes, n_features))
+    return centres[y] + random.normal(size=(n_rows, n_features)), y
+
+
 def features_of(gram):
     """Rows whose products are `gram`, so that a kernel machine can be written as a linear one."""
     values, vectors = np.linalg.eigh(gram)

@@ -4,6 +4,7 @@ The solver owns the state: the multipliers α and the intercept. A backend holds
 scores, G @ β without the intercept, and can rebuild them from that state at any time.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -77,8 +78,8 @@ class Backend(Protocol):
     def measure(self) -> np.ndarray:
         """Every row's scores as they stand, of shape (working outputs, rows)."""
 
-    def known_sums(self, weights: np.ndarray) -> np.ndarray | None:
-        """(G @ weights)ᵀ, if all of G is at hand."""
+    def known_sums(self, weights: Callable[[], np.ndarray]) -> np.ndarray | None:
+        """(G @ weights())ᵀ, if all of G is at hand."""
         return None
 
     def correct(self, errors: np.ndarray) -> None:

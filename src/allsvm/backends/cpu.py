@@ -56,8 +56,7 @@ class CpuBackend(Backend):
         self._set_aside: list[_SetAside] = []
         self._parking: Any = None  # A `Parking` of the rows that are not set aside.
         # Kept, as the system would take these back after each round, and clear them for the next.
-        self._for_gram = np.empty(0, np.uint8)
-        self._for_head_start = np.empty(_HEAD_START_BYTES, np.uint8)
+        self._for_gram = self._for_head_start = np.empty(0, np.uint8)
 
     @property
     def shard(self) -> Shard:
@@ -168,6 +167,8 @@ class CpuBackend(Backend):
     def gram(self, rows: np.ndarray) -> np.ndarray:
         if len(self._for_gram) < (size := len(rows) ** 2 * self.space.dtype.itemsize):
             [self._for_gram] = aligned(np.dtype(np.uint8), size)
+        if not len(self._for_head_start):
+            self._for_head_start = np.empty(_HEAD_START_BYTES, np.uint8)
         gram = self.shard.gram(rows, self.workers, self._for_gram)
         self.shard.anticipate(rows, self.points, self.workers, self._for_head_start)
         return gram
@@ -197,4 +198,6 @@ class CpuBackend(Backend):
         self.shard.scores -= errors[:, self.shard.rows]
 
     def evaluate(self, model: Model, rows: np.ndarray) -> np.ndarray:
+        # Room for the model, as the fit is about to end.
+        self._for_gram = self._for_head_start = np.empty(0, np.uint8)
         return self.data.outputs_of(model, rows, self.workers)

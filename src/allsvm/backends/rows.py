@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils.extmath import row_norms
 
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.lattice import on_lattice
@@ -101,8 +102,10 @@ class TrainingRows:
 
     def linear_errors(self, weights: Any, largest: float, workers: Workers) -> Any:
         """A bound on the errors of `linear_model`'s outputs. `largest` is that of the kernel."""
-        squares = (weights * weights).sum(axis=1).max()
-        of_origin = 0.0 if self.origin is None else (abs(weights) @ np.abs(self.origin)).max()
+        squares = row_norms(weights, squared=True).max()
+        of_origin = 0.0
+        if self.origin is not None and len(used := np.flatnonzero(self.origin)):
+            of_origin = (abs(weights[:, used]) @ np.abs(self.origin[used])).max()
         terms = math.sqrt(2 + self.X.shape[1]) * (math.sqrt(largest * squares) + of_origin)
         return bound_of(terms / 2, np.dtype(np.float64))
 

@@ -1,6 +1,7 @@
 """A problem small enough to be one block: the whole Gram matrix, and no selection or cache."""
 
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
@@ -95,10 +96,12 @@ class SmallBackend(Backend):
     def measure(self) -> np.ndarray:
         return self._scores
 
-    def known_sums(self, weights: np.ndarray) -> np.ndarray:
-        sums = np.zeros(weights.shape[::-1], self._scores.dtype)
-        lines = np.where(weights.any(axis=1), self._all, -1)
-        add_known(self.gram(self._all), lines, weights, sums, self.workers)
+    def known_sums(self, weights: Callable[[], np.ndarray]) -> np.ndarray | None:
+        if self._gram is None:  # The time ran out while it was being made.
+            return None
+        made = weights()
+        sums = np.zeros(made.shape[::-1], self._gram.dtype)
+        add_known(self._gram, np.where(made.any(axis=1), self._all, -1), made, sums, self.workers)
         return sums
 
     def correct(self, errors: np.ndarray) -> None:

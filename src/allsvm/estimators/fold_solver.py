@@ -21,6 +21,7 @@ from allsvm.estimators.training import (
     Piece,
     Start,
     assemble,
+    in_time,
     piece_of,
     solve_parts,
     with_zero_models,
@@ -31,8 +32,8 @@ from allsvm.machines import LeeLinWahba, resolve
 from allsvm.model.model import Model
 from allsvm.resources import Workers, spans
 from allsvm.solvers.dispatch import Resources, cpu_backend
+from allsvm.solvers.fit import solve
 from allsvm.solvers.state import Settings, Solution
-from allsvm.solvers.working_set import solve
 
 # Above this `tol`, a fit would keep too much of a start that has seen its held-out rows.
 _TOL_THAT_FORGETS = 1e-3
@@ -137,8 +138,6 @@ class FoldSolver:
 
         def run(number: int) -> tuple[Piece | None, Solution | None]:
             part, start = parts[number], starts[number] if starts else None
-            if number and settings.is_late():
-                return None, None
             places, labels = job.rows_of(part)
             data, backend = self._backend(job, places, number, len(parts))
             bounds = part.c_scale * costs[places]
@@ -161,9 +160,9 @@ class FoldSolver:
             sees_all = len(parts) == 1 and part.classes is None
             return piece_of(job, part, places, data, solution), solution if sees_all else None
 
-        solved = self.resources.workers.map(run, range(len(parts)))
-        pieces = with_zero_models(job, parts, [piece for piece, _ in solved], starts)
-        solution = solved[0][1]
+        solved = in_time(run, len(parts), settings, self.resources.workers)
+        pieces = with_zero_models(job, parts, [one and one[0] for one in solved], starts)
+        solution = solved[0] and solved[0][1]
         if solution is None:
             return self._assembled(job, fold, pieces)
         place_of = np.empty(len(self.whole.codes), np.int64)

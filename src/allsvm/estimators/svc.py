@@ -48,7 +48,8 @@ _ADVICE = {
     "max_time": "max_time was reached. Raise it, or scale the features",
     "stall": "the solver can make no more progress. Scale the features, for instance with "
     "StandardScaler, lower C, or raise tol",
-    None: 'rounding errors are too large. Use precision="auto", and scale the features',
+    None: 'rounding errors are too large. Use precision="auto", scale the features or lower C. A '
+    "kernel of your own must be symmetric, and is best computed in float64",
 }
 
 
@@ -298,6 +299,7 @@ class SVC(ClassifierMixin, BaseEstimator):
             deadline=began + (self.max_time or np.inf),
             precision=self.precision,
             began=began,
+            returns_model=True,
             widest_gap=_WIDEST_GAP_OF_A_SMALL_FIT if is_small else _WIDEST_GAP,
         )
 

@@ -1,20 +1,20 @@
 """Solves a machine's parts, and puts their solutions together as one model."""
 
+import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from itertools import zip_longest
+from functools import cached_property
 from operator import mul
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from allsvm.backends.nystroem import Approximation, MappedRows, NystroemFeatures
 from allsvm.backends.rows import TrainingRows
-from allsvm.deadline import OutOfTime, abandoned_once
+from allsvm.deadline import OutOfTime, abandoned_once, check_time
 from allsvm.estimators.inputs import Targets
 from allsvm.estimators.landmarks import with_chosen_landmarks
 from allsvm.kernels.kernel import Kernel
@@ -27,6 +27,10 @@ from allsvm.solvers.state import Certificate, Round, Settings, Solution, State
 
 # A part that is begun gets this long: a thousand shorter turns would solve nothing.
 _LEAST_SECONDS = 0.02
+# What putting one more part into the model takes, even one that is not solved.
+_SECONDS_A_PART = 2e-6
+
+Result = TypeVar("Result")
 
 
 class Start(NamedTuple):
@@ -143,11 +147,14 @@ def solve_parts(
     """One part gets all the threads. Many parts get one each, and run side by side."""
     workers, lock, failed = resources.workers, threading.Lock(), threading.Event()
     starts = starts if len(starts) == len(parts) else [None] * len(parts)
+    settings = replace(settings, deadline=settings.deadline - _SECONDS_A_PART * len(parts))
     try:
         with abandoned_once(settings.is_overdue):
             job = job.with_chosen_landmarks(settings)
             if job.nystroem is not None:  # The audit maps every row once more.
-                settings = replace(settings, deadline=settings.deadline - job.nystroem.seconds)
+                left = max(0.0, settings.deadline - time.monotonic())
+                reserved = min(job.nystroem.seconds / 3, left / 3)
+                settings = replace(settings, deadline=settings.deadline - reserved)
     except OutOfTime:
         return with_zero_models(job, parts, (), starts)
     if len(parts) > 1:
@@ -178,39 +185,74 @@ def solve_parts(
             failed.set()
             raise
 
-    def run_in_time(number: int) -> Piece | None:
-        return None if number and settings.is_late() else run(number)
+    pieces = in_time(run, len(parts), settings, workers)
+    for number, start in enumerate(starts):
+        if start is not None and pieces[number] is None:  # A warm start's model is not to be lost.
+            pieces[number] = run(number)
+    return with_zero_models(job, parts, pieces, starts)
 
-    return with_zero_models(job, parts, workers.map(run_in_time, range(len(parts))), starts)
+
+def in_time(
+    run: Callable[[int], Result], n_parts: int, settings: Settings, workers: Workers
+) -> list[Result | None]:
+    """`run` of each part's number, or None for those that are not begun by the deadline."""
+    results: list[Result | None] = [None] * n_parts
+    waiting = iter(range(n_parts))
+
+    def take_turns(_: int) -> None:
+        for number in waiting:
+            if number and settings.is_late():
+                return
+            check_time()
+            results[number] = run(number)
+
+    workers.map(take_turns, range(min(workers.count, n_parts)))
+    return results
 
 
 def with_zero_models(
     job: Job, parts: Sequence[Part], pieces: Sequence[Piece | None], starts: Sequence[Start | None]
 ) -> list[Piece]:
     """In place of the parts that the time did not reach, of which there may be half a million."""
-    weights = np.bincount(job.targets.labels, job.targets.weights).tolist()
+    pieces = pieces or [None] * len(parts)
+    late = [number for number, piece in enumerate(pieces) if piece is None]
+    if not late:
+        return [piece for piece in pieces if piece]
+    weights, zeros, primal = np.bincount(job.targets.labels, job.targets.weights).tolist(), {}, 0.0
+    filled: list[Any] = list(pieces)
+    for number in late:
+        part = parts[number]
+        if part.table not in zeros:
+            zeros[part.table] = _zero_model(job, part.table)
+        losses, filled[number] = zeros[part.table]
+        seen = weights if part.classes is None else map(weights.__getitem__, part.classes)
+        C = job.C if part.penalty == "l2" or math.inf > job.C else 1.0
+        primal += part.objective_scale * part.c_scale * C * sum(map(mul, seen, losses))
+        if starts and starts[number] is not None:
+            filled[number] = filled[number]._replace(start=starts[number])
+    # They share one piece, so the first stands for the objective of all.
+    first = filled[late[0]]
+    filled[late[0]] = first._replace(certificate=replace(first.certificate, primal=primal))
+    return filled
 
-    @cache
-    def of_table(table: Table) -> tuple[list[float], Piece]:
-        losses, T = table.cost * table.margin.clip(0), table.n_outputs
-        by_class = losses.max(axis=1) if table.loss == "max" else losses.sum(axis=1)
-        w = None
-        if job.kernel.name == "linear":
-            w = (sparse.csr_array if sparse.issparse(job.X) else np.zeros)((T, job.X.shape[1]))
-        arrays = np.empty(0, np.int64), np.empty((T, 0)), w, np.zeros(T), np.zeros((T, T))
-        proof = Certificate(0.0, 0.0, 1.0, float(table.margin.max()), False)
-        return by_class.tolist(), Piece(*arrays, proof, 0, "float32", "max_time", False, None)
 
-    def zero_model(part: Part, start: Start | None) -> Piece:
-        losses, piece = of_table(part.table)
-        seen = weights if part.classes is None else [weights[k] for k in part.classes]
-        C = job.C if part.penalty == "l2" or np.inf > job.C else 1.0
-        primal = part.objective_scale * part.c_scale * C * sum(map(mul, seen, losses))
-        proof = Certificate(primal, 0.0, 1.0, piece.certificate.violation, False)
-        return piece._replace(certificate=proof, start=start)
-
-    every = zip_longest(parts, pieces, starts)
-    return [found or zero_model(part, start) for part, found, start in every]
+def _zero_model(job: Job, table: Table) -> tuple[list[float], Piece]:
+    """The loss of a row of each class, and a piece with no objective."""
+    losses, T, weights = table.cost * table.margin.clip(0), table.n_outputs, None
+    by_class = losses.max(axis=1) if table.loss == "max" else losses.sum(axis=1)
+    if job.kernel.name == "linear":
+        weights = (sparse.csr_array if sparse.issparse(job.X) else np.zeros)((T, job.X.shape[1]))
+    arrays = np.empty(0, np.int64), np.empty((T, 0)), weights, np.zeros(T), np.zeros((T, T))
+    proof = Certificate(0.0, 0.0, 1.0, float(table.margin.max()), False)
+    return by_class.tolist(), Piece(
+        *arrays,
+        proof,
+        rounds=0,
+        precision="float32",
+        stopped_by="max_time",
+        negative_curvature=False,
+        start=None,
+    )
 
 
 def _solve_piece(

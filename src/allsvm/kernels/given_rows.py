@@ -80,4 +80,10 @@ class OnGivenRows:
 
     def __call__(self, X: Any, Z: Any) -> Any:
         values = self.function(as_given(X), as_given(Z))
-        return values.detach().cpu().double().numpy() if hasattr(values, "detach") else values
+        return _from_tensor(values) if hasattr(values, "detach") else values
+
+
+def _from_tensor(values: Any) -> np.ndarray:
+    """In its own precision, which the audit allows for. NumPy has no bfloat16."""
+    values = values.detach().cpu()
+    return (values if values.element_size() > 2 else values.float()).numpy()

@@ -22,7 +22,8 @@ from allsvm.resources import Workers, spans
 # A bound is this many of those largest standard deviations.
 DEVIATIONS = 5.0
 # Beyond this size a radial kernel compares rows directly, as ‖x‖² + ‖z‖² − 2x·z would cancel.
-FAR_SIZE = 1e5
+FAR_SIZE = 1e6
+_FLOAT64 = np.dtype(np.float64)
 _VALUES_A_TASK, _ROWS_A_DIAGONAL_TILE = 2**20, 128
 
 
@@ -32,11 +33,13 @@ class RowSizes:
 
     sizes : the row's own part in the kernel's argument, such as γ‖x − centre‖²
     fingerprints : equal for equal rows, whose rounding errors are equal too
+    precision : that of the values that a callable kernel returns
     """
 
     kernel: Kernel
     sizes: ndarray
     fingerprints: ndarray
+    precision: np.dtype = _FLOAT64
 
     @property
     def has_far_rows(self) -> bool:
@@ -65,6 +68,7 @@ class RowSizes:
         kernel, sizes = self.kernel, self.sizes
         if not depth:
             return 1.3
+        # A rounding deviates by 0.45 of its limit, and a sum ramps up to twice the size.
         of_product = 1.5 + 0.6 * math.sqrt(depth)
         if kernel.name == "sigmoid":
             return 1.5 + of_product * np.sqrt(sizes * sizes.max())
@@ -140,7 +144,7 @@ def sizes_of(
     if hasattr(X, "per_row"):
         measures = X.per_row(measure)[rows]
     else:
-        width = X.size // X.shape[0] + np.count_nonzero(centre) * sparse.issparse(X)
+        width = X.size // max(1, X.shape[0]) + np.count_nonzero(centre) * sparse.issparse(X)
         is_copied = sparse.issparse(X) or X.dtype not in (np.float32, np.float64)
         tasks = spans(len(rows), max(1, _VALUES_A_TASK // (width + 1) // (1 + 3 * is_copied)))
         parts = workers.map(lambda span: measure(X, rows[span]), tasks)
@@ -159,7 +163,7 @@ def sizes_of_given(kernel: Kernel, space: Any, points: Any) -> RowSizes:
         few = points[span]
         space.tile(few, few, tile := np.empty((len(few), len(few))))
         sizes[span] = np.abs(tile).max(axis=0)
-    return RowSizes(kernel, sizes, (prints[0] + sizes).astype(np.float32))
+    return RowSizes(kernel, sizes, (prints[0] + sizes).astype(np.float32), space.returned)
 
 
 def _measured(l1: bool, centre: ndarray, X: Any, rows: ndarray | None = None) -> ndarray:

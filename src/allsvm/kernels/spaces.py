@@ -8,6 +8,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
+from scipy.spatial.distance import cdist
 
 from allsvm.deadline import check_time
 from allsvm.kernels import fused, loops
@@ -266,6 +267,11 @@ class FeatureSpace:
         first, second = np.nonzero(tile[np.ix_(down, across)] > least)
         loops.radial(tile, vectors.norms, rows.norms)
         power = 1 if self.kernel.name == "laplacian" else 2
+        if 8 * len(first) > norms.size and self.frequent is None:  # Most are near: a far cluster.
+            metric = "cityblock" if power == 1 else "sqeuclidean"
+            distances = cdist(vectors.given[down], rows.given[across], metric)
+            tile[np.ix_(down, across)] = np.exp(-np.minimum(self.kernel.gamma * distances, 100))
+            return
         for span in spans(len(first), max(1, int(_VALUES_A_TASK / self.cost))):
             check_time()
             a, i = down[first[span]], across[second[span]]
@@ -321,6 +327,7 @@ class GivenSpace:
     dtype: np.dtype
     factor: np.ndarray | None = None
     depth: float = 0.0
+    returned: np.dtype = np.dtype(np.float64)  # The precision of a callable's values.
 
     def __post_init__(self) -> None:
         self.cost = 60.0 if self.kernel.function is None else 1000.0
@@ -346,6 +353,8 @@ class GivenSpace:
                 f"The kernel function returned shape {values.shape} for {out.shape[0]} and "
                 f"{out.shape[1]} rows. It must return one value for each pair."
             )
+        if values.dtype in (np.float16, np.float32):
+            self.returned = values.dtype
         out[:] = values
 
     def largest(self, points: Selection) -> float:

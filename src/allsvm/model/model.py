@@ -88,7 +88,7 @@ class Model:
         """Those that `evaluate` finishes, for X[rows]. X may be of any real type."""
 
         def batch(span: slice) -> np.ndarray:
-            if X.dtype.kind in "fO" and X.dtype != np.float16:
+            if X.dtype in (np.float32, np.float64, object):
                 return self._outputs(X, rows[span])
             return self._outputs(as_floats(X[rows[span]]), slice(0, span.stop - span.start))
 

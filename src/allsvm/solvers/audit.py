@@ -6,7 +6,6 @@ model, and if that does not settle it, in float64. A linear model is cheap, and 
 """
 
 import math
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,7 +19,8 @@ from allsvm.backends.scan import scan, scratch_for_scan
 from allsvm.compiled import compiled
 from allsvm.deadline import OutOfTime, abandoned_once, check_time
 from allsvm.kernels.rounding import Terms, bound_of
-from allsvm.solvers.state import State
+from allsvm.model.model import Model
+from allsvm.solvers.state import Settings, State
 
 _FLOAT64 = np.dtype(np.float64)
 # Errors may widen the gap by this many times the limit.
@@ -94,18 +94,21 @@ class Audit:
             errors = bound_of(roundings, self.dtype)
         return Reading(state, coefficients, outputs, errors, self.dtype.name)
 
-    def settle(self, reading: Reading, limit: float, is_overdue: Callable[[], bool]) -> None:
+    def settle(self, reading: Reading, limit: float, settings: Settings) -> None:
         """Sharpen a first reading wherever its errors could take a violation past `limit`.
 
-        Once `is_overdue`, it keeps the errors that it has.
+        Once the fit is overdue, it keeps the errors that it has.
         """
         self._reading, self._violations = reading, np.empty(len(reading.outputs))
         every = np.arange(len(reading.outputs))
         if self.is_linear:
             self._settle_linear(every)
         else:
-            with suppress(OutOfTime), abandoned_once(is_overdue):
-                self._settle_kernel(every, limit)
+            self._take(every, None, reading.errors)
+            # A user's kernel may be unsymmetric or round coarsely, which no bound of ours covers.
+            checks_all = self.data.kernel.is_given and settings.returns_model
+            with suppress(OutOfTime), abandoned_once(settings.is_overdue):
+                self._settle_kernel(every, limit, checks_all)
         allowances = self.problem.program.sensitivity * reading.errors
         worst = int(np.argmax(self._violations + allowances))
         reading.violation = max(0.0, float(self._violations[worst] + allowances[worst]))
@@ -125,60 +128,76 @@ class Audit:
         self._take(every, outputs, data.linear_errors(reading.weights, self.scale.largest, workers))
         reading.precision, self._last = "float64", reading
 
-    def _settle_kernel(self, every: ndarray, limit: float) -> None:
-        reading, backend, dtype = self._reading, self.backend, self.dtype
-        program, coefficients = self.problem.program, reading.coefficients
+    def _settle_kernel(self, rows: ndarray, limit: float, checks_all: bool) -> None:
+        """Each stage costs more than the last, and takes only the rows that are still in doubt."""
+        reading, alpha = self._reading, self._reading.state.alpha
         # In float64 it mostly suffices to suppose that all the terms err alike.
-        at_worst = reading.errors * 3 * math.sqrt(len(every) * self._n_additions)
-        self._take(every, None, reading.errors)
-        if at_worst.max() < 1e-6 * limit:
+        at_worst = reading.errors * 3 * math.sqrt(len(rows) * self._n_additions)
+        if not at_worst.any() or (at_worst.max() < 1e-6 * limit and not checks_all):
             reading.errors = at_worst
             return
-        terms, n_outputs = Terms(self._sizes, coefficients), program.n_outputs
-        of_totals = terms.of_totals(_largest_by_row(reading.outputs))
-        alpha = reading.state.alpha
+        self._terms = Terms(self._sizes, reading.coefficients)
+        self._of_totals = self._terms.of_totals(_largest_by_row(reading.outputs))
         self._amounts = alpha @ np.ones(alpha.shape[1])
         self._costs = self.problem.bounds * np.count_nonzero(alpha, axis=1)
+        # The solver's products may be exact where the model's are not, and both round.
+        depth = self.scale.depth or self.data.space(self.dtype).depth
+        reading.errors += math.sqrt(2) * self._errors_of_one_pass(rows, depth)
+        if not checks_all and len(rows := self._in_doubt(rows, limit)):
+            self._sum_known_values(rows, depth)
+            rows = self._in_doubt(rows, limit)
+        if len(rows):
+            model = self._score_by_model(rows)
+            rows = rows[self._could_violate(limit)[rows]]
+            if len(rows) and self.dtype != _FLOAT64:
+                self._score_in_float64(model, rows, limit)
+        if checks_all:
+            reading.errors += bound_of(self._terms.deviations(0.0), self._sizes.precision)
+
+    def _errors_of_one_pass(
+        self, rows: ndarray, depth: float, squares: ndarray | None = None
+    ) -> ndarray:
+        """`squares` has each row's Σ β² k by output, if those are known."""
+        program, terms = self.problem.program, self._terms
         # Each output's sums round on their own, so their errors partly cancel in a code.
         share = min(1.0, math.sqrt(program.constraints.norms.max()) / (program.sensitivity or 1.0))
+        near = 1.0 if squares is None or not squares.size else terms.nearness(squares.max(axis=1))
+        deviations = terms.deviations(depth, share)[rows] * near + self._of_totals[rows]
+        return bound_of(deviations, self.dtype)
 
-        def errors_of(rows: ndarray, depth: float, squares: ndarray | None = None) -> ndarray:
-            """Those of one evaluation, given any sums Σ β² k of each row, by output."""
-            near = (
-                1.0 if squares is None or not squares.size else terms.nearness(squares.max(axis=1))
-            )
-            return bound_of(terms.deviations(depth, share)[rows] * near + of_totals[rows], dtype)
+    def _with_squares(self, rows: ndarray) -> ndarray:
+        """The coefficients, and further outputs that tell how near each row's vectors are."""
+        coefficients = self._reading.coefficients
+        pays = self.data.kernel.is_radial and len(rows) > coefficients.shape[1]
+        return np.hstack([coefficients, coefficients**2]) if pays else coefficients
 
-        # The solver's products may be exact where the model's are not.
-        depth = self.scale.depth or self.data.space(dtype).depth
-        reading.errors += math.sqrt(2) * errors_of(every, depth)
-        if not len(rows := self._in_doubt(every, limit)):
-            return
-        # Further outputs tell how near each row's vectors are, if the rows repay making them.
-        is_local = self.data.kernel.is_radial and len(rows) > n_outputs
-        both = np.hstack([coefficients, coefficients**2]) if is_local else coefficients
-        if (sums := backend.known_sums(both)) is not None:
-            outputs, squares = np.hsplit(sums.T[rows], [n_outputs])
-            self._take(rows, outputs, 2 * errors_of(rows, depth, squares))
-            if not len(rows := self._in_doubt(rows, limit)):
-                return
+    def _sum_known_values(self, rows: ndarray, depth: float) -> None:
         check_time()
-        model = self.data.kernel_model(both, dtype.name, backend.workers)
-        reading.vectors = model.vectors
+        if (sums := self.backend.known_sums(lambda: self._with_squares(rows))) is not None:
+            outputs, squares = np.hsplit(sums.T[rows], [self.problem.program.n_outputs])
+            # Twice, for these sums and for the model's own.
+            self._take(rows, outputs, 2 * self._errors_of_one_pass(rows, depth, squares))
+
+    def _score_by_model(self, rows: ndarray) -> Model:
+        """Returns that model in float64."""
+        check_time()
+        backend, n_outputs = self.backend, self.problem.program.n_outputs
+        model = self.data.kernel_model(self._with_squares(rows), self.dtype.name, backend.workers)
+        self._reading.vectors, depth = model.vectors, max(self.scale.depth, model.depth)
         outputs, squares = np.hsplit(backend.evaluate(model, rows), [n_outputs])
-        self._take(rows, outputs, errors_of(rows, max(self.scale.depth, model.depth), squares))
-        rows = rows[self._could_violate(limit)[rows]]
-        if dtype == _FLOAT64 or not len(rows):
-            return
-        model = replace(model, precision="float64")
-        exact = backend.evaluate(model, rows)[:, :n_outputs]
+        self._take(rows, outputs, self._errors_of_one_pass(rows, depth, squares))
+        return replace(model, precision="float64")
+
+    def _score_in_float64(self, model: Model, rows: ndarray, limit: float) -> None:
+        """Where float32 is then seen to be too coarse, the model must predict in float64."""
+        reading, program = self._reading, self.problem.program
+        exact = self.backend.evaluate(model, rows)[:, : program.n_outputs]
         # Twice the largest difference, as BLAS rounds a row differently in another batch.
         errors = np.minimum(reading.errors[rows], 2 * np.abs(exact - reading.outputs[rows]).max())
-        in_float64 = reading.errors[rows] * float(np.finfo(_FLOAT64).eps / np.finfo(dtype).eps)
+        in_float64 = reading.errors[rows] * float(np.finfo(_FLOAT64).eps / np.finfo(self.dtype).eps)
         self._take(rows, exact, errors + in_float64)
         if (program.sensitivity * errors[self._could_violate(limit)[rows]] > limit / 2).any():
-            reading.precision = "float64"
-            reading.errors[rows] = in_float64
+            reading.precision, reading.errors[rows] = "float64", in_float64
 
     def _could_violate(self, limit: float) -> ndarray:
         return self._violations + self.problem.program.sensitivity * self._reading.errors > limit
@@ -231,6 +250,8 @@ def _add_history(
     """By output, the squared roundings of a change's sums, and the squares of its terms.
 
     Terms of both signs are mixed in a sum. If it `is_split`, those of one sign may pile up first.
+    A term meets up to 200 roundings in a chunk's sum and one for each later chunk of 32 or more;
+    each has a fifth of a rounding's square as its variance.
     """
     for a in range(rows.size):
         for t in range(weights.shape[1]):

@@ -14,12 +14,14 @@ from allsvm.backends.linear import LinearBackend
 from allsvm.backends.program import Problem, program_of
 from allsvm.backends.rows import TrainingRows
 from allsvm.backends.small import SmallBackend
+from allsvm.deadline import OutOfTime
 from allsvm.errors import InputError
 from allsvm.machines import Part
 from allsvm.resources import Workers
+from allsvm.solvers.finish import unchecked
+from allsvm.solvers.fit import solve
 from allsvm.solvers.linear_program import solve_lp
 from allsvm.solvers.state import Settings, Solution, State
-from allsvm.solvers.working_set import solve
 
 _ONE_BLOCK_UP_TO_ROWS = 2500
 # Multiply-adds in about half a second: all that a fit may spend on waking rows after its deadline.
@@ -57,8 +59,13 @@ def solve_part(
         if part.penalty == "l1":
             return solve_lp(part.table, data, labels, bounds, fit_intercept, settings, penalised)
         problem = Problem(program_of(part.table), labels, bounds, fit_intercept)
-        with open_backend(data, settings, resources) as backend:
-            return solve(problem, backend, settings, start)
+        try:
+            with open_backend(data, settings, resources) as backend:
+                return solve(problem, backend, settings, start)
+        except OutOfTime:
+            if start is None:
+                raise
+            return unchecked(problem, data, start)
     except OverflowError:
         raise data.kernel.overflow() from None
 

@@ -3,8 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.utils.extmath import row_norms
 
 from allsvm.backends.program import Problem
+from allsvm.backends.rows import TrainingRows
+from allsvm.resources import Workers
 from allsvm.solvers.audit import Reading
 from allsvm.solvers.certificate import bounds_on_optimum, gradients
 from allsvm.solvers.intercept import move_to_centre, open_directions
@@ -20,6 +23,29 @@ def feasible_start(problem: Problem, start: State) -> State:
         over = totals > problem.bounds
         alpha[over] *= (problem.bounds[over] / totals[over])[:, None]
     return State(alpha, start.intercept * problem.fit_intercept)
+
+
+def unchecked(problem: Problem, data: TrainingRows, start: State) -> Solution:
+    """The model of a warm start that there was no time to score. It proves nothing."""
+    program, state, n_outputs = (
+        problem.program,
+        feasible_start(problem, start),
+        problem.program.n_outputs,
+    )
+    coefficients = program.outputs_of(state.weights(problem))
+    is_linear = data.kernel.name == "linear"
+    return Solution(
+        state,
+        coefficients,
+        program.outputs_of(state.intercept),
+        products=np.full((n_outputs, n_outputs), np.nan),
+        scores=np.empty((0, n_outputs)),
+        certificate=Certificate.of(np.inf, 0.0, np.inf, False),
+        rounds=0,
+        precision="float64",
+        stopped_by="max_time",
+        weights=data.linear_weights(coefficients, Workers()) if is_linear else None,
+    )
 
 
 def centre_intercept(problem: Problem, state: State, scores: np.ndarray, spare: float) -> None:
@@ -53,7 +79,7 @@ def conclude(
     norm = of_model = float(products.trace())
     if weights is not None:
         # ‖w + δ‖² = 2⟨w + δ, w⟩ − ‖w‖², but for the square of the rounding δ.
-        of_model = float((weights * weights).sum())
+        of_model = float(row_norms(weights, squared=True).sum())
         norm = 2 * norm - of_model
     primal, dual = bounds_on_optimum(
         problem, state.alpha, gradient, errors, intercept, (of_model, norm), largest_kernel

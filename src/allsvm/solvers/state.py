@@ -89,7 +89,8 @@ class Round(NamedTuple):
 class Settings:
     """`max_rounds` < 0 is no limit. `deadline` is on the clock of `time.monotonic`.
 
-    A gap of over `widest_gap` × `tol` is worth more rounds.
+    A gap of over `widest_gap` × `tol` is worth more rounds. A fold has no use for that, and
+    `returns_model` is false for it.
     """
 
     tol: float = 1e-3
@@ -100,6 +101,7 @@ class Settings:
     cancelled: Callable[[], bool] = lambda: False
     began: float = field(default_factory=time.monotonic)
     widest_gap: float = np.inf
+    returns_model: bool = False
 
     def limit_reached(self, rounds: int) -> str | None:
         if 0 <= self.max_rounds <= rounds:

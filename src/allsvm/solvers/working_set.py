@@ -5,8 +5,6 @@ has the backend apply the change to every row's scores.
 """
 
 import time
-from contextlib import suppress
-from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -15,46 +13,35 @@ import numpy as np
 from allsvm.backends.base import Backend, Block, Change, Request
 from allsvm.backends.linear import LinearBackend
 from allsvm.backends.program import Problem
-from allsvm.deadline import OutOfTime, abandoned_once
+from allsvm.deadline import abandoned_once, check_time
 from allsvm.errors import NotSeparableError
 from allsvm.kernels.expansion import lots, places_of_largest
 from allsvm.solvers.audit import Audit, Reading
 from allsvm.solvers.best import Best
 from allsvm.solvers.block import BlockSolver
-from allsvm.solvers.finish import Ending, centre_intercept, conclude, feasible_start
+from allsvm.solvers.finish import feasible_start
 from allsvm.solvers.intercept import balance
 from allsvm.solvers.penalty import Penalty
 from allsvm.solvers.precision import Precision
-from allsvm.solvers.state import Certificate, Round, Settings, Solution, State
+from allsvm.solvers.state import Round, Settings, State
 
 _FIRST_BLOCK_ROWS, BLOCK_ROWS, _MOST_BLOCK_ROWS = 256, 1024, 2048
 _SHARE_TO_KEEP, _NEAR_THE_END = 0.35, 30
 # A hard margin narrower than 10⁻⁵ of the data's radius is lost in rounding.
 _HARD_BOUND = 1e11
-_MOST_AUDITS = 4
-# Under `max_time`, the seconds before the first look at the model, and their share of the time.
-_FIRST_LOOK, _SHARE_FOR_LOOKS = 0.1, 0.04
 _NO_ROWS = np.empty(0, np.int64)
 
 
-def solve(
-    problem: Problem, backend: Backend, settings: Settings, start: State | None = None
-) -> Solution:
-    """Solve the dual of `problem`. `start` may be any state of the right shape.
+class Descent:
+    """The multipliers of one fit, and the rounds that improve them."""
 
-    Raises OverflowError if kernel values leave the range of float64, and OutOfTime if the rows are
-    not ready by the deadline. A backend that a fit has left by "max_time" must not be used again.
-    """
-    return _Fit(problem, backend, settings, start).run()
-
-
-class _Fit:
     def __init__(
         self, problem: Problem, backend: Backend, settings: Settings, start: State | None
     ) -> None:
-        self.backend, self.settings, self._asked = backend, settings, problem
+        self.backend, self.settings, self.best = backend, settings, Best(problem)
         self.hard_margin = bool(problem.bounds.max() == np.inf)
         with abandoned_once(settings.is_overdue):
+            check_time()
             self.precision = Precision(backend, settings, len(problem.labels), self.hard_margin)
             if self.hard_margin:
                 cap = _HARD_BOUND / (self.precision.scale.largest or 1.0)
@@ -68,9 +55,7 @@ class _Fit:
         self.blocks = BlockSolver(self.penalty, settings.deadline)
         self._alpha_by_margins = 0.0 if start is None else self._by_margins(..., self.state.alpha)
         self.rounds, self.kept = 0, _NO_ROWS
-        self._best: Best | None = None
         self._may_stop_early = settings.max_rounds >= 0 or settings.deadline < np.inf
-        self._next_look = time.monotonic() + _FIRST_LOOK
         # Small first blocks spare a cold start the columns of rows that it will not need.
         self.size = _FIRST_BLOCK_ROWS if start is None else BLOCK_ROWS
         # Steps on w alone would take for ever to show that there is no hard margin.
@@ -79,118 +64,52 @@ class _Fit:
             self.features = backend
             work_a_row = (backend.points.dense.shape[1] + 300) * problem.program.n_constraints
             self.size = max(BLOCK_ROWS, int(1e9 / work_a_row))
-
-    def run(self) -> Solution:
-        tol = self.settings.tol
         self._step(None)
-        solution = self._converge(tol)
-        proof = solution.certificate
-        if not (proof.converged and proof.gap > self.settings.widest_gap * tol):
-            return solution
-        # Where C is far above the multipliers, rows a hair short of their margins are all of the
-        # gap. Margins that are a hair wider put them on the free side, and still within `tol`.
-        solution = replace(solution, state=deepcopy(solution.state))
-        extra = min(tol / 2, 4 * max(proof.violation, 1e-9 * tol))
+        if start is not None and self._may_stop_early:
+            self.best.meet(self.first_reading())
+
+    def reach(self, enough: float) -> str | None:
+        """Go on until Σβ = 0 and no row violates by more than `enough`, or say why not."""
+        target = 0.9 * enough
+        while not (stopped_by := self._descend_to(target)):
+            if self.problem.fit_intercept:
+                self._balance()
+                if self.block.violation > enough:
+                    target *= 0.5
+                    continue
+                if not self.penalty.is_balanced(self.settings.tol):
+                    self.penalty.heed_light_classes(target)
+                    continue
+            if not self.block.complete:
+                self._step(None, everywhere=True)
+            if self.block.violation <= enough:
+                break
+        return stopped_by
+
+    def first_reading(self) -> Reading:
+        return self.audit.first_reading(self.state, self.backend.measure())
+
+    def correct(self, errors: np.ndarray) -> None:
+        """Take these off the scores that were just measured."""
+        self.backend.correct(errors)
+        self._step(None, everywhere=True)
+
+    def widen_margins(self, extra: float) -> None:
+        """From here on it may take about twice the rounds so far."""
         self.problem = replace(self.problem, program=self.problem.program.with_wider_margins(extra))
         self.penalty.problem = self.blocks.problem = self.problem
         if self.settings.max_rounds < 0:
-            self.settings = replace(self.settings, max_rounds=2 * self.rounds + 10)
-        with suppress(OutOfTime):
-            self._restart()
-            closer = self._converge(0.7 * extra)
-            if closer.certificate.converged and closer.certificate.gap < proof.gap:
-                return closer
-        return solution
-
-    def _converge(self, enough: float) -> Solution:
-        """Descend to a violation of `enough`, and on until the audit passes, or say why not."""
-        tol, target, failed_audits = self.settings.tol, 0.9 * enough, 0
-        while True:
-            try:
-                if stopped_by := self._descend_to(target):
-                    return self._best_met(stopped_by, self._first_reading())
-                if self.problem.fit_intercept:
-                    self._balance()
-                    if self.block.violation > enough:
-                        target *= 0.5
-                        continue
-                    if not self.penalty.is_balanced(tol):
-                        self.penalty.heed_light_classes(target)
-                        continue
-                if not self.block.complete:
-                    self._step(None, everywhere=True)
-                    if self.block.violation > enough:
-                        continue
-                scores = self.backend.measure()
-                reading = self._audited(scores)
-                if reading.violation <= tol:
-                    return self._solution(reading, None)
-                failed_audits += 1
-                is_coarse = reading.allowance > 0.85 * tol or failed_audits % _MOST_AUDITS == 0
-                if is_coarse and not self.precision.can_double:
-                    return self._solution(reading, None)
-                if is_coarse:
-                    self._double_precision()
-                    continue
-                self.backend.correct(scores - self.problem.program.working_scores(reading.outputs))
-                self._step(None, everywhere=True)
-                enough = min(0.8 * enough, tol - reading.allowance)
-                target = min(target, 0.9 * enough)
-            except OutOfTime:
-                return self._best_met("max_time", None)
-
-    def _audited(self, scores: np.ndarray) -> Reading:
-        tol = self.settings.tol
-        state = State(self.state.alpha, self.state.intercept.copy())
-        if self.problem.fit_intercept:
-            spare = 1e-3 * max(tol - self.block.violation, 0.0) + 1e-15
-            centre_intercept(self.problem, state, scores, spare)
-        reading = self.audit.first_reading(state, scores)
-        self.audit.settle(reading, tol, self.settings.is_overdue)
-        return reading
-
-    def _solution(self, reading: Reading, stopped_by: str | None) -> Solution:
-        precision, tol = self.precision, self.settings.tol
-        state = self.state if stopped_by else reading.state
-        curved = self.blocks.negative_curvature
-        ending = Ending(state, self.rounds, precision.dtype.name, stopped_by, curved)
-        return conclude(self._asked, reading, ending, precision.scale.largest, tol)
-
-    def _first_reading(self) -> Reading:
-        return self.audit.first_reading(self.state, self.backend.measure())
-
-    def _look_at_model(self, now: bool = False) -> None:
-        """Keep the best model: after every round under `max_iter`, or else now and then."""
-        began = time.monotonic()
-        if now or self.settings.max_rounds >= 0 or began >= self._next_look:
-            self._best = self._best or Best(self._asked)
-            self._best.meet(self._first_reading())
-            self._next_look = began + (time.monotonic() - began) / _SHARE_FOR_LOOKS
-
-    def _best_met(self, stopped_by: str, last: Reading | None) -> Solution:
-        """With the best lower bound too, which is that of the `last` multipliers."""
-        best = self._best or Best(self._asked)
-        is_last = last is not None and best.meet(last)
-        readings = [best.reading] * (not is_last) + ([] if last is None else [last])
-        limit = max(self.settings.tol, 1.1 * self.block.violation)
-        solutions: list[Solution] = []
-        for reading in readings:
-            if not (solutions and self.settings.is_overdue()):
-                self.audit.settle(reading, limit, self.settings.is_overdue)
-                solutions.append(self._solution(reading, stopped_by))
-        chosen = min(solutions, key=lambda solution: solution.certificate.primal)
-        proof, dual = chosen.certificate, np.max([one.certificate.dual for one in solutions])
-        return replace(
-            chosen, certificate=Certificate.of(proof.primal, dual, proof.violation, False)
-        )
+            self.settings = replace(self.settings, max_rounds=3 * self.rounds + 10)
+        self._may_stop_early = False
+        self._restart()
 
     def _descend_to(self, target: float) -> str | None:
         """Run rounds until no active row violates by more than `target`, or say why not."""
-        best, best_round, has_allowed = np.inf, self.rounds, False
+        best, best_round, has_left_room = np.inf, self.rounds, False
         while (worst := max(self.block.violation, self.penalty.drift())) > target:
-            if not has_allowed and (worst < _NEAR_THE_END * target or not self.rounds):
+            if not has_left_room and (worst < _NEAR_THE_END * target or not self.rounds):
                 room = self.settings.tol - self.precision.likely_error(self.state.alpha)
-                target, has_allowed = min(target, room), self.rounds > 0
+                target, has_left_room = min(target, room), self.rounds > 0
             if worst < 0.9 * best:
                 best, best_round = worst, self.rounds
             # Rounds without a new best violation, counted in passes over the rows.
@@ -200,20 +119,28 @@ class _Fit:
             if idle > 100 and self.rounds > 3 * best_round:
                 return "stall"
             if idle > 20 and self.precision.can_double:
-                self._double_precision()
+                self.double_precision()
             if idle > 3 and self.features is not None:
                 # Only a block's Gram matrix lets the interior point take over.
                 self.features, self.size = None, BLOCK_ROWS
                 self._step(None)
             before = self.penalty.drift()
-            # Only a fit that keeps its best model can give a round up. Others have short rounds.
-            keeps_best = self._may_stop_early and self.block.complete and not self.backend.is_remote
-            with abandoned_once(self.settings.is_overdue if keeps_best else lambda: False):
-                self._round(target)
-            if keeps_best and self.block.complete:
-                self._look_at_model()
+            self._round_in_time(target)
             self.penalty.adapt(before, self.block.violation, target, self.rounds)
         return None
+
+    def _round_in_time(self, target: float) -> None:
+        """A round is given up only if a recent model is kept. Other rounds are short."""
+        keeps_best = self._may_stop_early and not self.backend.is_remote
+        is_kept = keeps_best and self.block.complete and (self.best.has_met or not self.rounds)
+        with abandoned_once(self.settings.is_overdue if is_kept else lambda: False):
+            self._round(target)
+        if (
+            keeps_best
+            and self.block.complete
+            and (self.settings.max_rounds >= 0 or self.best.is_due)
+        ):
+            self.best.meet(self.first_reading())
 
     def _round(self, target: float) -> None:
         block = self.block
@@ -229,7 +156,7 @@ class _Fit:
         self.kept = self._rows_to_keep(block)
         self._step(change)
         if self.features is None and self.precision.is_outgrown(change.alpha, self._largest_score):
-            self._double_precision()
+            self.double_precision()
         if self.hard_margin and self.state.alpha.max() >= 0.1 * self.problem.bounds.max():
             raise NotSeparableError(
                 "With C=inf every row must meet its margin, and with this kernel they cannot: "
@@ -282,9 +209,9 @@ class _Fit:
             self.penalty.absorb(change)
             self._step(change)
 
-    def _double_precision(self) -> None:
+    def double_precision(self) -> None:
         if self._may_stop_early:
-            self._look_at_model(now=True)
+            self.best.meet(self.first_reading())
         with abandoned_once(self.settings.is_overdue):
             self.precision.double()
         self._restart()
