@@ -174,6 +174,7 @@ class CpuBackend(Backend):
         return gram
 
     def measure(self) -> np.ndarray:
+        self._for_head_start = np.empty(0, np.uint8)  # Room for the model that may follow.
         self._wake()
         return self._parking.scores(self.workers)
 
@@ -198,6 +199,4 @@ class CpuBackend(Backend):
         self.shard.scores -= errors[:, self.shard.rows]
 
     def evaluate(self, model: Model, rows: np.ndarray) -> np.ndarray:
-        # Room for the model, as the fit is about to end.
-        self._for_gram = self._for_head_start = np.empty(0, np.uint8)
         return self.data.outputs_of(model, rows, self.workers)

@@ -79,8 +79,10 @@ class Audit:
             _add_history(weights, rows, amplitudes, self.scale.is_split, totals, self._history)
 
     def first_reading(self, state: State, scores: ndarray) -> Reading:
-        """From the backend's working scores."""
+        """From the backend's working scores. Its intercept is the one that a model would have."""
         program = self.problem.program
+        intercept = program.code_span @ (program.outputs_of(state.intercept) @ program.code_span)
+        state = State(state.alpha, program.working_of(intercept))
         coefficients = program.outputs_of(state.weights(self.problem))
         outputs, errors = (
             program.outputs_of(scores.astype(np.float64).T),

@@ -131,6 +131,8 @@ class BlockSolver:
             if is_due and not tries and second_order.solve(task, n_free, worst, goal):
                 self._crawls, self._spent, tries, worst = True, 0.0, 1, goal
                 continue
+            if time.monotonic() > self.deadline and (tries or patience <= 0):
+                return
             if patience <= 0:
                 self._crawls, self._spent, tries = True, 0.0, tries + 1
                 if second_order.improve(task, n_free, tries, worst, target):
@@ -194,6 +196,7 @@ class BlockSolver:
             goal,
             stragglers,
             float(budget),
+            self.deadline,
         )
         live.write_to(task.alpha)
         self.violations = live.violations

@@ -9,6 +9,7 @@ from numpy import ndarray
 from scipy.linalg import lapack
 
 from allsvm.compiled import compiled
+from allsvm.deadline import check_time
 from allsvm.solvers.cholesky import factorise, solve_factorised
 from allsvm.solvers.quadratic import Quadratic
 
@@ -20,7 +21,9 @@ def solve_face(program: Quadratic) -> ndarray | None:
     if not factorise(system):
         return None
     direction = solve_factorised(system, program.slope)
+    check_time()
     inverse = lapack.dpotri(system.T, lower=True, overwrite_c=True)[0].T
+    check_time()
     x = program.old.copy()
     starts = np.searchsorted(program.groups, np.arange(len(program.limits) + 1))
     _follow(inverse, direction, x, starts, program.limits, np.empty_like(inverse))

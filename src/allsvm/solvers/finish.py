@@ -74,7 +74,7 @@ def conclude(
     program, state, weights = problem.program, reading.state, reading.weights
     scores, errors = program.working_scores(reading.outputs), program.sensitivity * reading.errors
     gradient = gradients(program, problem.labels, scores, state.intercept)
-    intercept = program.code_span @ (program.outputs_of(state.intercept) @ program.code_span)
+    intercept = program.outputs_of(state.intercept)
     products = reading.coefficients.T @ reading.outputs
     norm = of_model = float(products.trace())
     if weights is not None:

@@ -1,5 +1,7 @@
 """Coordinate ascent on a block's Gram matrix."""
 
+import time
+
 import numpy as np
 from numpy import ndarray, uint32
 
@@ -8,6 +10,9 @@ from allsvm.lanes import aligned
 from allsvm.solvers.gram_sweep import add_offsets, list_readings, sweep_on_gram
 from allsvm.solvers.live import Live
 from allsvm.solvers.steps import FAR
+
+# In multiply-adds. Steps under the "max" loss can take ten times as long as their price says.
+_BETWEEN_LOOKS_AT_THE_CLOCK = 3e8
 
 
 def ascend_on_gram(
@@ -19,6 +24,7 @@ def ascend_on_gram(
     target: float,
     stragglers: float,
     budget: float,
+    deadline: float,
 ) -> tuple[float, float]:
     """Improve the live multipliers until no violation exceeds `target`, or `budget` is spent.
 
@@ -54,10 +60,14 @@ def ascend_on_gram(
     steepest = max(program.sensitivity, 2.0) * float(np.abs(tilts).max()) / overshoot
     scratch = heights, tilts, steepest, urges, scalars, has_stepped, *lists
     scratch += np.empty(most * n_readings), np.empty((4, most))
-    outcome = sweep_on_gram(
-        program.packed, tuple(live), kernel, balance, listed, scratch, target, stragglers, budget
-    )
+    arguments = program.packed, tuple(live), kernel, balance, listed, scratch, target, stragglers
+    while True:
+        allowed = min(budget, _BETWEEN_LOOKS_AT_THE_CLOCK)
+        left, unspent = sweep_on_gram(*arguments, allowed)
+        budget -= allowed - unspent
+        if not left > target or budget <= 0 or time.monotonic() > deadline:
+            break
     offset(by_output, scores, -1)
     live.violations[:] = -FAR
     np.maximum.at(live.violations, owners, urges.astype(np.float64))
-    return outcome
+    return left, budget

@@ -10,8 +10,9 @@ from allsvm.backends.program import Problem
 from allsvm.solvers.gram_sweep import DRIFT
 from allsvm.solvers.state import State
 
-# ρ as a share of the centred kernel's diagonal.
-_RHO = 0.15
+# ρ as a share of the centred kernel's diagonal. A row counts for so many medians at most, or a few
+# far ones would make every other row's step tiny.
+_RHO, _MOST_MEDIANS = 0.15, 30
 # Second-order methods, which conditioning does not slow, take a ρ this many times larger.
 FIRM = 20.0
 # Σβ as a share of the multipliers: one that no certificate notices, and one that rounding leaves.
@@ -37,7 +38,9 @@ class Penalty:
             bounds = self.problem.bounds
             # With a small C, multipliers are too small to move the intercept unless ρ is large.
             least = 0.05 * np.count_nonzero(bounds) / float(bounds.sum())
-            self.rho = max(_RHO * float(np.abs(spread).sum()) / len(spread), least)
+            sizes = np.sort(np.abs(spread))
+            typical = sizes.clip(max=_MOST_MEDIANS * sizes[len(sizes) // 2] or np.inf).sum()
+            self.rho = max(_RHO * float(typical) / len(sizes), least)
 
     def drift(self) -> float:
         """Σβ, on the scale of a violation."""
