@@ -4,7 +4,6 @@ The solver owns the state: the multipliers α and the intercept. A backend holds
 scores, G @ β without the intercept, and can rebuild them from that state at any time.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -78,8 +77,10 @@ class Backend(Protocol):
     def measure(self) -> np.ndarray:
         """Every row's scores as they stand, of shape (working outputs, rows)."""
 
-    def known_sums(self, weights: Callable[[], np.ndarray]) -> np.ndarray | None:
-        """(G @ weights())ᵀ, if all of G is at hand."""
+    def known_sums(
+        self, vectors: np.ndarray, weights: np.ndarray, rows: np.ndarray
+    ) -> np.ndarray | None:
+        """G[rows][:, vectors] @ weights, summed in float64, if all those values are at hand."""
         return None
 
     def correct(self, errors: np.ndarray) -> None:

@@ -12,6 +12,7 @@ from allsvm.backends.rows import TrainingRows
 from allsvm.backends.scan import add_rows, weights_of
 from allsvm.backends.shard import Shard
 from allsvm.kernels.expansion import FIXED_COST, Expansion, mixed
+from allsvm.kernels.known import sums_in_float64
 from allsvm.lanes import aligned
 from allsvm.model.model import Model
 from allsvm.resources import Workers, spans
@@ -194,6 +195,16 @@ class CpuBackend(Backend):
             missed = expansion.at(self.points[group.rows], self.workers)
             scores[:, group.rows] = group.scores + missed
         self._activate_all(scores)
+
+    def known_sums(
+        self, vectors: np.ndarray, weights: np.ndarray, rows: np.ndarray
+    ) -> np.ndarray | None:
+        shard = self.shard
+        slots, places = shard.cache.slot_of[vectors].astype(np.int64), shard.places_of(rows)[1]
+        is_cheaper = _CHEAP + 2 * weights.shape[1] < self.space.cost
+        if not is_cheaper or slots.min() < 0 or len(places) < len(rows):
+            return None
+        return sums_in_float64(shard.cache.columns, slots, places, weights, self.workers)
 
     def correct(self, errors: np.ndarray) -> None:
         self.shard.scores -= errors[:, self.shard.rows]

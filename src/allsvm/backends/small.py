@@ -1,7 +1,6 @@
 """A problem small enough to be one block: the whole Gram matrix, and no selection or cache."""
 
 from collections import deque
-from collections.abc import Callable
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from allsvm.backends.program import Problem, Program
 from allsvm.backends.rows import TrainingRows
 from allsvm.backends.scan import scan, scratch_for_scan, weights_of
 from allsvm.kernels.gram import gram_matrix
-from allsvm.kernels.known import add_known
+from allsvm.kernels.known import add_known, sums_in_float64
 from allsvm.model.model import Model
 from allsvm.resources import Workers
 
@@ -96,13 +95,12 @@ class SmallBackend(Backend):
     def measure(self) -> np.ndarray:
         return self._scores
 
-    def known_sums(self, weights: Callable[[], np.ndarray]) -> np.ndarray | None:
+    def known_sums(
+        self, vectors: np.ndarray, weights: np.ndarray, rows: np.ndarray
+    ) -> np.ndarray | None:
         if self._gram is None:  # The time ran out while it was being made.
             return None
-        made = weights()
-        sums = np.zeros(made.shape[::-1], self._gram.dtype)
-        add_known(self._gram, np.where(made.any(axis=1), self._all, -1), made, sums, self.workers)
-        return sums
+        return sums_in_float64(self._gram, vectors, rows, weights, self.workers)
 
     def correct(self, errors: np.ndarray) -> None:
         self._scores -= errors

@@ -19,6 +19,7 @@ _ROWS_A_TASK = 5120
 _SPARSE, _SPARSE_LINES_A_TILE = 0.1, 128
 # Summed apart, so many at a time: added one by one to a larger total, small terms would be rounded.
 _LINES_A_SUM = 64
+_ROWS_A_FLOAT64_TILE = 1024
 
 
 def add_known(
@@ -65,6 +66,25 @@ def begin_adding_known(
 
     end = workers.begin(add_or_keep, spans(last, most, first))
     return finish
+
+
+def sums_in_float64(
+    matrix: ndarray, lines: ndarray, places: ndarray, weights: ndarray, workers: Workers
+) -> ndarray:
+    """matrix[lines][:, places].T @ weights, with no rounding beside that of the matrix."""
+    order = np.argsort(places)
+    places, sums = places[order], np.zeros((len(places), weights.shape[1]))
+
+    def run(span: slice) -> None:
+        tile = np.empty((_LINES_A_SUM, span.stop - span.start))
+        total = np.zeros((weights.shape[1], tile.shape[1]))
+        for some in spans(len(lines), _LINES_A_SUM):
+            loops.gather(matrix, lines[some], places[span], tile)
+            total += weights[some].T @ tile[: some.stop - some.start]
+        sums[order[span]] = total.T
+
+    workers.map(run, spans(len(places), _ROWS_A_FLOAT64_TILE))
+    return sums
 
 
 def _summer(matrix: ndarray, lines: ndarray, weights: ndarray) -> Callable[[slice], ndarray]:

@@ -145,50 +145,59 @@ class Audit:
         # The solver's products may be exact where the model's are not, and both round.
         depth = self.scale.depth or self.data.space(self.dtype).depth
         reading.errors += math.sqrt(2) * self._errors_of_one_pass(rows, depth)
-        if not checks_all and len(rows := self._in_doubt(rows, limit)):
-            self._sum_known_values(rows, depth)
+        if not (checks_all or len(rows := self._in_doubt(rows, limit))):
+            return
+        model = self._make_model(len(rows))
+        if not checks_all:
+            self._sum_known_values(model, rows)
             rows = self._in_doubt(rows, limit)
         if len(rows):
-            model = self._score_by_model(rows)
+            self._score_by_model(model, rows)
             rows = rows[self._could_violate(limit)[rows]]
-            if len(rows) and self.dtype != _FLOAT64:
-                self._score_in_float64(model, rows, limit)
+        if len(rows) and self.dtype != _FLOAT64:
+            model = replace(model, precision="float64")
+            self._score_in_float64(model, rows, limit)
         if checks_all:
             reading.errors += bound_of(self._terms.deviations(0.0), self._sizes.precision)
 
     def _errors_of_one_pass(
-        self, rows: ndarray, depth: float, squares: ndarray | None = None
+        self, rows: ndarray, depth: float, squares: ndarray | None = None, sums_round: bool = True
     ) -> ndarray:
         """`squares` has each row's Σ β² k by output, if those are known."""
         program, terms = self.problem.program, self._terms
         # Each output's sums round on their own, so their errors partly cancel in a code.
         share = min(1.0, math.sqrt(program.constraints.norms.max()) / (program.sensitivity or 1.0))
         near = 1.0 if squares is None or not squares.size else terms.nearness(squares.max(axis=1))
-        deviations = terms.deviations(depth, share)[rows] * near + self._of_totals[rows]
+        deviations = (
+            terms.deviations(depth, share * sums_round)[rows] * near
+            + self._of_totals[rows] * sums_round
+        )
         return bound_of(deviations, self.dtype)
 
-    def _with_squares(self, rows: ndarray) -> ndarray:
-        """The coefficients, and further outputs that tell how near each row's vectors are."""
+    def _make_model(self, n_rows: int) -> Model:
+        """With further outputs that tell how near each row's vectors are, if those will pay."""
+        check_time()
         coefficients = self._reading.coefficients
-        pays = self.data.kernel.is_radial and len(rows) > coefficients.shape[1]
-        return np.hstack([coefficients, coefficients**2]) if pays else coefficients
+        if self.data.kernel.is_radial and n_rows > coefficients.shape[1]:
+            coefficients = np.hstack([coefficients, coefficients**2])
+        model = self.data.kernel_model(coefficients, self.dtype.name, self.backend.workers)
+        self._reading.vectors = model.vectors
+        return model
 
-    def _sum_known_values(self, rows: ndarray, depth: float) -> None:
-        check_time()
-        if (sums := self.backend.known_sums(lambda: self._with_squares(rows))) is not None:
-            outputs, squares = np.hsplit(sums.T[rows], [self.problem.program.n_outputs])
-            # Twice, for these sums and for the model's own.
-            self._take(rows, outputs, 2 * self._errors_of_one_pass(rows, depth, squares))
+    def _sum_known_values(self, model: Model, rows: ndarray) -> None:
+        support = np.flatnonzero(self._reading.coefficients.any(axis=1))
+        weights = np.ascontiguousarray(model.coefficients.T)
+        if (sums := self.backend.known_sums(support, weights, rows)) is not None:
+            outputs, squares = np.hsplit(sums, [self.problem.program.n_outputs])
+            of_kernel = self._errors_of_one_pass(rows, self.scale.depth, squares, sums_round=False)
+            # Only on a lattice may the model's space differ, and asking has a cost.
+            of_model = self._errors_of_one_pass(rows, self.scale.depth or model.depth, squares)
+            self._take(rows, outputs, np.hypot(of_kernel, of_model))
 
-    def _score_by_model(self, rows: ndarray) -> Model:
-        """Returns that model in float64."""
-        check_time()
-        backend, n_outputs = self.backend, self.problem.program.n_outputs
-        model = self.data.kernel_model(self._with_squares(rows), self.dtype.name, backend.workers)
-        self._reading.vectors, depth = model.vectors, max(self.scale.depth, model.depth)
-        outputs, squares = np.hsplit(backend.evaluate(model, rows), [n_outputs])
+    def _score_by_model(self, model: Model, rows: ndarray) -> None:
+        depth, n_outputs = max(self.scale.depth, model.depth), self.problem.program.n_outputs
+        outputs, squares = np.hsplit(self.backend.evaluate(model, rows), [n_outputs])
         self._take(rows, outputs, self._errors_of_one_pass(rows, depth, squares))
-        return replace(model, precision="float64")
 
     def _score_in_float64(self, model: Model, rows: ndarray, limit: float) -> None:
         """Where float32 is then seen to be too coarse, the model must predict in float64."""
