@@ -31,8 +31,8 @@ from allsvm.estimators.folds import dealt_splits, folds_of
 from allsvm.estimators.inputs import checked_targets
 from allsvm.resources import Workers
 from allsvm.solvers.dispatch import Resources
+from allsvm.solvers.fit import solve
 from allsvm.solvers.state import Settings
-from allsvm.solvers.working_set import solve
 
 X, y = make_blobs([45, 30, 15], n_features=3, cluster_std=5, random_state=0)
 X = X / 5

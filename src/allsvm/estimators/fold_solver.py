@@ -14,13 +14,13 @@ from allsvm.backends.rows import TrainingRows
 from allsvm.backends.small import SmallBackend
 from allsvm.deadline import OutOfTime
 from allsvm.estimators import placement
+from allsvm.estimators.assembly import assemble
 from allsvm.estimators.folds import Fold
 from allsvm.estimators.inputs import Targets
 from allsvm.estimators.training import (
     Job,
     Piece,
     Start,
-    assemble,
     in_time,
     piece_of,
     solve_parts,

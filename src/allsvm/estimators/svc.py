@@ -17,6 +17,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from allsvm.estimators import placement
+from allsvm.estimators.assembly import assemble
 from allsvm.estimators.calibration import calibrate
 from allsvm.estimators.checkpoint import Checkpoint
 from allsvm.estimators.inputs import (
@@ -32,7 +33,7 @@ from allsvm.estimators.notice import long_fit_notice
 from allsvm.estimators.parameters import check_parameters
 from allsvm.estimators.probabilities import deciding_scores, lead_of
 from allsvm.estimators.progress import progress_bar
-from allsvm.estimators.training import Job, Piece, assemble, solve_parts
+from allsvm.estimators.training import Job, Piece, solve_parts
 from allsvm.kernels.given_rows import OnGivenRows, as_given
 from allsvm.kernels.kernel import Kernel
 from allsvm.machines import Machine, Part, Votes, resolve

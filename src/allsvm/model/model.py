@@ -10,9 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from allsvm.kernels.expansion import FIXED_COST, Expansion, mixed, row_spans
+from allsvm.kernels.given import Selection
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.lattice import OffLatticeError, on_lattice
-from allsvm.kernels.spaces import FeatureSpace, Selection, Space, as_floats, space_for
+from allsvm.kernels.spaces import FeatureSpace, Space, as_floats, space_for
 from allsvm.machines import Argmax, Decoder
 from allsvm.resources import Workers, spans
 

@@ -6,7 +6,6 @@ model, and if that does not settle it, in float64. A linear model is cheap, and 
 """
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -84,10 +83,8 @@ class Audit:
         intercept = program.code_span @ (program.outputs_of(state.intercept) @ program.code_span)
         state = State(state.alpha, program.working_of(intercept))
         coefficients = program.outputs_of(state.weights(self.problem))
-        outputs, errors = (
-            program.outputs_of(scores.astype(np.float64).T),
-            np.zeros(len(state.alpha)),
-        )
+        outputs = program.outputs_of(scores.astype(np.float64).T)
+        errors = np.zeros(len(outputs))
         if not self.is_linear:
             of_sums, squares = self._history.max(axis=1)
             of_kernel = self._sizes.growth(self.scale.depth) ** 2 * squares
@@ -109,8 +106,12 @@ class Audit:
             self._take(every, None, reading.errors)
             # A user's kernel may be unsymmetric or round coarsely, which no bound of ours covers.
             checks_all = self.data.kernel.is_given and settings.returns_model
-            with suppress(OutOfTime), abandoned_once(settings.is_overdue):
-                self._settle_kernel(every, limit, checks_all)
+            reading.precision = self.dtype.name  # It may have been read in an earlier one.
+            try:
+                with abandoned_once(settings.is_overdue):
+                    self._settle_kernel(every, limit, checks_all)
+            except OutOfTime:
+                reading.errors += limit * checks_all
         allowances = self.problem.program.sensitivity * reading.errors
         worst = int(np.argmax(self._violations + allowances))
         reading.violation = max(0.0, float(self._violations[worst] + allowances[worst]))
