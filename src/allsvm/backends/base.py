@@ -88,3 +88,4 @@ class Backend(Protocol):
 
     def evaluate(self, model: Model, rows: np.ndarray) -> np.ndarray:
         """A model's outputs at these ascending rows, as it predicts them: (rows, outputs)."""
+        return self.data.outputs_of(model, rows, self.workers)

@@ -14,7 +14,6 @@ from allsvm.backends.shard import Shard
 from allsvm.kernels.expansion import FIXED_COST, Expansion, mixed
 from allsvm.kernels.known import sums_in_float64
 from allsvm.lanes import aligned
-from allsvm.model.model import Model
 from allsvm.resources import Workers, spans
 
 # Costs are in multiply-adds, like `Space.cost`.
@@ -208,6 +207,3 @@ class CpuBackend(Backend):
 
     def correct(self, errors: np.ndarray) -> None:
         self.shard.scores -= errors[:, self.shard.rows]
-
-    def evaluate(self, model: Model, rows: np.ndarray) -> np.ndarray:
-        return self.data.outputs_of(model, rows, self.workers)

@@ -13,7 +13,6 @@ from allsvm.backends.scan import weights_of
 from allsvm.backends.shard import Shard
 from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.spaces import Features
-from allsvm.model.model import Model
 from allsvm.resources import Workers, spans
 
 _VALUES_A_TASK, _FEATURES_A_TASK = 2**19, 4096
@@ -106,9 +105,6 @@ class LinearBackend(Backend):
 
     def correct(self, errors: np.ndarray) -> None:
         self.shard.scores -= errors
-
-    def evaluate(self, model: Model, rows: np.ndarray) -> np.ndarray:
-        return self.data.outputs_of(model, rows, self.workers)
 
 
 def _own_features_merged(X: sparse.csr_array) -> sparse.csr_array:

@@ -10,7 +10,6 @@ from allsvm.backends.rows import TrainingRows
 from allsvm.backends.scan import scan, scratch_for_scan, weights_of
 from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.known import add_known, sums_in_float64
-from allsvm.model.model import Model
 from allsvm.resources import Workers
 
 _FITS_TO_REMEMBER = 10
@@ -104,6 +103,3 @@ class SmallBackend(Backend):
 
     def correct(self, errors: np.ndarray) -> None:
         self._scores -= errors
-
-    def evaluate(self, model: Model, rows: np.ndarray) -> np.ndarray:
-        return self.data.outputs_of(model, rows, self.workers)

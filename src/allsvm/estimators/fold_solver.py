@@ -136,7 +136,7 @@ class FoldSolver:
         costs[fold.targets.rows] = job.C * fold.targets.weights
         costs, parts = costs[self.whole.rows], fold.parts
 
-        def run(number: int) -> tuple[Piece | None, Solution | None]:
+        def run(number: int) -> tuple[Piece, Solution | None] | None:
             part, start = parts[number], starts[number] if starts else None
             places, labels = job.rows_of(part)
             data, backend = self._backend(job, places, number, len(parts))
@@ -150,11 +150,10 @@ class FoldSolver:
             except OverflowError:
                 raise job.kernel.overflow() from None
             except OutOfTime:
-                solution = None
-            if solution is None or solution.stopped_by == "max_time":
                 self._backends.pop(number, None)
-            if solution is None:
-                return None, None
+                return None
+            if solution.stopped_by == "max_time":
+                self._backends.pop(number, None)
             if solution.precision == "float64":
                 self._needs_float64.add(number)
             sees_all = len(parts) == 1 and part.classes is None
