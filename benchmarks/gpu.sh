@@ -5,5 +5,5 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no CUDA device.")'
-python -m pytest -q -rs tests/scale/test_torch.py
+python -m pytest -q -rs tests/backends/test_torch.py
 python benchmarks/large.py torch "$@"

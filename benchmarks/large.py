@@ -137,7 +137,7 @@ def dask(options):
 
 def bytes_a_round(X, y):
     """The most that driver and workers exchange in one of the first rounds, pickled."""
-    from allsvm.backends.dask_backend import DaskBackend
+    from allsvm.backends.dask.backend import DaskBackend
 
     ask, totals = DaskBackend._ask_each, [0]
 
@@ -154,7 +154,7 @@ def bytes_a_round(X, y):
 
 def costs(options):
     """What the manual's cost model is fitted to: exact fits on two workers, with no cache."""
-    from allsvm.backends.dask_backend import DaskBackend
+    from allsvm.backends.dask.backend import DaskBackend
 
     step, totals = DaskBackend.step, np.zeros(2)
 

@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 import workloads
 
-from allsvm.resources import cache_bytes, thread_count
+from allsvm.runtime.resources import cache_bytes, thread_count
 
 ONCE_AFTER_SECONDS = 20
 # Quick runs are repeated for this long, as a shared processor's speed wanders.

@@ -22,7 +22,7 @@ import workloads
 from measure import PEERS, Run, measure, measure_tiny
 
 from allsvm.machines import NAMES
-from allsvm.resources import thread_count
+from allsvm.runtime.resources import thread_count
 
 QUICK = ("dna", "satimage", "letter-default", "shuttle")
 TURNS_OF_THREADS = 6

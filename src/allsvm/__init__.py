@@ -7,12 +7,12 @@ from typing import Any
 _HOMES = {
     "SVC": "allsvm.estimators.svc",
     "TunedSVC": "allsvm.estimators.tuned",
-    "export_onnx": "allsvm.io.onnx_export",
-    "load": "allsvm.io.model_file",
-    "save": "allsvm.io.model_file",
+    "export_onnx": "allsvm.modelfile.onnx_export",
+    "load": "allsvm.modelfile.model_file",
+    "save": "allsvm.modelfile.model_file",
     "compare": "allsvm.analysis.comparison",
     "NotSeparableError": "allsvm.errors",
-    "TableEncoder": "allsvm.estimators.table_encoder",
+    "TableEncoder": "allsvm.data.table_encoder",
 }
 _SUBMODULES = ("machines", "plots", "theory")
 

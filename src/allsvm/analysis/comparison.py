@@ -20,16 +20,16 @@ from allsvm.analysis.folds import outer_folds
 from allsvm.analysis.label_copies import note_label_copies
 from allsvm.analysis.result import Comparison
 from allsvm.analysis.trial import Contestant, Study, chance_scores, run_trial
+from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import DataNote
-from allsvm.estimators.copies import find_copies, find_copies_in_table
-from allsvm.estimators.folds import checked_groups
-from allsvm.estimators.inputs import Targets, checked_targets, in_one_order, on_host
 from allsvm.estimators.parameters import check_parameters
 from allsvm.estimators.svc import SVC
-from allsvm.estimators.table_encoder import TableEncoder
 from allsvm.machines import Machine, Unified, resolve
 from allsvm.plots.classifiers import by_name
 from allsvm.plots.style import shortened
+from allsvm.training.inputs import Targets, checked_targets, in_one_order, on_host
+from allsvm.tuning.copies import find_copies, find_copies_in_table
+from allsvm.tuning.folds import checked_groups
 
 # The quickest first, so that the time they leave passes on to the slow ones. The linear programs
 # are left out: with a nonlinear kernel, one of their fits costs more than another's whole search.

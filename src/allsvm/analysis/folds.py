@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from allsvm.estimators.folds import keeps_whole, splits_apart
-from allsvm.estimators.inputs import checked_targets
+from allsvm.training.inputs import checked_targets
+from allsvm.tuning.folds import keeps_whole, splits_apart
 
 INNER_FOLDS = 3
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from allsvm.estimators.cells import shown
-from allsvm.estimators.columns import note
+from allsvm.data.cells import shown
+from allsvm.data.columns import note
 
 # A copy may have a few blank or mistyped cells.
 _LEAST_SHARE = 0.95

@@ -13,9 +13,9 @@ from allsvm.analysis import wording
 from allsvm.analysis.folds import Fold
 from allsvm.analysis.statistics import estimate
 from allsvm.analysis.trial import Contestant
-from allsvm.atomic import atomic_write
-from allsvm.estimators.cells import natural_order
+from allsvm.data.cells import natural_order
 from allsvm.machines import Unified
+from allsvm.runtime.atomic import atomic_write
 from allsvm.theory import equivalent_C
 
 COLUMNS = (

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from allsvm.analysis.folds import INNER_FOLDS
-from allsvm.estimators.cells import listed
-from allsvm.estimators.copies import copies_note
-from allsvm.estimators.folds import keeps_whole
+from allsvm.data.cells import listed
 from allsvm.machines import Unified
 from allsvm.plots.style import shortened
 from allsvm.theory import equivalent_C
+from allsvm.tuning.copies import copies_note
+from allsvm.tuning.folds import keeps_whole
 
 if TYPE_CHECKING:
     from allsvm.analysis.result import Comparison

@@ -8,11 +8,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from allsvm.backends.program import Problem
 from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.spaces import Points, Space
 from allsvm.model.model import Model
-from allsvm.resources import Workers
+from allsvm.problem.program import Problem
+from allsvm.problem.state import Change
+from allsvm.runtime.threads import Workers
 
 
 class Scale(NamedTuple):
@@ -31,16 +32,7 @@ class Scale(NamedTuple):
         return cls(space.largest(points), space.rounding(points), space.depth, is_split)
 
 
-class Change(NamedTuple):
-    """New multipliers for some rows, and the weights with which their kernel columns are added."""
-
-    rows: np.ndarray  # (m,), ascending
-    alpha: np.ndarray  # (m, constraints)
-    weights: np.ndarray  # (m, working outputs)
-    steps: np.ndarray | None = None  # Like `alpha`; zero where a multiplier is as it was.
-
-
-class Request(NamedTuple):
+class BlockRequest(NamedTuple):
     """Which rows to return: those of `keep`, then the worst violators, `size` in all."""
 
     intercept: np.ndarray  # (working outputs,)
@@ -68,7 +60,7 @@ class Backend(Protocol):
     def reset(self, problem: Problem, alpha: np.ndarray) -> None:
         """Rebuild the scores from `alpha`, which the solver keeps current before each `step`."""
 
-    def step(self, change: Change | None, request: Request) -> Block:
+    def step(self, change: Change | None, request: BlockRequest) -> Block:
         """Apply a change, and return the next block."""
 
     def gram(self, rows: np.ndarray) -> np.ndarray:

@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from allsvm.backends.base import Backend, Block, Change, Request, Scale
-from allsvm.backends.cache import ColumnCache
-from allsvm.backends.program import Problem
+from allsvm.backends.base import Backend, Block, BlockRequest, Scale
+from allsvm.backends.cpu.cache import ColumnCache
+from allsvm.backends.cpu.shard import Shard
 from allsvm.backends.rows import TrainingRows, combine
-from allsvm.backends.scan import weights_of
-from allsvm.backends.shard import Shard
 from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.spaces import Features
-from allsvm.resources import Workers, spans
+from allsvm.problem.kkt import weights_of
+from allsvm.problem.program import Problem
+from allsvm.problem.state import Change
+from allsvm.runtime.threads import Workers, spans
 
 _VALUES_A_TASK, _FEATURES_A_TASK = 2**19, 4096
 
@@ -87,7 +88,7 @@ class LinearBackend(Backend):
 
         self.workers.map(run, spans(len(self.points), self._rows_a_task))
 
-    def step(self, change: Change | None, request: Request) -> Block:
+    def step(self, change: Change | None, request: BlockRequest) -> Block:
         if change is not None and len(change.rows):
             self.shard.take_multipliers(change)
             self._add(change.rows, change.weights)

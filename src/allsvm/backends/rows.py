@@ -14,7 +14,7 @@ from allsvm.kernels.lattice import on_lattice
 from allsvm.kernels.rounding import RowSizes, bound_of, sizes_of, sizes_of_given
 from allsvm.kernels.spaces import Space, as_floats, middle_of, space_for
 from allsvm.model.model import Model
-from allsvm.resources import Workers, spans
+from allsvm.runtime.threads import Workers, spans
 
 _VALUES_A_TASK = 2**19
 
@@ -68,7 +68,7 @@ class TrainingRows:
         """Σ_i coefficients[i] · k(row i, x), with no intercept."""
         support = np.flatnonzero(coefficients.any(axis=1))
         rows, none = self.rows[support], np.zeros(coefficients.shape[1])
-        vectors = rows if self.kernel.name == "precomputed" else fetched(self.X, rows, workers)
+        vectors = rows if self.kernel.is_precomputed else fetched(self.X, rows, workers)
         weights = coefficients[support].T
         return Model.of_outputs(self.kernel, vectors, weights, none, precision, self.shift)
 

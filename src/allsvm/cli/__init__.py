@@ -11,7 +11,7 @@ import typer
 import allsvm
 from allsvm.cli import terminal
 from allsvm.cli.options import with_option_groups
-from allsvm.memory import unreserved
+from allsvm.runtime.memory import unreserved
 
 # Each is a function in the module of the same name.
 COMMANDS = (

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from allsvm.atomic import atomic_write
 from allsvm.cli import terminal
+from allsvm.data.cells import shown
+from allsvm.data.columns import note
 from allsvm.errors import InputError
-from allsvm.estimators.cells import shown
-from allsvm.estimators.columns import note
+from allsvm.runtime.atomic import atomic_write
 
 _FORMULA = re.compile(r"\s*[-+=@＝＋－＠]|[\t\r]")
 _HARMLESS = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+/]+")

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from allsvm.estimators.columns import note
-from allsvm.estimators.copies import find_copies_in_table, row_hashes
-from allsvm.estimators.inputs import checked_targets, per_row
-from allsvm.io.dataset import Dataset
+from allsvm.data.columns import note
+from allsvm.data.readers.dataset import Dataset
+from allsvm.training.inputs import checked_targets, per_row
+from allsvm.tuning.copies import find_copies_in_table, row_hashes
 
 _COUNTERS = 256
 # Among fewer distinct rows, two samples may match in part by luck.

@@ -37,7 +37,7 @@ def evaluate(
     """Score a model on labelled rows: accuracy, precision, recall and confusions."""
     from allsvm.cli import digest, inputs, scores
     from allsvm.cli.predictor import Doubt, Predictor
-    from allsvm.io.dataset import read_test_set
+    from allsvm.data.readers.dataset import read_test_set
 
     predictor = Predictor.load(model, n_jobs)
     if min_proba is not None:

@@ -22,8 +22,8 @@ def export(
 ) -> None:
     """Write a saved model as ONNX, with its scaling and labels, to run without Python."""
     from allsvm.cli import inputs, summary
-    from allsvm.estimators.cells import listed
-    from allsvm.io.model_file import encoder_and_svc
+    from allsvm.data.cells import listed
+    from allsvm.modelfile.model_file import encoder_and_svc
 
     inputs.check_output(output, model)
     loaded = allsvm.load(model)

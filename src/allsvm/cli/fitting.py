@@ -14,13 +14,13 @@ import allsvm
 from allsvm.cli import scores, terminal
 from allsvm.cli.journal import Journal
 from allsvm.cli.terminal import count
+from allsvm.data.cells import listed
+from allsvm.data.columns import note
+from allsvm.data.readers.dataset import Dataset
 from allsvm.errors import DataNote
-from allsvm.estimators.cells import listed
-from allsvm.estimators.columns import note
-from allsvm.estimators.copies import copies_note, find_copies_in_table
-from allsvm.estimators.folds import keeps_whole, splits_apart
-from allsvm.estimators.inputs import checked_targets
-from allsvm.io.dataset import Dataset
+from allsvm.training.inputs import checked_targets
+from allsvm.tuning.copies import copies_note, find_copies_in_table
+from allsvm.tuning.folds import keeps_whole, splits_apart
 
 N_FOLDS = 5
 MOST_ROWS_FOR_FOLDS = 5_000

@@ -8,7 +8,7 @@ def info(model: ModelPath, json: Json = False) -> None:
     """Describe a saved model: its settings, its classes and the columns that it needs."""
     from allsvm.cli import summary
     from allsvm.cli.predictor import Predictor
-    from allsvm.estimators.cells import listed, natural_order, shown
+    from allsvm.data.cells import listed, natural_order, shown
 
     predictor = Predictor.load(model)
     schema, encoder = predictor.schema, predictor.encoder

@@ -14,12 +14,12 @@ from allsvm import machines
 from allsvm.cli import terminal
 from allsvm.cli.options import ColumnOptions, FileOptions, LabelOptions, MachineOptions, SVMOptions
 from allsvm.cli.terminal import count
+from allsvm.data import read_as
+from allsvm.data.cells import listed, shown
+from allsvm.data.columns import match_values
+from allsvm.data.readers.dataset import Dataset, Roles, read_dataset
+from allsvm.data.readers.formats import Dialect
 from allsvm.errors import InputError
-from allsvm.estimators import read_as
-from allsvm.estimators.cells import listed, shown
-from allsvm.estimators.columns import match_values
-from allsvm.io.dataset import Dataset, Roles, read_dataset
-from allsvm.io.formats import Dialect
 
 _KIND_NOUNS = {
     "number": "numeric",

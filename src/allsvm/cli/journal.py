@@ -7,9 +7,9 @@ from typing import Any
 
 import joblib
 
-from allsvm.atomic import atomic_write
 from allsvm.errors import InputError
-from allsvm.estimators.checkpoint import warn_of_unsaved
+from allsvm.runtime.atomic import atomic_write
+from allsvm.training.checkpoint import warn_of_unsaved
 
 
 class Journal:

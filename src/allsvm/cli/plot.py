@@ -45,9 +45,9 @@ def plot(
     from matplotlib.figure import Figure
 
     from allsvm import plots
-    from allsvm.atomic import atomic_write
     from allsvm.cli import inputs
     from allsvm.plots import regions
+    from allsvm.runtime.atomic import atomic_write
 
     form = Path(output).suffix[1:].lower()
     if form not in _FORMATS:
@@ -113,8 +113,8 @@ def _saved(
 
     import allsvm
     from allsvm.cli import inputs, scores
-    from allsvm.io.dataset import read_test_set
-    from allsvm.io.schema import Schema
+    from allsvm.data.readers.dataset import read_test_set
+    from allsvm.data.readers.schema import Schema
 
     model = allsvm.load(path)
     batch, y = read_test_set(
@@ -130,8 +130,8 @@ def _saved(
 
 def _axes(features: list[str], X: Any) -> list[Any]:
     """The two columns' names, or their positions where they have none."""
-    from allsvm.estimators.columns import find_columns
-    from allsvm.estimators.table import Table
+    from allsvm.data.columns import find_columns
+    from allsvm.data.table import Table
 
     if hasattr(X, "columns"):
         return find_columns(Table.of(X.iloc[:0]), features)

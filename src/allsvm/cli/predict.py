@@ -45,8 +45,8 @@ def predict(
 
     from allsvm.cli import csv_output, inputs
     from allsvm.cli.predictor import Doubt, Predictor
-    from allsvm.estimators.columns import find_columns
-    from allsvm.io.schema import read_batches
+    from allsvm.data.columns import find_columns
+    from allsvm.data.readers.schema import read_batches
 
     output = None if output == "-" else output
     if output is not None:

@@ -11,8 +11,8 @@ from scipy import sparse
 from scipy.sparse.linalg import norm
 
 import allsvm
+from allsvm.data.readers.schema import Batch, Schema
 from allsvm.errors import InputError
-from allsvm.io.schema import Batch, Schema
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from scipy import stats
 
 from allsvm.cli import terminal
 from allsvm.cli.terminal import count, percent
-from allsvm.estimators.cells import listed, natural_order
-from allsvm.estimators.columns import match_values, note
+from allsvm.data.cells import listed, natural_order
+from allsvm.data.columns import match_values, note
 
 _LARGEST_MATRIX = 12
 

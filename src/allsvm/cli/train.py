@@ -78,7 +78,7 @@ def train(
     from allsvm.cli import digest, fitting, inputs, scores, summary
     from allsvm.cli.journal import Journal
     from allsvm.cli.predictor import Predictor
-    from allsvm.io.dataset import read_test_set
+    from allsvm.data.readers.dataset import read_test_set
 
     sources = [data, test, columns.labels, test_labels]
     for path, others in ((output, [*sources, checkpoint]), (checkpoint, sources)):

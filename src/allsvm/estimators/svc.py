@@ -16,11 +16,18 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from allsvm.estimators import placement
-from allsvm.estimators.assembly import assemble
-from allsvm.estimators.calibration import calibrate
-from allsvm.estimators.checkpoint import Checkpoint
-from allsvm.estimators.inputs import (
+from allsvm.estimators.parameters import check_parameters
+from allsvm.kernels.given_rows import OnGivenRows, as_given
+from allsvm.kernels.kernel import Kernel
+from allsvm.machines import Machine, Part, Votes, resolve
+from allsvm.model.probabilities import deciding_scores, lead_of
+from allsvm.runtime.threads import Workers
+from allsvm.solvers.settings import Round, Settings
+from allsvm.training import placement
+from allsvm.training.assembly import assemble
+from allsvm.training.checkpoint import Checkpoint
+from allsvm.training.dispatch import optional_backend
+from allsvm.training.inputs import (
     Targets,
     checked_features,
     checked_targets,
@@ -29,17 +36,10 @@ from allsvm.estimators.inputs import (
     scale_gamma,
     unchanged_on_error,
 )
-from allsvm.estimators.notice import long_fit_notice
-from allsvm.estimators.parameters import check_parameters
-from allsvm.estimators.probabilities import deciding_scores, lead_of
-from allsvm.estimators.progress import progress_bar
-from allsvm.estimators.training import Job, Piece, solve_parts
-from allsvm.kernels.given_rows import OnGivenRows, as_given
-from allsvm.kernels.kernel import Kernel
-from allsvm.machines import Machine, Part, Votes, resolve
-from allsvm.resources import Workers
-from allsvm.solvers.dispatch import optional_backend
-from allsvm.solvers.state import Round, Settings
+from allsvm.training.notice import long_fit_notice
+from allsvm.training.progress import progress_bar
+from allsvm.training.train import Job, Piece, solve_parts
+from allsvm.tuning.calibration import calibrate
 
 # In multiples of `tol`. Closing a wider gap costs up to half a fit.
 _WIDEST_GAP, _WIDEST_GAP_OF_A_SMALL_FIT, _SMALL_ROWS = 30, 8, 2500
@@ -339,7 +339,7 @@ class SVC(ClassifierMixin, BaseEstimator):
         """The share of rows, by weight, whose class `predict` gets right."""
         if is_lazy(X):  # As a table, its predictions are computed beside its labels.
             check_is_fitted(self)
-            rows = optional_backend("dask_rows")
+            rows = optional_backend("dask.rows")
             example = checked_features(self, rows.example_row(X), reset=False)
             predicted = rows.evaluate_by_chunk(X, self.model_, self._winners, example, True)
         else:
@@ -395,6 +395,6 @@ class SVC(ClassifierMixin, BaseEstimator):
     @property
     def coef_(self) -> Any:
         check_is_fitted(self)
-        if self.model_.kernel.name != "linear":
+        if not self.model_.kernel.is_linear:
             raise AttributeError("coef_ is only available with the linear kernel.")
         return self.model_.vectors

@@ -16,15 +16,15 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from allsvm.estimators.columns import note
-from allsvm.estimators.copies import copies_note, find_copies
-from allsvm.estimators.folds import Split, checked_groups, folds_of, keeps_whole, splits_apart
-from allsvm.estimators.grid import Grid, Point, grid_for
-from allsvm.estimators.inputs import Targets, checked_features, checked_targets, in_one_order
+from allsvm.data.columns import note
 from allsvm.estimators.parameters import check_parameters
-from allsvm.estimators.placement import cluster_kept_busy
-from allsvm.estimators.search import Search, Trial
 from allsvm.estimators.svc import SVC
+from allsvm.training.inputs import Targets, checked_features, checked_targets, in_one_order
+from allsvm.training.placement import cluster_kept_busy
+from allsvm.tuning.copies import copies_note, find_copies
+from allsvm.tuning.folds import Split, checked_groups, folds_of, keeps_whole, splits_apart
+from allsvm.tuning.grid import Grid, Point, grid_for
+from allsvm.tuning.search import Search, Trial
 
 
 def _refitted(method: str) -> Callable[["TunedSVC"], bool]:

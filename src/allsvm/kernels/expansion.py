@@ -8,7 +8,7 @@ from scipy import sparse
 
 from allsvm.kernels import fused, loops
 from allsvm.kernels.spaces import Points, Space
-from allsvm.resources import Workers, spans
+from allsvm.runtime.threads import Workers, spans
 
 ROWS_A_TILE = 1024
 # Costs are in multiply-adds. This is what a value costs beside its product, mostly for `exp`.
@@ -21,7 +21,7 @@ _NO_LINES = np.empty(0, np.int64)
 _DEAR, _CHEAP_VECTORS_A_TILE, _DEAR_VECTORS_A_TILE = 100, 128, 512
 
 
-def mixed(count: int) -> np.ndarray:
+def shuffled_order(count: int) -> np.ndarray:
     """A fixed shuffle of `range(count)`.
 
     Summed class by class, terms of one sign pile up before they cancel, and float32 loses the rest.
@@ -29,7 +29,7 @@ def mixed(count: int) -> np.ndarray:
     return np.argsort(np.arange(count, dtype=np.uint32) * _GOLDEN)
 
 
-def lots(numbers: np.ndarray) -> np.ndarray:
+def pseudo_random(numbers: np.ndarray) -> np.ndarray:
     """A value from 0 to 1 for each number, spread evenly over any run of them."""
     return numbers.astype(np.uint32) * _GOLDEN * 2.0**-32
 
@@ -95,7 +95,7 @@ class Lines(NamedTuple):
 class Expansion:
     """The functions Σ_a weights[a, t] · k(vector a, x), ready to evaluate.
 
-    `weights` is dense or CSR. In float32, pass the vectors in `mixed` order.
+    `weights` is dense or CSR. In float32, pass the vectors in `shuffled_order`.
     """
 
     def __init__(self, space: Space, vectors: Any, weights: Any) -> None:

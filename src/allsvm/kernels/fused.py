@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from allsvm.compiled import compiled, prefetch
-from allsvm.lanes import (
+from allsvm.runtime.compiled import compiled, prefetch
+from allsvm.runtime.lanes import (
     BYTES,
     SQUARE,
     add,

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from allsvm.deadline import check_time
 from allsvm.kernels import loops
 from allsvm.kernels.kernel import Kernel
-from allsvm.resources import Workers, spans
+from allsvm.runtime.deadline import check_time
+from allsvm.runtime.threads import Workers, spans
 
 # Between two calls of the user's function, a limit is heeded.
 _VALUES_A_CALL = 2**17

@@ -5,8 +5,8 @@ import numpy as np
 from allsvm.kernels import fused, loops
 from allsvm.kernels.expansion import FIXED_COST, WORTH_A_THREAD, Lines
 from allsvm.kernels.spaces import Points, Space, rows_at
-from allsvm.lanes import BYTES
-from allsvm.resources import Workers, spans
+from allsvm.runtime.lanes import BYTES
+from allsvm.runtime.threads import Workers, spans
 
 _LINES_A_BAND = 192
 # Costs are in multiply-adds. Below this one, a value is computed as fast as it is mirrored.

@@ -22,6 +22,16 @@ class Kernel:
     function: Callable[[Any, Any], Any] | None = None
 
     @property
+    def is_linear(self) -> bool:
+        """Whether a model can hold w itself."""
+        return self.name == "linear"
+
+    @property
+    def is_precomputed(self) -> bool:
+        """Whether X holds the kernel's values, and a vector is the number of a column."""
+        return self.name == "precomputed"
+
+    @property
     def is_radial(self) -> bool:
         """Whether it depends on x − z alone, and is 1 where they are equal."""
         return self.name in ("rbf", "laplacian")

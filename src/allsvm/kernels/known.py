@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 from numpy import ndarray
 
-from allsvm.compiled import compiled, prefetch
 from allsvm.kernels import loops
-from allsvm.kernels.expansion import mixed, terms_of
-from allsvm.lanes import BYTES, add, add_product, aligned, load, spread, store, width, zeros
-from allsvm.resources import Workers, spans
+from allsvm.kernels.expansion import shuffled_order, terms_of
+from allsvm.runtime.compiled import compiled, prefetch
+from allsvm.runtime.lanes import BYTES, add, add_product, aligned, load, spread, store, width, zeros
+from allsvm.runtime.threads import Workers, spans
 
 _VALUES_WORTH_A_THREAD = 1e6
 # Memory is read fastest in a few long runs.
@@ -92,11 +92,11 @@ def _summer(matrix: ndarray, lines: ndarray, weights: ndarray) -> Callable[[slic
     patterns, n_outputs = np.empty(len(lines), np.uint16), weights.shape[1]
     n_lines, n_terms = _find_patterns(lines, weights, patterns)
     if n_terms <= _SPARSE * n_lines * n_outputs:
-        order = np.flatnonzero(lines >= 0)[mixed(n_lines)]
+        order = np.flatnonzero(lines >= 0)[shuffled_order(n_lines)]
         terms = terms_of(weights, order, lines[order], matrix.dtype, _SPARSE_LINES_A_TILE)
         return partial(_sum_by_output, matrix, terms, n_outputs)
     # Lines with weight at the same outputs make up a four, and the fours are mixed.
-    order, fours = np.argsort(patterns, kind="stable")[:n_lines], mixed(-(-n_lines // 4))
+    order, fours = np.argsort(patterns, kind="stable")[:n_lines], shuffled_order(-(-n_lines // 4))
     picked = np.empty(4 * len(fours), np.int64)
     factors = np.empty((len(picked), n_outputs), matrix.dtype)
     _arrange(lines, weights, order, fours, picked, factors)

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from allsvm.compiled import compiled
 from allsvm.kernels import fused
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.spaces import Features
-from allsvm.lanes import HAS_FAST_PAIRS
-from allsvm.resources import Workers, spans
+from allsvm.runtime.compiled import compiled
+from allsvm.runtime.lanes import HAS_FAST_PAIRS
+from allsvm.runtime.threads import Workers, spans
 
 _FEWEST_FEATURES, _ROWS_FOR_STEP, _VALUES_A_TASK = 32, 64, 2**19
 # Coordinates are doubled, so that ½‖x‖² is whole. With it below this, they fit in 16 bits and every

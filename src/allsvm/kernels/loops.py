@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import ndarray
 
-from allsvm.compiled import compiled, prefetch
-from allsvm.lanes import SQUARE, power_of_two, transpose
+from allsvm.runtime.compiled import compiled, prefetch
+from allsvm.runtime.lanes import SQUARE, power_of_two, transpose
 
 
 @compiled

@@ -14,10 +14,10 @@ import numpy as np
 from numpy import ndarray
 from scipy import sparse
 
-from allsvm.compiled import compiled
 from allsvm.kernels import fused
 from allsvm.kernels.kernel import Kernel
-from allsvm.resources import Workers, spans
+from allsvm.runtime.compiled import compiled
+from allsvm.runtime.threads import Workers, spans
 
 # A bound is this many of those largest standard deviations.
 DEVIATIONS = 5.0

@@ -10,12 +10,12 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from allsvm.deadline import check_time
 from allsvm.kernels import fused, loops
 from allsvm.kernels.given import GivenSpace
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.rounding import FAR_SIZE
-from allsvm.resources import Workers, spans
+from allsvm.runtime.deadline import check_time
+from allsvm.runtime.threads import Workers, spans
 
 # Above this share of non-zeros, BLAS on a dense column beats matching its entries.
 _FREQUENT = 0.2
@@ -283,7 +283,7 @@ class FeatureSpace:
         if self.kernel.is_radial or self.kernel.name == "sigmoid":
             return 1.0
         product = 2 * np.float64(points.norms.max())
-        if self.kernel.name == "linear":
+        if self.kernel.is_linear:
             return float(product)
         with np.errstate(over="ignore"):
             return float((product + abs(self.kernel.coef0)) ** self.kernel.degree)

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from allsvm.kernels.expansion import FIXED_COST, Expansion, mixed, row_spans
+from allsvm.kernels.expansion import FIXED_COST, Expansion, row_spans, shuffled_order
 from allsvm.kernels.given import Selection
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.lattice import OffLatticeError, on_lattice
 from allsvm.kernels.spaces import FeatureSpace, Space, as_floats, space_for
 from allsvm.machines import Argmax, Decoder
-from allsvm.resources import Workers, spans
+from allsvm.runtime.threads import Workers, spans
 
 _BYTES_A_BATCH, _BYTES_A_COPY = 2**24, 2**21
 
@@ -108,7 +108,7 @@ class Model:
         is_sparse = sparse.issparse(X) and sparse.issparse(self.vectors)
         width = (X.nnz // X.shape[0] if is_sparse else 0) or X.shape[-1]
         most = n_bytes // (8 * (width + 4 * len(self.intercept)))
-        if self.kernel.name != "linear":
+        if not self.kernel.is_linear:
             expansion = self._lattice_expansion or self._expansion
             space, n_vectors = expansion.space, expansion.n_vectors
             # About a third of a second's work at most, so that Ctrl-C is seen soon.
@@ -117,7 +117,7 @@ class Model:
         return spans(n_rows, max(most, 16))
 
     def _outputs(self, X: Any, rows: slice | np.ndarray) -> np.ndarray:
-        if self.kernel.name == "linear":
+        if self.kernel.is_linear:
             outputs = X[rows] @ self._weights_by_feature
             outputs = outputs.toarray() if sparse.issparse(outputs) else outputs
         else:
@@ -147,13 +147,13 @@ class Model:
 
     @cached_property
     def _order(self) -> np.ndarray:
-        return mixed(self.vectors.shape[0])
+        return shuffled_order(self.vectors.shape[0])
 
     @cached_property
     def _expansion(self) -> Expansion:
         rows = np.arange(self.vectors.shape[0])
         space = space_for(self.kernel, self.vectors, rows, self.precision, self.centre)
-        if self.kernel.name == "precomputed":
+        if self.kernel.is_precomputed:
             return self._expansion_of(space, Selection(None, self.vectors[self._order]))
         points = space.embed(self.vectors, self._order, Workers())
         if isinstance(space, FeatureSpace) and space.are_far(points).any():

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from allsvm.estimators.probabilities import deciding_scores, lead_of
 from allsvm.estimators.svc import SVC
 from allsvm.machines import Machine
+from allsvm.model.probabilities import deciding_scores, lead_of
 
 
 class Readings(NamedTuple):

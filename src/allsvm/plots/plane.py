@@ -15,7 +15,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from allsvm.estimators.cells import listed, shown
+from allsvm.data.cells import listed, shown
 from allsvm.plots.classifiers import innermost
 from allsvm.plots.style import shortened
 

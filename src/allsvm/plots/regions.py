@@ -17,14 +17,14 @@ from scipy import ndimage
 from sklearn.base import clone
 from sklearn.utils.validation import column_or_1d
 
-from allsvm.estimators.inputs import in_one_order
 from allsvm.estimators.svc import SVC
 from allsvm.machines import Machine
 from allsvm.plots import style
 from allsvm.plots.classifiers import by_name, innermost, readings_of
 from allsvm.plots.plane import Plane, plane_of
 from allsvm.plots.style import FAINT, INK, as_typed, look, shortened
-from allsvm.resources import spans
+from allsvm.runtime.threads import spans
+from allsvm.training.inputs import in_one_order
 
 Line = tuple[ArrayLike, float]
 Entries = dict[str, tuple[Any, str]]

@@ -13,13 +13,14 @@ import numpy as np
 from numpy import ndarray
 
 from allsvm.backends.base import Backend, Scale
-from allsvm.backends.program import Problem
-from allsvm.backends.scan import scan, scratch_for_scan
-from allsvm.compiled import compiled
-from allsvm.deadline import OutOfTime, abandoned_once, check_time
 from allsvm.kernels.rounding import Terms, bound_of
 from allsvm.model.model import Model
-from allsvm.solvers.state import Settings, State
+from allsvm.problem.kkt import scan, scratch_for_scan
+from allsvm.problem.program import Problem
+from allsvm.problem.state import State
+from allsvm.runtime.compiled import compiled
+from allsvm.runtime.deadline import OutOfTime, abandoned_once, check_time
+from allsvm.solvers.settings import Settings
 
 _FLOAT64 = np.dtype(np.float64)
 # Errors may widen the gap by this many times the limit.
@@ -56,7 +57,7 @@ class Audit:
 
     def __init__(self, problem: Problem, backend: Backend) -> None:
         self.problem, self.backend, self.data = problem, backend, backend.data
-        self.is_linear = self.data.kernel.name == "linear"
+        self.is_linear = self.data.kernel.is_linear
         self._last: Reading | None = None
 
     def begin(self, dtype: np.dtype, scale: Scale, state: State) -> None:

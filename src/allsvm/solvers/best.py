@@ -11,10 +11,10 @@ import numpy as np
 from numpy import ndarray
 from scipy.optimize import brentq
 
-from allsvm.backends.program import Problem
+from allsvm.problem.program import Problem
+from allsvm.problem.state import State
 from allsvm.solvers.audit import Reading
 from allsvm.solvers.certificate import gradients, loss_between
-from allsvm.solvers.state import State
 
 # A mixture breaks the optimality conditions of both, so it must close this share of the gap.
 _WORTH_MIXING = 0.1

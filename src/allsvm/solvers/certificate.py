@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import ndarray
 
-from allsvm.backends.program import Problem, Program
-from allsvm.compiled import compiled
+from allsvm.problem.program import Problem, Program
+from allsvm.runtime.compiled import compiled
 from allsvm.solvers.intercept import balancing_factors
 
 _ROWS_A_RUN = 64

@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils.extmath import row_norms
 
-from allsvm.backends.program import Problem
 from allsvm.backends.rows import TrainingRows
-from allsvm.resources import Workers
+from allsvm.model.certificate import Certificate
+from allsvm.problem.program import Problem
+from allsvm.problem.state import State
+from allsvm.runtime.threads import Workers
 from allsvm.solvers.audit import Reading
 from allsvm.solvers.certificate import bounds_on_optimum, gradients
 from allsvm.solvers.intercept import move_to_centre, open_directions
-from allsvm.solvers.state import Certificate, Solution, State
+from allsvm.solvers.solution import Solution
 
 
 def feasible_start(problem: Problem, start: State) -> State:
@@ -33,7 +35,7 @@ def unchecked(problem: Problem, data: TrainingRows, start: State) -> Solution:
         problem.program.n_outputs,
     )
     coefficients = program.outputs_of(state.weights(problem))
-    is_linear = data.kernel.name == "linear"
+    is_linear = data.kernel.is_linear
     return Solution(
         state,
         coefficients,

@@ -9,12 +9,15 @@ import numpy as np
 from scipy import sparse
 
 from allsvm.backends.base import Backend
-from allsvm.backends.program import Problem
-from allsvm.deadline import OutOfTime
+from allsvm.model.certificate import Certificate
+from allsvm.problem.program import Problem
+from allsvm.problem.state import State
+from allsvm.runtime.deadline import OutOfTime
 from allsvm.solvers.audit import Reading
 from allsvm.solvers.best import seconds_to_certify
 from allsvm.solvers.finish import Ending, centre_intercept, conclude
-from allsvm.solvers.state import Certificate, Settings, Solution, State
+from allsvm.solvers.settings import Settings
+from allsvm.solvers.solution import Solution
 from allsvm.solvers.working_set import Descent
 
 # After so many failed audits in one precision, its rounding is what keeps them failing.
@@ -32,7 +35,7 @@ def solve(
     time to begin. A backend that a fit has left by "max_time" must not be used again.
     """
     reserved, X = seconds_to_certify(problem) - _SECONDS_AFTER_DEADLINE, backend.data.X
-    if sparse.issparse(X) and backend.data.kernel.name == "linear":
+    if sparse.issparse(X) and backend.data.kernel.is_linear:
         reserved += _SECONDS_A_SPARSE_PRODUCT * X.nnz * problem.program.n_outputs
     if reserved > 0:
         settings = replace(settings, deadline=settings.deadline - reserved)

@@ -7,8 +7,8 @@ from numpy import ndarray
 from scipy import sparse
 from scipy.linalg import lapack
 
-from allsvm.backends.program import Problem, Program
-from allsvm.solvers.steps import FULL
+from allsvm.problem.program import Problem, Program
+from allsvm.solvers.coordinate.steps import FULL
 
 _NO_CONSTRAINT = -1  # The row of zeros that ends `Program.code_matrix`.
 _MULTIPLIERS_TO_MOVE, _ENOUGH_FOR_A_CLASS = 1024, 16

@@ -3,7 +3,7 @@
 import numpy as np
 
 from allsvm.backends.base import Backend
-from allsvm.solvers.state import Settings
+from allsvm.solvers.settings import Settings
 
 _FLOAT64_UP_TO_ROWS = 1000
 _FLOAT32_FROM_TOL = 1e-4
@@ -20,7 +20,7 @@ class Precision:
         self.backend, self.tol = backend, settings.tol
         exact = exact or n_rows <= _FLOAT64_UP_TO_ROWS or settings.tol < _FLOAT32_FROM_TOL
         automatic, data = settings.precision == "auto", backend.data
-        if automatic and not exact and data.kernel.name != "linear":
+        if automatic and not exact and not data.kernel.is_linear:
             exact = data.sizes(backend.workers).is_too_wide_for_float32
         self.can_double = automatic and not exact
         try:

@@ -10,20 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from allsvm.backends.base import Backend, Block, Change, Request
+from allsvm.backends.base import Backend, Block, BlockRequest
 from allsvm.backends.linear import LinearBackend
-from allsvm.backends.program import Problem
-from allsvm.deadline import abandoned_once, check_time
 from allsvm.errors import NotSeparableError
-from allsvm.kernels.expansion import lots, places_of_largest
+from allsvm.kernels.expansion import places_of_largest, pseudo_random
+from allsvm.problem.program import Problem
+from allsvm.problem.state import Change, State
+from allsvm.runtime.deadline import abandoned_once, check_time
 from allsvm.solvers.audit import Audit, Reading
 from allsvm.solvers.best import Best
-from allsvm.solvers.block import BlockSolver
+from allsvm.solvers.block.penalty import Penalty
+from allsvm.solvers.block.solver import BlockSolver
 from allsvm.solvers.finish import feasible_start
 from allsvm.solvers.intercept import balance
-from allsvm.solvers.penalty import Penalty
 from allsvm.solvers.precision import Precision
-from allsvm.solvers.state import Round, Settings, State
+from allsvm.solvers.settings import Round, Settings
 
 _FIRST_BLOCK_ROWS, BLOCK_ROWS, _MOST_BLOCK_ROWS = 256, 1024, 2048
 _SHARE_TO_KEEP, _NEAR_THE_END = 0.35, 30
@@ -177,7 +178,7 @@ class Descent:
         if change is not None and self.settings.on_round is not None:
             self._alpha_by_margins += self._by_margins(change.rows, change.steps)
         everywhere |= self.penalty.is_loose
-        request = Request(self.state.intercept, self.kept, self.size, everywhere)
+        request = BlockRequest(self.state.intercept, self.kept, self.size, everywhere)
         self.block: Block = self.backend.step(change, request)
         self._largest_score = float(np.abs(self.block.scores).max())
         if not self._largest_score < np.inf:
@@ -195,7 +196,7 @@ class Descent:
         nearness = np.minimum(self.blocks.violations, 0.0)
         is_new = np.ones(len(self.problem.labels), bool)
         is_new[self.kept] = False
-        merit = 1 + lots(block.rows**2) + is_new[block.rows]
+        merit = 1 + pseudo_random(block.rows**2) + is_new[block.rows]
         merit = np.where(nearness < 0, nearness, merit + 2 * self.blocks.is_free)
         count = int(_SHARE_TO_KEEP * self.size)
         if self.blocks.has_few_free():

@@ -1,0 +1,1 @@
+"""The rows in this process's memory, with a kernel cache."""

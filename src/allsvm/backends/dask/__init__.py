@@ -1,0 +1,1 @@
+"""The rows in shards on a Dask cluster."""

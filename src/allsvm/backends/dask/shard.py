@@ -1,0 +1,138 @@
+"""What each Dask worker holds during a fit: a shard of the rows, as an actor."""
+
+import pickle
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from distributed import get_worker
+
+from allsvm.backends.base import Scale
+from allsvm.backends.candidates import CANDIDATES_A_ROW
+from allsvm.backends.cpu.cache import ColumnCache, memory_for
+from allsvm.backends.cpu.parking import Parking
+from allsvm.backends.cpu.shard import Shard
+from allsvm.kernels.spaces import Space
+from allsvm.model.model import Model
+from allsvm.problem.program import Constraints
+from allsvm.runtime.resources import affordable, cache_bytes, thread_count
+from allsvm.runtime.threads import Workers
+
+
+@dataclass
+class Sent:
+    """The points of the ascending `rows`, looked up by those numbers."""
+
+    rows: np.ndarray
+    points: Any
+
+    def __getitem__(self, rows: Any) -> Any:
+        return self.points[np.searchsorted(self.rows, rows)]
+
+
+class Candidates(NamedTuple):
+    """A shard's worst rows with their scores, and the rest of a `Block` for that shard."""
+
+    rows: np.ndarray
+    scores: np.ndarray
+    violation: float
+    slackness: float
+    complete: bool
+
+
+class WorkerShard:
+    """Rows `rows` of the problem, ascending, which stand at `places` in the joined `pieces`."""
+
+    def __init__(self, rows: np.ndarray, places: np.ndarray, pieces: list[Any]) -> None:
+        self.rows, self.places = rows, places
+        if pieces:
+            self.load(pieces[0] if len(pieces) == 1 else np.concatenate(pieces))
+        worker = get_worker()
+        self.threads = worker.state.nthreads
+        limit = worker.memory_manager.memory_limit
+        self.automatic_cache = (
+            limit // 4 if limit else cache_bytes("auto", thread_count(self.threads))
+        )
+
+    def load(self, X: Any) -> None:
+        self.X = X
+
+    def prepare(self, space: Space, budget: int | None, n_vectors: int) -> Scale:
+        for name in ("parking", "cache", "points"):  # Frees the cache before another is made.
+            self.__dict__.pop(name, None)
+        self.space, n_rows = space, len(self.rows)
+        with Workers(self.threads) as workers:
+            self.points = space.embed(self.X, self.places, workers)
+        budget = affordable(self.automatic_cache if budget is None else budget, self.threads)
+        memory = memory_for(space, n_rows * n_vectors, budget)
+        self.cache = ColumnCache(memory, n_rows, n_vectors)
+        return Scale.of(space, self.points, is_split=len(memory) > 0)
+
+    def reset(
+        self, constraints: Constraints, labels: np.ndarray, bounds: np.ndarray, n_working: int
+    ) -> None:
+        n_rows = len(self.rows)
+        order, points = np.arange(n_rows), self.points
+        if hasattr(self, "parking"):  # The cache is in the order of its rows.
+            order, points = self._among(self.parking.shard.rows)[1], self.parking.shard.points
+        shard = Shard(
+            self.space,
+            constraints,
+            self.rows[order],
+            points,
+            labels[order],
+            bounds[order],
+            np.zeros((constraints.margins.shape[1], n_rows)),
+            np.zeros((n_working, n_rows)),
+            self.cache,
+        )
+        self.parking: Parking = Parking(shard)
+
+    def _among(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which of these rows it holds, and their places in `self.rows`."""
+        places = np.searchsorted(self.rows, rows)
+        held = self.rows.take(places, mode="clip") == rows
+        return held, places[held]
+
+    def rows_among(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which of these rows it holds, and their features as they were given."""
+        held, places = self._among(rows)
+        return held, self.X[self.places[places]]
+
+    def step(self, message: bytes) -> tuple[bool, Candidates | None]:
+        """Takes a pickled `Change`, `Sent`, `BlockRequest` and violation to park by, or None.
+
+        Returns whether its cache has ever dropped a column, and what the request asks for.
+        """
+        (change, sent, request, violation), parking = pickle.loads(message), self.parking
+        with Workers(self.threads) as workers:
+            if change is not None:
+                parking.apply(change, sent, workers)
+            if request is None:
+                return self.cache.overflowed, None
+            if request.everywhere:
+                parking.wake(workers)
+            totals = parking.shard.scan(request.intercept, workers)
+            if violation is not None:
+                parking.park_if_it_pays(violation, workers)
+        shard = parking.shard
+        # Far rows too, as only the driver knows the largest violation, by which they are far.
+        kept = shard.places_of(request.keep)[1]
+        places = shard.worst(kept, CANDIDATES_A_ROW * request.size, np.inf)
+        rows, scores = shard.rows[places], shard.scores.take(places, axis=1)
+        return self.cache.overflowed, Candidates(rows, scores, *totals, parking.is_awake)
+
+    def measure(self) -> np.ndarray:
+        with Workers(self.threads) as workers:
+            return self.parking.scores(workers)
+
+    def correct(self, errors: np.ndarray) -> None:
+        """`errors` has a column for each of `self.rows`."""
+        shard = self.parking.shard
+        shard.scores -= errors[:, self._among(shard.rows)[1]]
+
+    def evaluate(self, model: Model, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which of these rows it holds, and the model's outputs at them."""
+        held, places = self._among(rows)
+        with Workers(self.threads) as workers:
+            return held, model.outputs_at(self.X, self.places[places], workers)

@@ -1,0 +1,1 @@
+"""The rows on a torch device."""

@@ -1,0 +1,1 @@
+"""Tables: their cells, their columns, and the features made of them."""

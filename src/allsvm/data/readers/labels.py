@@ -1,0 +1,228 @@
+"""Class labels, kept as typed: from a column of the data, or from a file of their own."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy.stats import rankdata
+
+from allsvm.data import cells, columns
+from allsvm.data.cells import listed, shown
+from allsvm.data.readers import transposed
+from allsvm.data.readers.formats import Dialect, read_whole
+from allsvm.data.readers.layout import LABEL_NAMES
+from allsvm.data.table import Table
+from allsvm.errors import InputError
+from allsvm.machines import MAX_CLASSES
+
+MAX_LABEL_LENGTH = 200
+# Up to this many different numbers are classes, such as grades or digits, however they are spread.
+_FEW_CLASSES = 20
+# Up to this many whole numbers may be ordered classes, such as a shell's rings, so get only a note.
+_FEW_STEPS = 30
+
+
+def read_labels(table: Table, name: str) -> np.ndarray:
+    """The column as an array of str, trimmed, with "" where the label is blank."""
+
+    def label(text: str) -> str:
+        text = cells.tidy(text)
+        return "" if text.lower() in cells.SHEET_ERRORS else text
+
+    distinct = cells.each_distinct(table.text(name), label).dictionary_encode()
+    codes = distinct.indices.to_numpy()
+    if len(set(distinct.dictionary.to_pylist()) - cells.BLANK) > MAX_CLASSES:
+        raise InputError(
+            f"{table.source}: column {shown(name)} has {len(distinct.dictionary):,} different "
+            f"labels, and the limit is {MAX_CLASSES:,} classes. It looks like an id or a number "
+            f"to predict. Name the column of classes with --target.{transposed.hint(table)}"
+        )
+    too_long = pc.utf8_length(distinct.dictionary).to_numpy() > MAX_LABEL_LENGTH
+    if too_long.any():
+        table.refuse(
+            name,
+            too_long[codes],
+            f"the label {{}} has over {MAX_LABEL_LENGTH} characters. If this is not the column "
+            "of classes, name that with --target.",
+        )
+    return np.array(distinct.dictionary.to_pylist(), dtype=str)[codes]
+
+
+def labelled_rows(
+    y: np.ndarray, table: Table, marks: Collection[str] | None, classes: Collection[str] = ()
+) -> np.ndarray:
+    """Which rows have a label. `marks` are the user's words for none; `classes` are a model's."""
+    labels = set(y.tolist())
+    found = sorted(labels.intersection(_marks(labels, marks)) - {"", *classes})
+    labelled = ~np.isin(y, ["", *found])
+    or_marks = f" or {listed(found)}" * bool(found)
+    if not labelled.any():
+        raise InputError(
+            f"{table.source}: every label is blank{or_marks}. Pass --target or --labels."
+        )
+    if count := int((~labelled).sum()):
+        is_assumed = bool(found) and not marks and not classes
+        columns.note(
+            f"Left out {count:,} row{'s' * (count > 1)} with a blank label{or_marks}, the first at "
+            f"{table.place_name} {table.places[~labelled][0]} of {table.source}."
+            + ' If that is a class, pass --unlabelled "".'
+            * is_assumed
+        )
+    kept = sorted(labels - {"", *found})
+    if not marks and not classes and (odd := [x for x in kept if x.lower() in cells.MISSING]):
+        columns.note(
+            f"The label {shown(odd[0])} counts as a class. If it means that a row has no label, "
+            f"pass --unlabelled {shlex.quote(odd[0])}."
+        )
+    return labelled
+
+
+def _marks(labels: set[str], given: Collection[str] | None) -> set[str]:
+    """Beside numbers, NA is no label. Beside words it may be North America."""
+    if given and "" in given:
+        return set(given)
+    missing = {label for label in labels if label.lower() in cells.MISSING_NUMBER - {"none"}}
+    values = cells.plain_numbers(pa.array(labels - missing, pa.large_string()))
+    are_numbers = values is not None and len(set(values.tolist())) == len(values) > 1
+    return (missing if are_numbers else cells.BLANK | {"N/A", "n/a"}).union(given or ())
+
+
+def checked_classes(y: np.ndarray, where: str, label_case: str | None) -> np.ndarray:
+    """Training labels, once it is clear that they are classes and how case is meant."""
+    counts = Counter(y.tolist())
+    by_case = defaultdict(list)
+    for label, _ in counts.most_common():
+        by_case[_spelling_key(label)].append(label)
+    clashes = [group for group in by_case.values() if len(group) > 1]
+    if clashes and label_case is None:
+        raise InputError(
+            f"{where}: the labels {' and '.join(map(shown, clashes[0]))} differ only in letter "
+            "case, width or a full stop. Pass --label-case merge if they are one class, or "
+            "--label-case keep if not."
+        )
+    if label_case == "merge":
+        y = np.array([by_case[_spelling_key(label)][0] for label in y.tolist()], dtype=str)
+        counts = Counter(y.tolist())
+    if len(counts) < 2:
+        raise InputError(
+            f"{where} has only the class {listed(counts)}, and a classifier needs two. "
+            "If the classes are in another column, name it with --target."
+        )
+    for group in columns.spelled_alike(counts):
+        if len(set(map(_spelling_key, group))) > 1:
+            columns.note(
+                f"The labels {listed(group)} look alike, but count as different classes. "
+                "If they are one, spell them alike."
+            )
+    return y
+
+
+def _spelling_key(label: str) -> str:
+    return cells.undecorated(label).casefold()
+
+
+def mostly_differ(n_values: int, n_rows: int) -> bool:
+    return n_rows >= 20 and n_values > 0.6 * n_rows
+
+
+def check_not_measured(y: np.ndarray, where: str, hint: str) -> None:
+    """Refuse labels that are an id or a measurement. `hint` ends the message."""
+    labels, counts = np.unique(y, return_counts=True)
+    texts = cells.without_percent(pa.array(labels.tolist(), pa.large_string()))
+    values = cells.numbers(texts, cells.decimal_mark(texts) or ".")
+    is_number = np.isfinite(values)
+    all_differ = mostly_differ(len(labels), len(y))
+    found = f"{where} has {len(labels):,} different labels in {len(y):,} rows"
+    way_out = "Name the column of classes with --target, or pass --as-classes if these are classes."
+    if is_number.mean() > 0.8 and (all_differ or len(labels) > _FEW_CLASSES):
+        order = np.argsort(values[is_number])
+        values, counts = values[is_number][order], counts[is_number][order]
+        is_measured = _is_measurement(values, counts)
+        # Equal sizes come from a design, such as three photographs of each subject.
+        is_likely_meant = len(values) <= _FEW_STEPS or counts.min() == counts.max()
+        if all_differ or (values % 1).any() or (is_measured and not is_likely_meant):
+            raise InputError(
+                f"{found}, from {values[0]:g} to {values[-1]:g}. It looks like a number to "
+                f"predict, and allsvm predicts classes. {way_out}{hint}"
+            )
+        if is_measured or not _count_from_start(values):
+            columns.note(f"{found}. They count as classes, not as a number to predict.")
+    elif all_differ:
+        raise InputError(f"{found}, like an id. {way_out}{hint}")
+
+
+def _count_from_start(values: np.ndarray) -> bool:
+    """Whether these sorted numbers are most of 0, 1, 2 and so on, as classes are numbered."""
+    return bool(values[0] in (-1, 0, 1) and len(values) >= 0.9 * values[-1])
+
+
+def _is_measurement(values: np.ndarray, counts: np.ndarray) -> bool:
+    """By the histogram of the sorted values, as the size of a class owes nothing to its number."""
+    numbered = _count_from_start(values)
+    if not numbered and counts.mean() < 5:
+        return True
+    # Some data sets number their classes in order of size.
+    are_by_size = numbered and abs(counts.argmax() / (len(counts) - 1) - 0.5) >= 0.45
+    if counts.max() < 4 * counts.min() or are_by_size:
+        return False
+    ranks = rankdata(counts) - (len(counts) + 1) / 2
+    # By chance, the correlation of neighbours has a standard deviation of 1 / √len(counts).
+    return bool(ranks[1:] @ ranks[:-1] / (ranks @ ranks) > min(0.5, 4 / np.sqrt(len(counts))))
+
+
+def labels_from_file(path: str, data: Table, target: str | None, encoding: str | None) -> Table:
+    """One label for each row of `data`, as a table of one column."""
+    table = read_whole(path, Dialect(encoding), [target] if target else [])
+    if not isinstance(table, Table):
+        table = table.labels
+    if not table.columns:
+        raise InputError(f"{table.source} holds no labels.")
+    name = columns.find_column(table, target) if target else list(table.columns)[-1]
+    key = next(iter(table.columns))
+    chosen = replace(table, columns={name: table.columns[name]})
+    shared = [other for other in data.columns if cells.name_key(other) == cells.name_key(key)]
+    if key != name and shared and table.has_header and data.has_header:
+        return _joined(chosen, table.text(key), data, shared[0])
+
+    if len(table.columns) == 1 and table.place_name == "line" and table.form != "LIBSVM":
+        chosen = _with_first_line_settled(chosen, len(data))
+    if len(chosen) != len(data):
+        raise InputError(
+            f"{table.source} has {len(chosen):,} labels, but {data.source} has {len(data):,} rows."
+            + transposed.hint(data)
+        )
+    return chosen
+
+
+def _with_first_line_settled(table: Table, n_rows: int) -> Table:
+    """In a lone column a heading looks like a label, so the count of rows has the last word."""
+    ((name, column),) = table.columns.items()
+    if table.has_header and len(table) == n_rows - 1 and name.lower() not in LABEL_NAMES:
+        column = pa.concat_arrays([pa.array([name], column.type), column])
+        return replace(table, columns={"label": column}, places=np.append(1, table.places))
+    if not table.has_header and len(table) == n_rows + 1:
+        first, *others = column.to_pylist()
+        if first == "0" and first not in others:  # pandas heads an unnamed column with 0.
+            return table.rows(np.arange(len(table)) > 0)
+    return table
+
+
+def _joined(labels: Table, keys: pa.Array, data: Table, key: str) -> Table:
+    """Both files have an id column, so their rows need not be in one order."""
+    offered = cells.each_distinct(keys, cells.tidy)
+    wanted = cells.each_distinct(data.text(key), cells.tidy)
+    if offered.equals(wanted):
+        return labels
+    if pc.count_distinct(offered).as_py() < len(offered):
+        raise InputError(
+            f"{labels.source}: column {shown(key)} repeats an id, so cannot be joined."
+        )
+    rows = pc.index_in(wanted, offered)
+    if rows.null_count:
+        data.refuse(key, rows.is_null().to_numpy(False), f"{{}} has no label in {labels.source}.")
+    taken = {name: column.take(rows) for name, column in labels.columns.items()}
+    return replace(labels, columns=taken, places=labels.places[rows.to_numpy()])

@@ -1,1 +1,0 @@
-"""Tables, LIBSVM files, the model file and ONNX."""

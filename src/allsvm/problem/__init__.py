@@ -1,0 +1,1 @@
+"""A compiled table, the solver's state, and the optimality conditions."""

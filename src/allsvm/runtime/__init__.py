@@ -1,0 +1,1 @@
+"""Compiling, vector operations, threads, memory, time limits and atomic files."""

@@ -1,0 +1,1 @@
+"""One block of rows, solved with all others held still."""

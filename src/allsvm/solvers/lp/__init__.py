@@ -1,0 +1,1 @@
+"""The machines with a 1-norm penalty, as linear programs."""

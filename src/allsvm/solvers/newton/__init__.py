@@ -1,0 +1,1 @@
+"""Second-order methods, for blocks on which coordinate steps crawl."""

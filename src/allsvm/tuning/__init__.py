@@ -1,0 +1,1 @@
+"""Folds, the search for C and gamma, and calibration."""

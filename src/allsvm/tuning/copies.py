@@ -1,0 +1,249 @@
+"""Which equal rows are copies of one observation, and which are equal by chance.
+
+Chance makes near copies too: rows that differ in one cell. Two yes/no columns or a party-line vote
+give many of those, and a file pasted twice gives none. Nor does chance repeat many rows exactly
+as often as each other.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer
+
+from allsvm.kernels.given_rows import as_given
+from allsvm.runtime.deadline import check_time
+from allsvm.runtime.threads import spans
+from allsvm.training.inputs import Targets, on_host, per_row
+
+# Too few rows, or values in a column, to tell much from.
+_FEW = 16
+# New data is sure to repeat a row that makes up this share of the data, such as a blank reading.
+_COMMON_SHARE = 0.1
+_SAMPLE_ROWS, _CELLS_A_BATCH = 1000, 2**20
+
+
+def find_copies(X: Any, targets: Targets, is_kernel: bool = False) -> np.ndarray | None:
+    """`copy_numbers`, or None if no row has a copy."""
+    copies = copy_numbers(X, targets, is_kernel)
+    return copies if len(np.unique(copies)) < len(copies) else None
+
+
+def find_copies_in_table(X: Any, kinds: Mapping[str, str], targets: Targets) -> np.ndarray | None:
+    """By the feature columns of a table that is not yet encoded. `kinds` is empty for a matrix."""
+    return find_copies(_table_as_numbers(X[list(kinds)], kinds) if kinds else X, targets)
+
+
+def copy_numbers(X: Any, targets: Targets, is_kernel: bool = False) -> np.ndarray:
+    """A number for each row, which only its copies share. It goes by content, not by position.
+
+    Labels are not compared: a copy with another label misleads a score as well.
+    """
+    X, rows = X if is_kernel else _as_numbers(X), np.sort(targets.rows)
+    keys = _first_at_distance_zero(X, rows) if is_kernel else per_row(X, row_hashes)[rows]
+    _, first, kinds, counts = np.unique(keys, True, True, True)
+    surplus = np.where(counts > max(_FEW, _COMMON_SHARE * len(rows)), 0, counts - 1)
+    distinct = rows[first]
+    if surplus.any() and (
+        _are_categories(X, distinct, int(targets.present.sum()))
+        or _may_be_chance(X, distinct, surplus, is_kernel)
+    ):
+        surplus[:] = 0
+    numbers = len(counts) + np.arange(X.shape[0])
+    numbers[rows] = np.where(surplus[kinds] == counts[kinds] - 1, kinds, numbers[rows])
+    return numbers
+
+
+def copies_note(copies: np.ndarray, are_kept_whole: bool) -> str:
+    count = len(copies) - len(np.unique(copies))
+    found = "1 row is a copy of another" if count == 1 else f"{count:,} rows are copies of others"
+    if are_kept_whole:
+        return f"{found}. No split has a row on one side and its copy on the other."
+    return (
+        f"{found}, and the given groups or splits put copies on both sides. The score holds only "
+        "for new data that repeats these rows."
+    )
+
+
+def row_hashes(rows: Any) -> np.ndarray:
+    """Whole-number sums, which no rounding can part. Dense and sparse rows hash alike."""
+    if sparse.issparse(rows):
+        return _cell_hashes(rows) @ np.ones(rows.shape[1], np.uint64)
+    return _bits(rows) @ _factors(np.arange(rows.shape[1]))
+
+
+def _bits(values: np.ndarray) -> np.ndarray:
+    raw = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # The sum makes −0 into 0.
+    # Stirred, as whole numbers and signs differ only in high bits, which a product would lose.
+    raw ^= raw >> 32
+    raw *= np.uint64(0x9E3779B97F4A7C15)
+    return raw ^ (raw >> 29)
+
+
+def _factors(columns: np.ndarray) -> np.ndarray:
+    return pd.util.hash_array(columns.astype(np.int64) + 1) | 1
+
+
+def _cell_hashes(rows: Any) -> sparse.csr_array:
+    hashes = _bits(rows.data) * _factors(rows.indices)
+    return sparse.csr_array((hashes, rows.indices, rows.indptr), rows.shape)
+
+
+def _as_numbers(X: Any) -> Any:
+    """Rows of any form as a matrix whose rows are equal where theirs are."""
+    X = on_host(as_given(X))
+    if sparse.issparse(X):
+        return sparse.csr_array(X)
+    if hasattr(type(X), "per_row"):
+        return X
+    try:
+        if isinstance(X, pd.DataFrame):
+            return _table_as_numbers(X, {})
+        array = np.asarray(X)
+        rows = array.reshape(len(array), -1)
+        if array.dtype.kind in "biuf":
+            return rows
+        if array.ndim == 1:
+            return pd.util.hash_array(pd.factorize(array)[0])[:, None]
+        return _table_as_numbers(pd.DataFrame(rows), {})
+    except (TypeError, ValueError):  # Objects that only a user's own kernel can compare.
+        return np.arange(len(X))[:, None]
+
+
+def _table_as_numbers(table: pd.DataFrame, kinds: Mapping[Any, str]) -> Any:
+    if all(dtype == np.float64 for dtype in table.dtypes):
+        return table.to_numpy()
+    numbers, has_categories = np.empty(table.shape, order="F"), False
+    for at, (name, column) in enumerate(table.items()):
+        if kinds.get(name) == "text":  # Like a measurement, a text does not recur by luck.
+            numbers[:, at] = pd.util.hash_array(_by_words(column))
+        elif column.dtype.kind in "biuf":
+            numbers[:, at] = column.to_numpy(np.float64, na_value=np.nan)
+        elif column.dtype.kind in "mM":
+            numbers[:, at] = column.astype("int64")
+        else:
+            numbers[:, at], has_categories = pd.factorize(column)[0] + 2, True
+    # Sparse, so that each category is one cell, as it is when one-hot encoded.
+    return sparse.csr_array(numbers) if has_categories else numbers
+
+
+def _by_words(texts: pd.Series) -> np.ndarray:
+    """A number for each text, the same for texts that differ only in case and punctuation."""
+    codes, distinct = pd.factorize(texts, use_na_sentinel=False)
+    words = CountVectorizer().build_analyzer()
+    return pd.factorize(pd.Series([" ".join(words(str(text))) for text in distinct]))[0][codes]
+
+
+def _are_categories(X: Any, distinct: np.ndarray, n_classes: int) -> bool:
+    """Whether the rows are a handful of kinds, of which each would be missed if held out."""
+    if len(distinct) < 2 * n_classes or len(distinct) >= _FEW:
+        return len(distinct) < 2 * n_classes
+    values = np.sort(sparse.csr_array(X[distinct]).astype(np.float64).toarray(), axis=0)
+    n_values = 1 + np.count_nonzero(np.diff(values, axis=0), axis=0)
+    return int(np.sum(n_values >= 5)) < 2
+
+
+def _may_be_chance(X: Any, distinct: np.ndarray, surplus: np.ndarray, is_kernel: bool) -> bool:
+    """Whether near copies are at least half as common as equal rows."""
+    if not is_kernel and _has_spike(surplus) and not _fills_grid(X, distinct):
+        return False
+    equal_share = max(np.mean(surplus > 0), surplus.sum() / (surplus.sum() + len(distinct)))
+    near_share = _near_share_in_kernel if is_kernel else _near_share
+    return bool(2 * near_share(X, _spaced(np.repeat(distinct, surplus)), distinct) >= equal_share)
+
+
+def _has_spike(surplus: np.ndarray) -> bool:
+    """Whether far more rows occur k times than k − 1 and k + 1 times.
+
+    In a random sample from any distribution the counts are a mixture of Poisson's, so the middle
+    number is at most about 1.2 times the geometric mean of the other two.
+    """
+    rows = np.append(np.bincount(surplus), 0)
+    neighbours = np.sqrt((rows[:-2] + 4.0) * (rows[2:] + 4.0))
+    return bool((rows[1:-1] >= np.maximum(_FEW, 2 * neighbours)).any())
+
+
+def _fills_grid(X: Any, distinct: np.ndarray) -> bool:
+    """Whether most combinations of the columns' values occur, as in a replicated experiment."""
+    sample = X[_spaced(distinct)]
+    least = _least_values(sample)
+    cells = sparse.csc_array(sample if least is None else sample - least)
+    cells.eliminate_zeros()
+    combinations, levels, is_set = 1, 0, np.zeros(cells.shape[0], bool)
+    for column in np.flatnonzero(np.diff(cells.indptr)):
+        at = slice(*cells.indptr[column : column + 2])
+        # Neighbours that are never set together are one category, one-hot encoded.
+        if is_set[cells.indices[at]].any():
+            combinations, levels = combinations * (levels + (not is_set.all())), 0
+            is_set[:] = False
+        is_set[cells.indices[at]] = True
+        levels += len(np.unique(cells.data[at]))
+        if combinations * (levels + (not is_set.all())) >= 2 * len(distinct):
+            return False
+    return True
+
+
+def _least_values(sample: Any) -> np.ndarray | None:
+    """Counted from these, a one-hot category is one cell, even when scaled. None if sparse."""
+    return None if sparse.issparse(sample) else np.fmin.reduce(sample).astype(np.float64)
+
+
+def _spaced(rows: np.ndarray) -> np.ndarray:
+    return rows[:: 1 + len(rows) // _SAMPLE_ROWS]
+
+
+def _near_share(X: Any, repeated: np.ndarray, distinct: np.ndarray) -> float:
+    """The share of the `repeated` rows' cells in which alone some other row differs from them."""
+    sample = X[_spaced(distinct)]
+    least = _least_values(sample)
+
+    def without_each_cell(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        cells = _cell_hashes(X[rows] if least is None else sparse.csr_array(X[rows] - least))
+        cells.eliminate_zeros()
+        whole = cells @ np.ones(cells.shape[1], np.uint64)
+        return np.repeat(whole, np.diff(cells.indptr)) - cells.data, cells.indices, whole
+
+    rests, columns, _ = without_each_cell(repeated)
+    places, wanted = pd.factorize(rests)
+    index, found = pd.Index(wanted), np.zeros(len(wanted) + 1, np.int64)
+    width = sample.nnz // sample.shape[0] if least is None else len(least)
+    for at in spans(len(distinct), 1 + _CELLS_A_BATCH // (width + 1)):
+        check_time()
+        others, _, whole = without_each_cell(distinct[at])
+        np.add.at(found, index.get_indexer(np.concatenate([others, whole])), 1)
+    near = columns[found[places] > 1]
+    sample = sparse.csc_array(sample)
+    values = np.split(sample.data, sample.indptr[1:-1]) if len(near) else []
+    measured = [column for column in np.unique(near) if _is_measured(values[column])]
+    return np.count_nonzero(~np.isin(near, measured)) / len(rests) if len(rests) else 1.0
+
+
+def _is_measured(values: np.ndarray) -> bool:
+    """Whether a column has room for far more values than it holds, so that none recurs by luck."""
+    gaps = np.diff(np.unique(values[np.isfinite(values)]).astype(np.float64))
+    return len(gaps) >= _FEW and bool(np.median(gaps) > 10 * gaps.min())
+
+
+def _kernel_distances(K: Any, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Squared distances, with rounding errors taken for 0."""
+    lengths = K[rows, rows][:, None] + K[others, others]
+    distances = np.abs(lengths - 2 * K[np.ix_(rows, others)])
+    rounding = 64 * np.finfo(np.result_type(K.dtype, np.float32)).eps
+    return np.where(distances > rounding * np.abs(lengths), distances, 0.0)
+
+
+def _first_at_distance_zero(K: Any, rows: np.ndarray) -> np.ndarray:
+    batches = spans(len(rows), 1 + _CELLS_A_BATCH // len(rows))
+    return np.concatenate([_kernel_distances(K, rows[at], rows).argmin(axis=1) for at in batches])
+
+
+def _near_share_in_kernel(K: Any, repeated: np.ndarray, distinct: np.ndarray) -> float:
+    """A kernel shows no cells. But a row of categories has several nearest rows, equally far."""
+    distances = _kernel_distances(K, repeated, distinct)
+    distances[distances == 0] = np.inf
+    nearest = np.partition(distances, 1, axis=1)[:, :2]
+    # Where all rows are equally far apart, as under a narrow kernel, none is near.
+    is_near = nearest[:, 0] < 0.999 * np.median(distances, axis=1)
+    return float(np.mean(is_near & (nearest[:, 1] <= (1 + 1e-5) * nearest[:, 0])))
