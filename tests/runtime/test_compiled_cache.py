@@ -39,7 +39,7 @@ def copy(tmp_path):
 def test_an_edit_to_a_callee_in_another_file_replaces_the_machine_code(copy):
     assert run(copy) == ["0.125", "0"]
     assert run(copy) == ["0.125", "1"]
-    lanes = copy / "allsvm" / "lanes.py"
+    lanes = copy / "allsvm" / "runtime" / "lanes.py"
     lanes.write_text(lanes.read_text("utf-8").replace("-200.0", "-2.0"), "utf-8")
     assert run(copy) == ["0.25", "0"]
 
@@ -61,13 +61,13 @@ def test_a_full_disk_does_not_stop_compiled_code(copy):
 
 def test_code_for_a_generic_processor_does_not_depend_on_this_one(copy):
     """It is shared between machines, and its scratch arrays are sized by the vectors' width."""
-    script = "from allsvm import lanes; print(lanes.BYTES, lanes.HAS_FAST_PAIRS)" + SCRIPT
+    script = "from allsvm.runtime import lanes; print(lanes.BYTES, lanes.HAS_FAST_PAIRS)" + SCRIPT
     assert run(copy, script, NUMBA_CPU_NAME="generic") == ["64", "False", "0.125", "0"]
 
 
 def test_compiled_functions_read_only_files_that_seal_the_cache():
     sealed = set(compiled_sources(PACKAGE))
-    assert (PACKAGE / "lanes.py").read_bytes() in sealed
+    assert (PACKAGE / "runtime" / "lanes.py").read_bytes() in sealed
     for tree in map(ast.parse, sealed):
         read = {
             node.id
