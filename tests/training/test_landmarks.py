@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from allsvm.training.pursuit import Pursuit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import blobs, features_of, unified_primal
@@ -12,7 +13,6 @@ from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.kernel import Kernel
 from allsvm.runtime.threads import Workers
 from allsvm.training import nystroem
-from allsvm.training.pursuit import Pursuit
 
 
 @pytest.fixture

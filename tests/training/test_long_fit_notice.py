@@ -6,8 +6,7 @@ import pytest
 from reference import blobs
 
 from allsvm import SVC
-from allsvm.estimators import svc
-from allsvm.training import notice
+from allsvm.training import long_fit, train
 
 
 class Enough(Exception):
@@ -16,19 +15,19 @@ class Enough(Exception):
 
 def notices(monkeypatch, seconds_a_round, **parameters):
     def on_another_clock(*fit):
-        listen = notice.long_fit_notice(*fit)
+        listen = long_fit.long_fit_notice(*fit)
         return listen and (lambda now: listen(now._replace(seconds=now.number * seconds_a_round)))
 
     def stop(now):
         if now.number == 4:
             raise Enough
 
-    monkeypatch.setattr(notice, "_LEAST_WORK", 0)
-    monkeypatch.setattr(svc, "long_fit_notice", on_another_clock)
+    monkeypatch.setattr(long_fit, "_LEAST_WORK", 0)
+    monkeypatch.setattr(train, "long_fit_notice", on_another_clock)
     with warnings.catch_warnings(record=True) as caught, pytest.raises(Enough):
         warnings.simplefilter("always")
         SVC(**parameters).fit(*blobs(30_000, 2, spread=3), callback=stop)
-    return [str(one.message) for one in caught if one.category is notice.LongFitWarning]
+    return [str(one.message) for one in caught if one.category is long_fit.LongFitWarning]
 
 
 def test_a_very_long_fit_says_so_once_in_its_first_rounds(monkeypatch):
@@ -37,7 +36,7 @@ def test_a_very_long_fit_says_so_once_in_its_first_rounds(monkeypatch):
 
 
 def test_a_quick_fit_of_the_same_rows_says_nothing(monkeypatch):
-    monkeypatch.setattr(notice, "_WATCH_FOR", 0.015)
+    monkeypatch.setattr(long_fit, "_WATCH_FOR", 0.015)
     assert notices(monkeypatch, 0.01) == []
 
 

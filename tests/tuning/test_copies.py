@@ -11,7 +11,7 @@ from sklearn.preprocessing import OneHotEncoder, scale
 
 from allsvm import SVC, TunedSVC, compare
 from allsvm.errors import DataNote
-from allsvm.training.inputs import checked_targets
+from allsvm.training.targets import checked_targets
 from allsvm.tuning.copies import find_copies
 from allsvm.tuning.folds import splits_apart
 

@@ -25,13 +25,12 @@ from sklearn.utils.estimator_checks import check_estimator
 import allsvm
 from allsvm import SVC, TunedSVC, machines
 from allsvm.backends.full_gram import FullGramBackend
-from allsvm.runtime.threads import Workers
+from allsvm.estimators.parameters import request_of
 from allsvm.solvers.fit import solve
-from allsvm.solvers.settings import Settings
-from allsvm.training.dispatch import Resources
-from allsvm.training.inputs import checked_targets
-from allsvm.tuning import fold_solver
-from allsvm.tuning.fold_solver import FoldSolver
+from allsvm.training import one_part
+from allsvm.training.pool import open_pool
+from allsvm.training.targets import checked_targets
+from allsvm.tuning.fold_trainer import FoldTrainer
 from allsvm.tuning.folds import dealt_splits, folds_of
 
 X, y = make_blobs([45, 30, 15], n_features=3, cluster_std=5, random_state=0)
@@ -81,9 +80,9 @@ def test_so_are_those_of_precomputed_and_sparse_input(rows):
 def test_a_fit_that_no_bound_holds_back_serves_every_larger_c(monkeypatch):
     X, y = make_blobs(90, centers=3, cluster_std=2.5, random_state=0)
     Cs, gammas, solved = [1, 1e3, 1e4, 1e5], [2.0, 3.0], []
-    monkeypatch.setattr(fold_solver, "solve", lambda *given: solved.append(1) or solve(*given))
-    ours = TunedSVC(SVC(n_jobs=1), Cs=Cs, gammas=gammas, cv=KFold(3)).fit(X, y)
     cold = GridSearchCV(SVC(), {"C": Cs, "gamma": gammas}, cv=KFold(3)).fit(X, y)
+    monkeypatch.setattr(one_part, "solve", lambda *given: solved.append(1) or solve(*given))
+    ours = TunedSVC(SVC(n_jobs=1), Cs=Cs, gammas=gammas, cv=KFold(3), refit=False).fit(X, y)
     assert len(solved) == 2 * 2 * 3
     np.testing.assert_allclose(*(each.cv_results_["mean_test_score"] for each in (ours, cold)))
 
@@ -139,10 +138,11 @@ def test_a_folds_fit_does_not_depend_on_the_labels_held_out(parameters, toleranc
         rows, both = np.vstack([X, X]), np.concatenate([y, (y + 1) % 3])
         chosen = np.arange(len(y)) + len(y) * (labels != y)
         whole = checked_targets(both, None, svc.class_weight, len(both))
-        folds = folds_of(svc, whole, [(chosen[train], test) for train, test in splits])
-        resources = Resources(Workers(), int(2**20 * parameters.get("cache_size", 100)))
-        solver = FoldSolver(svc, rows, whole, resources, Settings(svc.tol, svc.max_iter))
-        return [solver.fit(fold, 4.0).evaluate(np.copy) for fold in folds][-1]
+        request = request_of(svc, rows, whole, began=0.0)
+        folds = folds_of(request, [(chosen[train], test) for train, test in splits])
+        with open_pool(request) as pool:
+            trainer = FoldTrainer(request, pool)
+            return [trainer.train(fold, 4.0).evaluate(fold.test, np.copy) for fold in folds][-1]
 
     changed = y.copy()
     changed[splits[-1][1]] += 1

@@ -23,11 +23,13 @@ from allsvm.analysis.trial import Contestant, Study, chance_scores, run_trial
 from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import DataNote
 from allsvm.estimators.parameters import check_parameters
+from allsvm.estimators.scoring import needs_probabilities
 from allsvm.estimators.svc import SVC
 from allsvm.machines import Machine, Unified, resolve
 from allsvm.plots.classifiers import by_name
 from allsvm.plots.style import shortened
-from allsvm.training.inputs import Targets, checked_targets, in_one_order, on_host
+from allsvm.training.arrays import in_one_order, on_host
+from allsvm.training.targets import Targets, checked_targets
 from allsvm.tuning.copies import find_copies, find_copies_in_table
 from allsvm.tuning.folds import checked_groups
 
@@ -107,7 +109,7 @@ def compare(
     folds = outer_folds(cv, repeats, X, y, groups, copies, seed)
     scoring = scoring or "accuracy"
     study = Study(X, y, groups, copies, folds, encoder, get_scorer(scoring), seed)
-    if getattr(study.scorer, "_response_method", None) == "predict_proba":
+    if needs_probabilities(study.scorer):
         svc.set_params(probability=True)
     tuning = {"scoring": scoring, "gammas": None if gamma is None else [gamma]}
     entries = _contestants(by_name(machines), svc, tuning if C is None else None)

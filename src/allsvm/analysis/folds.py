@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from allsvm.training.inputs import checked_targets
+from allsvm.training.targets import checked_targets
 from allsvm.tuning.folds import keeps_whole, splits_apart
 
 INNER_FOLDS = 3

@@ -11,7 +11,8 @@ import pandas as pd
 
 from allsvm.data.columns import note
 from allsvm.data.readers.dataset import Dataset
-from allsvm.training.inputs import checked_targets, per_row
+from allsvm.training.arrays import per_row
+from allsvm.training.targets import checked_targets
 from allsvm.tuning.copies import find_copies_in_table, row_hashes
 
 _COUNTERS = 256

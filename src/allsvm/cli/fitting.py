@@ -18,7 +18,7 @@ from allsvm.data.cells import listed
 from allsvm.data.columns import note
 from allsvm.data.readers.dataset import Dataset
 from allsvm.errors import DataNote
-from allsvm.training.inputs import checked_targets
+from allsvm.training.targets import checked_targets
 from allsvm.tuning.copies import copies_note, find_copies_in_table
 from allsvm.tuning.folds import keeps_whole, splits_apart
 

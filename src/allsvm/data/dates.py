@@ -18,7 +18,8 @@ from allsvm.data.columns import find_columns, note
 from allsvm.data.table import Table
 from allsvm.errors import InputError
 from allsvm.estimators.svc import SVC
-from allsvm.training.inputs import checked_targets, on_host
+from allsvm.training.arrays import on_host
+from allsvm.training.targets import checked_targets
 from allsvm.tuning.copies import find_copies, row_hashes
 from allsvm.tuning.folds import splits_apart
 

@@ -1,4 +1,4 @@
-"""What each of `SVC`'s parameters may be."""
+"""What each of an estimator's parameters may be, and the request that they make."""
 
 import math
 import re
@@ -7,8 +7,14 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
-from allsvm.kernels.kernel import KERNEL_NAMES
+from allsvm.kernels.given_rows import OnGivenRows
+from allsvm.kernels.kernel import KERNEL_NAMES, Kernel
+from allsvm.machines import resolve
+from allsvm.training.placement import Placement
+from allsvm.training.request import Limits, Request
+from allsvm.training.targets import Targets
 
 
 def _one_of(*names: str) -> Callable[[Any], bool]:
@@ -67,8 +73,38 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 
 
-def check_parameters(estimator: Any) -> None:
+def check_parameters(estimator: BaseEstimator) -> None:
     for name, (allowed, wanted) in _RULES.items():
         value = getattr(estimator, name)
         if not allowed(value):
             raise ValueError(f"The {name!r} parameter must be {wanted}; found {value!r}.")
+    resolve(estimator.machine)
+
+
+def request_of(estimator: BaseEstimator, X: Any, targets: Targets, began: float) -> Request:
+    """For checked parameters and a checked X. `max_time` counts from `began`."""
+    if callable(estimator.kernel):
+        kernel = Kernel("callable", function=OnGivenRows(estimator.kernel))
+    elif estimator.kernel in ("linear", "precomputed"):
+        kernel = Kernel(estimator.kernel)
+    else:
+        kernel = Kernel(estimator.kernel, 1.0, int(estimator.degree), float(estimator.coef0))
+    if kernel.is_precomputed and X.shape[0] != X.shape[1]:
+        raise ValueError(f"A precomputed kernel must be a square matrix; found {X.shape}.")
+    seconds = estimator.max_time or math.inf
+    return Request(
+        X,
+        targets,
+        kernel,
+        gamma=estimator.gamma,
+        machine=estimator.machine,
+        C=float(estimator.C),
+        fit_intercept=estimator.fit_intercept,
+        n_components=estimator.n_components,
+        random_state=estimator.random_state,
+        precision=estimator.precision,
+        limits=Limits(float(estimator.tol), estimator.max_iter, seconds, deadline=began + seconds),
+        placement=Placement(
+            estimator.backend, estimator.n_jobs, estimator.cache_size, estimator.shrinking
+        ),
+    )

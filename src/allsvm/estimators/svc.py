@@ -2,56 +2,27 @@
 
 import os
 import time
-import warnings
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from allsvm.estimators.parameters import check_parameters
-from allsvm.kernels.given_rows import OnGivenRows, as_given
-from allsvm.kernels.kernel import Kernel
-from allsvm.machines import Machine, Part, Votes, resolve
+from allsvm.estimators.features import checked_features, unchanged_on_error
+from allsvm.estimators.fitted import fitted_attributes, warn_unless_optimal
+from allsvm.estimators.parameters import check_parameters, request_of
+from allsvm.estimators.prediction import evaluate
+from allsvm.machines import Machine, Votes
 from allsvm.model.probabilities import deciding_scores, lead_of
-from allsvm.runtime.threads import Workers
-from allsvm.solvers.settings import Round, Settings
-from allsvm.training import placement
-from allsvm.training.assembly import assemble
-from allsvm.training.checkpoint import Checkpoint
-from allsvm.training.dispatch import optional_backend
-from allsvm.training.inputs import (
-    Targets,
-    checked_features,
-    checked_targets,
-    in_one_order,
-    is_lazy,
-    scale_gamma,
-    unchanged_on_error,
-)
-from allsvm.training.notice import long_fit_notice
-from allsvm.training.progress import progress_bar
-from allsvm.training.train import Job, Piece, solve_parts
+from allsvm.training.arrays import in_one_order, is_lazy
+from allsvm.training.placement import cluster_kept_busy
+from allsvm.training.targets import checked_targets
+from allsvm.training.train import RoundListener, train
 from allsvm.tuning.calibration import calibrate
-
-# In multiples of `tol`. Closing a wider gap costs up to half a fit.
-_WIDEST_GAP, _WIDEST_GAP_OF_A_SMALL_FIT, _SMALL_ROWS = 30, 8, 2500
-
-_ADVICE = {
-    "max_iter": "max_iter was reached. Raise it, or scale the features",
-    "max_time": "max_time was reached. Raise it, or scale the features",
-    "stall": "the solver can make no more progress. Scale the features, for instance with "
-    "StandardScaler, lower C, or raise tol",
-    None: 'rounding errors are too large. Use precision="auto", scale the features or lower C. A '
-    "kernel of your own must be symmetric, and is best computed in float64",
-}
 
 
 def _gives_probabilities(estimator: "SVC") -> bool:
@@ -198,7 +169,7 @@ class SVC(ClassifierMixin, BaseEstimator):
         *,
         groups: Any = None,
         checkpoint: str | os.PathLike[str] | None = None,
-        callback: Callable[[Round], None] | None = None,
+        callback: RoundListener | None = None,
     ) -> Self:
         """Train on X, of shape (rows, features), and the labels y.
 
@@ -208,128 +179,25 @@ class SVC(ClassifierMixin, BaseEstimator):
         """
         began = time.monotonic()
         check_parameters(self)
-        machine = resolve(self.machine)
-        X, y, sample_weight, groups = in_one_order(
-            X, y, sample_weight, groups, backend=self.backend
-        )
-        with unchanged_on_error(self), placement.cluster_kept_busy(self):
-            X = checked_features(self, X, reset=True)
-            targets = checked_targets(y, sample_weight, self.class_weight, X.shape[0])
-            kernel = self._kernel_for(X, targets)
-            approximation = placement.approximation_for(self, targets)
-            job = Job(X, targets, kernel, float(self.C), self.fit_intercept, approximation)
-            classes, settings = (
-                targets.for_machine(),
-                self._settings(began, X.shape[0] <= _SMALL_ROWS),
-            )
-            parts, decoder = machine.parts(classes), machine.decoder(classes)
-            n_outputs = sum(part.table.n_outputs for part in parts)
-            if not decoder.fits(n_outputs, len(classes)):
-                raise ValueError(
-                    f"The machine's {n_outputs} outputs do not fit its decoder for {len(classes)} "
-                    "classes. Argmax needs one for each class; for other tables, define `decoder`."
-                )
-            placement.check_supported(self, job, parts)
-            with Workers(placement.threads_for(self)) as workers:
-                pieces = self._solve(job, parts, settings, workers, checkpoint, callback)
-                fitted = assemble(job, pieces, decoder)
-
-        self.model_, self.certificate_ = fitted.model, fitted.certificate
-        self.classes_, self.class_weight_ = targets.classes, targets.class_weight
-        self.support_ = fitted.support.astype(np.int32)
-        self.support_vectors_ = as_given(fitted.support_vectors)
-        counts = np.bincount(targets.codes[fitted.support], minlength=len(targets.classes))
-        self.n_support_ = counts.astype(np.int32)
-        self.dual_coef_, self.intercept_ = fitted.dual_coef, fitted.model.intercept
-        self.margin_widths_ = fitted.margin_widths
-        self.n_iter_ = np.array([piece.rounds for piece in pieces], np.int32)
-        self.shape_fit_, self.fit_status_ = X.shape, int(not fitted.certificate.converged)
-        self._starts = [piece.start for piece in pieces]
-        self.calibration_ = None
-        self._warn_of(pieces)
-        if self.probability:
-            with placement.cluster_kept_busy(self):
-                self.calibration_ = calibrate(self, job, groups, settings.deadline)
-        return self
-
-    def _kernel_for(self, X: Any, targets: Targets) -> Kernel:
-        if callable(self.kernel):
-            return Kernel("callable", function=OnGivenRows(self.kernel))
-        if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
-            raise ValueError(f"A precomputed kernel must be a square matrix; found {X.shape}.")
-        if self.kernel in ("linear", "precomputed"):
-            return Kernel(self.kernel)
-        gamma = 1 / X.shape[1] if self.gamma == "auto" else self.gamma
-        gamma = scale_gamma(X, targets) if gamma == "scale" else gamma
-        return Kernel(self.kernel, float(gamma), int(self.degree), float(self.coef0))
-
-    def _solve(
-        self,
-        job: Job,
-        parts: Sequence[Part],
-        settings: Settings,
-        workers: Workers,
-        path: str | os.PathLike[str] | None,
-        callback: Callable[[Round], None] | None,
-    ) -> list[Piece]:
+        X, y, weights, groups = in_one_order(X, y, sample_weight, groups, backend=self.backend)
         starts = getattr(self, "_starts", ()) if self.warm_start else ()
-        with ExitStack() as stack:
-            saver = None if path is None else stack.enter_context(Checkpoint(path, job, parts))
-            if saver is not None and any(saver.starts):
-                starts = saver.starts
-            bar = stack.enter_context(progress_bar(self.tol)) if self.verbose else None
-            listeners: list[Any] = [
-                *filter(None, (saver, long_fit_notice(job, parts, settings), bar, callback))
-            ]
-
-            def tell_all(now: Round) -> None:
-                for listener in listeners:
-                    listener(now)
-
-            settings = replace(settings, on_round=tell_all) if listeners else settings
-            resources = placement.resources_for(self, workers)
-            pieces = solve_parts(job, parts, settings, resources, starts)
-            if saver is not None:
-                saver.finish(pieces)
-        return pieces
-
-    def _settings(self, began: float, is_small: bool) -> Settings:
-        return Settings(
-            tol=float(self.tol),
-            max_rounds=self.max_iter,
-            deadline=began + (self.max_time or np.inf),
-            precision=self.precision,
-            began=began,
-            returns_model=True,
-            widest_gap=_WIDEST_GAP_OF_A_SMALL_FIT if is_small else _WIDEST_GAP,
-        )
-
-    def _warn_of(self, pieces: Sequence[Piece]) -> None:
-        if any(piece.negative_curvature for piece in pieces):
-            warnings.warn(
-                "The kernel is not positive semi-definite on these rows, so the fit may be only a "
-                "local optimum, and certificate_.dual is NaN.",
-                RuntimeWarning,
-                stacklevel=3,
-            )
-        unfinished = [piece for piece in pieces if not piece.certificate.converged]
-        if unfinished:
-            warnings.warn(
-                f"The fit stopped at a violation of {self.certificate_.violation:.2g} with "
-                f"tol={self.tol:g}, as {_ADVICE[unfinished[0].stopped_by]}.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
-
-    def _evaluate(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> Any:
-        """`finish` of the model's outputs, a batch of rows at a time."""
-        if not hasattr(self, "model_"):
-            check_is_fitted(self)
-        return placement.evaluate(self, X, finish)
+        with cluster_kept_busy(self.backend):
+            with unchanged_on_error(self):
+                X = checked_features(self, X, reset=True)
+                targets = checked_targets(y, weights, self.class_weight, X.shape[0])
+                request = request_of(self, X, targets, began)
+                trained = train(
+                    request, starts, checkpoint=checkpoint, callback=callback, verbose=self.verbose
+                )
+            self.__dict__.update(fitted_attributes(trained), _starts=trained.starts)
+            warn_unless_optimal(trained)
+            if self.probability:
+                self.calibration_ = calibrate(trained, groups)
+        return self
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's class."""
-        return self._evaluate(X, self._winners)
+        return evaluate(self, X, self._winners)
 
     def _winners(self, outputs: np.ndarray) -> np.ndarray:
         scores = deciding_scores(self.model_, self.calibration_, outputs)
@@ -337,13 +205,9 @@ class SVC(ClassifierMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows, by weight, whose class `predict` gets right."""
-        if is_lazy(X):  # As a table, its predictions are computed beside its labels.
-            check_is_fitted(self)
-            rows = optional_backend("dask.rows")
-            example = checked_features(self, rows.example_row(X), reset=False)
-            predicted = rows.evaluate_by_chunk(X, self.model_, self._winners, example, True)
-        else:
-            predicted = self.predict(X)
+        # As a table, a Dask table's predictions are computed beside its labels.
+        lazily = is_lazy(X)
+        predicted = evaluate(self, X, self._winners, as_table=True) if lazily else self.predict(X)
         predicted, y, weights = in_one_order(predicted, y, sample_weight)
         return accuracy_score(y, predicted, sample_weight=weights)
 
@@ -354,7 +218,7 @@ class SVC(ClassifierMixin, BaseEstimator):
         With two classes, the vector f₁ − f₀. With `decision_function_shape="ovo"`, a column
         f_r − f_s for each pair of classes r < s.
         """
-        return self._evaluate(X, self._decision)
+        return evaluate(self, X, self._decision)
 
     def _decision(self, outputs: np.ndarray) -> np.ndarray:
         model, pairwise = self.model_, self.decision_function_shape == "ovo"
@@ -374,8 +238,8 @@ class SVC(ClassifierMixin, BaseEstimator):
         This finds rows that lie between classes, not rows of a class that training never saw.
         """
         least = threshold - self.tol
-        return self._evaluate(
-            X, lambda outputs: lead_of(self.model_, self.calibration_, outputs) >= least
+        return evaluate(
+            self, X, lambda outputs: lead_of(self.model_, self.calibration_, outputs) >= least
         )
 
     @available_if(_gives_probabilities)
@@ -385,7 +249,7 @@ class SVC(ClassifierMixin, BaseEstimator):
         calibration = self.calibration_
         if calibration is None:
             raise ValueError("This model was fitted without probability=True. Fit it again.")
-        return self._evaluate(X, lambda outputs: calibration.probabilities(self.model_, outputs))
+        return evaluate(self, X, lambda outputs: calibration.probabilities(self.model_, outputs))
 
     @available_if(_gives_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:

@@ -1,30 +1,32 @@
 """The estimator that chooses C and gamma by cross-validation."""
 
 import math
-import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
-from sklearn.metrics import get_scorer
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from allsvm.data.columns import note
-from allsvm.estimators.parameters import check_parameters
+from allsvm.estimators.features import checked_features
+from allsvm.estimators.parameters import check_parameters, request_of
+from allsvm.estimators.scoring import fold_scorer
 from allsvm.estimators.svc import SVC
-from allsvm.training.inputs import Targets, checked_features, checked_targets, in_one_order
+from allsvm.runtime.messages import note
+from allsvm.training.arrays import in_one_order
 from allsvm.training.placement import cluster_kept_busy
+from allsvm.training.request import Request
+from allsvm.training.targets import checked_targets
 from allsvm.tuning.copies import copies_note, find_copies
 from allsvm.tuning.folds import Split, checked_groups, folds_of, keeps_whole, splits_apart
-from allsvm.tuning.grid import Grid, Point, grid_for
-from allsvm.tuning.search import Search, Trial
+from allsvm.tuning.grid import grid_for
+from allsvm.tuning.search import Search
 
 
 def _refitted(method: str) -> Callable[["TunedSVC"], bool]:
@@ -117,30 +119,16 @@ class TunedSVC(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         X, y, sample_weight, groups = in_one_order(X, y, sample_weight, groups, backend=svc.backend)
         rows = checked_features(svc, X, reset=True)
         whole = checked_targets(y, sample_weight, svc.class_weight, rows.shape[0])
-        svc._kernel_for(rows, whole)  # Refuses a precomputed kernel that is not square.
-        numbered = None if groups is None else checked_groups(groups, rows.shape[0])
-        copies = find_copies(rows, whole, svc.kernel == "precomputed")
-        splits = list(self._splits(rows, whole, groups, copies, svc.random_state))
-        if numbered is not None and not keeps_whole(splits, numbered):
-            raise ValueError(
-                "cv puts a group on both sides of a split. Pass a number of folds, or a splitter "
-                "such as StratifiedGroupKFold."
-            )
-        if copies is not None:
-            note(copies_note(copies, keeps_whole(splits, copies)))
-        folds = folds_of(svc, whole, splits)
-        grid = grid_for(svc, rows, whole, self.Cs, self.gammas)
-        scorer = None if self.scoring in (None, "accuracy") else get_scorer(self.scoring)
-
-        def report(point: Point, trial: Trial) -> None:
-            if self.verbose:
-                values = "  ".join(f"{k}={v}" for k, v in grid.parameters(point).items())
-                sys.stderr.write(f"{values}: {trial.mean:.4f} in {sum(trial.seconds):.2f} s\n")
-
-        deadline = began + (self.max_time or math.inf)
-        search = Search(svc, X, rows, whole, numbered, folds, scorer, grid, deadline, report)
+        request = request_of(svc, rows, whole, began)
+        deadline = began + (self.max_time or math.inf)  # The estimator's own is for each fit.
+        request = replace(request, limits=replace(request.limits, deadline=deadline))
+        folds = folds_of(request, self._checked_splits(request, groups))
+        grid = grid_for(request, self.Cs, self.gammas)
+        score = fold_scorer(self.scoring, svc, whole, groups)
+        search = Search(request, folds, grid, score, self.verbose)
         # A poor point makes metrics and fits warn, hundreds of times. `cv_results_` tells of it.
-        with warnings.catch_warnings(action="ignore", category=UserWarning), cluster_kept_busy(svc):
+        quietly = warnings.catch_warnings(action="ignore", category=UserWarning)
+        with quietly, cluster_kept_busy(svc.backend):
             search.run()
         self._choose(search)
         for name in ("best_estimator_", "refit_time_", "feature_names_in_", "n_features_in_"):
@@ -169,12 +157,24 @@ class TunedSVC(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             raise ValueError(f"scoring must be one name or one scorer; found {self.scoring!r}.")
         return clone(svc)
 
-    def _splits(
-        self, X: Any, whole: Targets, groups: Any, copies: Any, random_state: Any
-    ) -> Iterable[Split]:
+    def _checked_splits(self, request: Request, groups: Any) -> list[Split]:
+        numbered = None if groups is None else checked_groups(groups, request.X.shape[0])
+        copies = find_copies(request.X, request.targets, request.kernel.is_precomputed)
+        splits = list(self._splits(request, groups, copies))
+        if numbered is not None and not keeps_whole(splits, numbered):
+            raise ValueError(
+                "cv puts a group on both sides of a split. Pass a number of folds, or a splitter "
+                "such as StratifiedGroupKFold."
+            )
+        if copies is not None:
+            note(copies_note(copies, keeps_whole(splits, copies)))
+        return splits
+
+    def _splits(self, request: Request, groups: Any, copies: np.ndarray | None) -> Iterable[Split]:
+        X, whole = request.X, request.targets
         cv = 5 if self.cv is None else self.cv
         if isinstance(cv, Integral) and int(cv) >= 2:
-            return splits_apart(whole, groups, copies, int(cv), random_state)
+            return splits_apart(whole, groups, copies, int(cv), request.random_state)
         if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
             raise ValueError(f"cv must be 2 or more, a splitter or a list of splits; found {cv!r}.")
         if isinstance(cv, Iterable):
@@ -183,12 +183,12 @@ class TunedSVC(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         return cv.split(X, whole.classes[whole.codes], groups)
 
     def _choose(self, search: Search) -> None:
-        grid, points = search.grid, sorted(search.trials)
+        grid, points = search.grid, sorted(search.results)
         ranked = grid.ranked(search.means)
-        errors = [error for point in points if (error := search.trials[point].error)]
+        errors = [error for point in points if (error := search.results[point].error)]
         if errors and not ranked:
             raise errors[0]
-        best = ranked[0] if ranked else grid.home
+        best = ranked[0] if ranked else grid.guess
         if errors:
             failed = f"{len(errors)} of {len(points)} points failed, and score NaN: {errors[0]}"
             warnings.warn(failed, stacklevel=3)
@@ -196,7 +196,7 @@ class TunedSVC(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             cause = "there are too few rows or groups to score a fold"
             cause = "max_time was reached first" if search.timed_out else cause
             warnings.warn(f"{grid.parameters(best)} is a guess, as {cause}.", stacklevel=3)
-        self.cv_results_ = _table(grid, points, search.trials, len(search.folds))
+        self.cv_results_ = search.table()
         self.best_params_, self.best_score_ = grid.parameters(best), search.means.get(best, np.nan)
         self.best_index_ = points.index(best) if ranked else None
         self.splits_ = [(fold.train, fold.test) for fold in search.folds]
@@ -230,25 +230,3 @@ class TunedSVC(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     @available_if(_refitted("predict_log_proba"))
     def predict_log_proba(self, X: Any) -> np.ndarray:
         return self._best().predict_log_proba(X)
-
-
-def _table(
-    grid: Grid, points: list[Point], trials: dict[Point, Trial], n_folds: int
-) -> dict[str, Any]:
-    scores = np.full((len(points), n_folds), np.nan)
-    for row, point in zip(scores, points, strict=True):
-        row[: len(trials[point].scores)] = trials[point].scores
-    means = np.array([trials[point].mean for point in points])
-    parameters = [grid.parameters(point) for point in points]
-    table: dict[str, Any] = {"params": parameters}
-    for name in grid.parameters(grid.home):
-        values = [row[name] for row in parameters]
-        table[f"param_{name}"] = np.array(values, object if str in map(type, values) else float)
-    return table | {
-        **{f"split{fold}_test_score": scores[:, fold] for fold in range(n_folds)},
-        "mean_test_score": means,
-        "std_test_score": np.ma.masked_invalid(scores).std(axis=1).filled(np.nan),
-        "rank_test_score": rankdata(np.nan_to_num(-means, nan=np.inf), "min").astype(np.int32),
-        "mean_fit_time": np.array([np.mean(trials[point].seconds or 0.0) for point in points]),
-        "converged": np.array([trials[point].converged for point in points], bool),
-    }

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
+from allsvm.estimators.prediction import evaluate
 from allsvm.estimators.svc import SVC
 from allsvm.machines import Machine
 from allsvm.model.probabilities import deciding_scores, lead_of
@@ -66,7 +67,7 @@ def readings_of(model: Any, X: Any) -> Readings:
             scores, lead = deciding_scores(*fitted, outputs), lead_of(*fitted, outputs)
             return np.column_stack([scores.argmax(1), _advantage(scores), lead])
 
-        winner, advantage, lead = model._evaluate(X, read).T
+        winner, advantage, lead = evaluate(model, X, read).T
         return Readings(winner.astype(int), advantage, lead)
     winner = pd.Index(model.classes_).get_indexer(model.predict(X))
     for method in ("decision_function", "predict_proba"):

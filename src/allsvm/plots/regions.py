@@ -24,7 +24,7 @@ from allsvm.plots.classifiers import by_name, innermost, readings_of
 from allsvm.plots.plane import Plane, plane_of
 from allsvm.plots.style import FAINT, INK, as_typed, look, shortened
 from allsvm.runtime.threads import spans
-from allsvm.training.inputs import in_one_order
+from allsvm.training.arrays import in_one_order
 
 Line = tuple[ArrayLike, float]
 Entries = dict[str, tuple[Any, str]]

@@ -1,1 +1,1 @@
-"""The one way from arrays to a model."""
+"""The one way from arrays to a model. Begin with `request.py` and `train.py`."""

@@ -1,70 +1,120 @@
 """Puts the solutions of a machine's parts together as one model."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from allsvm.kernels.spaces import as_floats
-from allsvm.machines import Argmax, Decoder, Votes
+from allsvm.machines import Argmax
 from allsvm.model.certificate import Certificate
 from allsvm.model.model import Model
-from allsvm.training.train import Job, Piece
+from allsvm.runtime.threads import tasks
+from allsvm.training.arrays import row_width
+from allsvm.training.one_part import SolvedPart
+from allsvm.training.plan import Plan
+from allsvm.training.request import Request
+from allsvm.training.warm_start import WarmStarts
+
+# From outputs of shape (rows, outputs) to what is wanted of each row, such as its class.
+Finish = Callable[[np.ndarray], np.ndarray]
 
 
-class Assembled(NamedTuple):
-    """A model, and the fitted attributes that prediction does not need."""
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """What `train` returns: a model, and all that prediction does not need.
 
+    support : (support vectors,), their numbers among the rows of X, grouped by class
+    support_vectors : (support vectors, features)
+    dual_coef : (outputs, support vectors), sparse where there are several parts
+    outputs : (rows of X, outputs), if the solver had them at hand for all of a pool's rows
+    """
+
+    request: Request
     model: Model
+    certificate: Certificate
+    parts: Sequence[SolvedPart]
     support: np.ndarray
     support_vectors: Any
     dual_coef: Any
-    margin_widths: np.ndarray
-    certificate: Certificate
+    outputs: np.ndarray | None
+
+    @property
+    def starts(self) -> WarmStarts:
+        return [part.start for part in self.parts]
+
+    @property
+    def is_optimal(self) -> bool:
+        """Whether this is the one optimum, which no start could have changed."""
+        return self.certificate.converged and not any(p.negative_curvature for p in self.parts)
+
+    def evaluate(self, rows: np.ndarray, finish: Finish) -> np.ndarray:
+        """`finish` of the outputs at these rows of X. With a pool, they must be among its rows."""
+        if self.outputs is not None:
+            return finish(self.outputs[rows])
+        X, threads = self.request.X, self.request.placement.threads
+        batches = (as_floats(X[rows[at]]) for at in tasks(len(rows), row_width(X) / threads))
+        return np.concatenate([self.model.evaluate(batch, finish, threads) for batch in batches])
 
 
-def assemble(job: Job, pieces: Sequence[Piece], decoder: Decoder) -> Assembled:
+def assemble(plan: Plan, parts: Sequence[SolvedPart]) -> Trained:
     """Outputs follow the parts' order, and each support vector is stored once."""
-    present, kernel = job.targets.present, job.kernel
-    places, coefficients = _stacked_coefficients(pieces)
-    intercept = np.concatenate([piece.intercept for piece in pieces])
-    weights = _stacked([piece.weights for piece in pieces]) if kernel.is_linear else None
-    widths = np.full((len(present), len(present)), np.nan)
-    widths[np.ix_(present, present)] = _margin_widths(pieces, decoder, int(present.sum()))
+    X, kernel, decoder = plan.data.X, plan.data.kernel, plan.request.decoder
+    places, coefficients = _stacked_coefficients(parts)
+    intercept = np.concatenate([part.intercept for part in parts])
+    weights = _stacked([part.weights for part in parts]) if kernel.is_linear else None
+    outputs = _by_row_of_X(plan, parts[0].outputs)
     if isinstance(decoder, Argmax) and len(intercept) == 2:
-        coefficients, intercept = coefficients[1:] - coefficients[:1], intercept[1:] - intercept[:1]
+        # Only the difference decides between two classes, and it takes half the work to predict.
+        coefficients, intercept = coefficients[1:] - coefficients[:1], np.diff(intercept)
         weights = None if weights is None else weights[1:] - weights[:1]
+        outputs = None if outputs is None else np.diff(outputs)
 
-    support = job.targets.rows[places]
-    support_vectors = pieces[0].vectors if len(pieces) == 1 else None
+    support, support_vectors = plan.targets.rows[places], parts[0].vectors
     if kernel.is_precomputed:
         support_vectors = np.empty((0, 0))
     elif support_vectors is None:
-        support_vectors = as_floats(job.X[support])
+        support_vectors = as_floats(X[support])
     vectors = support if kernel.is_precomputed else support_vectors
-    exact = kernel.is_linear or any(piece.precision == "float64" for piece in pieces)
+    in_float64 = kernel.is_linear or any(part.precision == "float64" for part in parts)
     model = Model(
-        kernel,
-        vectors if weights is None else weights,
-        coefficients if weights is None else sparse.eye_array(len(intercept), format="csr"),
-        intercept,
-        decoder,
-        present,
-        "float64" if exact else "float32",
-        job.data.shift,
+        kernel=kernel,
+        vectors=vectors if weights is None else weights,
+        coefficients=coefficients if weights is None else _identity(len(intercept)),
+        intercept=intercept,
+        decoder=decoder,
+        present=plan.targets.present,
+        precision="float64" if in_float64 else "float32",
+        centre=plan.data.shift,
     )
-    proofs = [piece.certificate for piece in pieces]
-    certificate = Certificate.of(
-        sum(proof.primal for proof in proofs),
-        sum(proof.dual for proof in proofs),
-        max(proof.violation for proof in proofs),
-        all(proof.converged for proof in proofs),
+    proof = _summed([part.certificate for part in parts], plan.approximation is not None)
+    return Trained(
+        plan.request, model, proof, parts, support, support_vectors, coefficients, outputs
     )
-    if job.approximation is not None:
-        certificate = replace(certificate, approximate=True)
-    return Assembled(model, support, support_vectors, coefficients, widths, certificate)
+
+
+def _identity(size: int) -> sparse.csr_array:
+    return sparse.eye_array(size, format="csr")
+
+
+def _summed(proofs: Sequence[Certificate], approximate: bool) -> Certificate:
+    total = Certificate.of(
+        primal=sum(proof.primal for proof in proofs),
+        dual=sum(proof.dual for proof in proofs),
+        violation=max(proof.violation for proof in proofs),
+        converged=all(proof.converged for proof in proofs),
+    )
+    return replace(total, approximate=True) if approximate else total
+
+
+def _by_row_of_X(plan: Plan, outputs: np.ndarray | None) -> np.ndarray | None:
+    if outputs is None:
+        return None
+    spread = np.full((plan.data.X.shape[0], outputs.shape[1]), np.nan)
+    spread[plan.targets.rows] = outputs
+    return spread
 
 
 def _stacked(blocks: list[Any]) -> Any:
@@ -73,29 +123,15 @@ def _stacked(blocks: list[Any]) -> Any:
     return np.vstack(blocks)
 
 
-def _stacked_coefficients(pieces: Sequence[Piece]) -> tuple[np.ndarray, Any]:
+def _stacked_coefficients(parts: Sequence[SolvedPart]) -> tuple[np.ndarray, Any]:
     """All parts' support, and their coefficients on it: sparse where there are several parts."""
-    if len(pieces) == 1:
-        order = np.argsort(pieces[0].support, kind="stable")
-        return pieces[0].support[order], pieces[0].coefficients[:, order]
-    supports = [piece.support for piece in pieces for _ in piece.intercept]
+    if len(parts) == 1:
+        order = np.argsort(parts[0].support, kind="stable")
+        return parts[0].support[order], parts[0].coefficients[:, order]
+    supports = [part.support for part in parts for _ in part.intercept]
     places, columns = np.unique(np.concatenate(supports), return_inverse=True)
-    values = np.concatenate([piece.coefficients.ravel() for piece in pieces])
+    values = np.concatenate([part.coefficients.ravel() for part in parts])
     starts = np.cumsum([0, *map(len, supports)])
     stacked = sparse.csr_array((values, columns, starts), shape=(len(supports), len(places)))
     stacked.sort_indices()
     return places, stacked
-
-
-def _margin_widths(pieces: Sequence[Piece], decoder: Decoder, n_classes: int) -> np.ndarray:
-    """2M / ‖w_r − w_s‖, or NaN where no one hyperplane parts two classes."""
-    squares = np.full((n_classes, n_classes), np.nan)
-    own = np.concatenate([piece.products.diagonal() for piece in pieces])
-    if isinstance(decoder, Votes):
-        squares[tuple(decoder.pairs.T)] = squares[tuple(decoder.pairs.T[::-1])] = own
-    elif isinstance(decoder, Argmax) and len(pieces) == 1:
-        products = pieces[0].products
-        squares[:] = own if len(own) == 1 else own[:, None] + own - products - products.T
-    np.fill_diagonal(squares, np.nan)
-    with np.errstate(divide="ignore"):
-        return 2 * getattr(decoder, "margin", 1.0) / np.sqrt(np.maximum(squares, 0))

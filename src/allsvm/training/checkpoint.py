@@ -7,7 +7,6 @@ import time
 import warnings
 import zipfile
 import zlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,13 +15,13 @@ import numpy as np
 from scipy import sparse
 
 from allsvm.errors import InputError
-from allsvm.machines import Part
 from allsvm.problem.program import program_of
 from allsvm.problem.state import State
 from allsvm.runtime.atomic import NO_ROOM, atomic_write
 from allsvm.solvers.settings import Round
-from allsvm.training.inputs import per_row
-from allsvm.training.train import Job, Piece, Start
+from allsvm.training.arrays import per_row
+from allsvm.training.plan import Plan
+from allsvm.training.warm_start import WarmStart, WarmStarts
 
 _FORMAT = {"format": "allsvm checkpoint", "version": 1}
 _LEAST_PAUSE = 1.0
@@ -44,13 +43,13 @@ class Checkpoint:
     the limits, `tol`, the precision and the backend may differ from run to run.
     """
 
-    def __init__(self, path: str | os.PathLike[str], job: Job, parts: Sequence[Part]) -> None:
-        self.path, self._C = Path(path), job.C
-        self._identity = {"data": _data_digest(job), "settings": _settings_digest(job, parts)}
+    def __init__(self, path: str | os.PathLike[str], plan: Plan) -> None:
+        self.path, self._C = Path(path), plan.request.C
+        self._identity = {"data": _data_digest(plan), "settings": _settings_digest(plan)}
         self._live: dict[int, State] = {}
-        self.starts: list[Start | None] = [None] * len(parts)
+        self.starts: list[WarmStart | None] = [None] * len(plan.parts)
         if self.path.is_file() and self.path.stat().st_size:
-            self._read(job, parts)
+            self._read(plan)
         self._saved = list(self.starts)
         self._has_warned = False
         self._write(is_first=True)
@@ -67,9 +66,9 @@ class Checkpoint:
         if time.monotonic() >= self._due:
             self._write()
 
-    def finish(self, pieces: Sequence[Piece]) -> None:
+    def finish(self, starts: WarmStarts) -> None:
         self._live.clear()
-        self._saved = [piece.start for piece in pieces]
+        self._saved = list(starts)
         self._write()
 
     def _write(self, is_first: bool = False) -> None:
@@ -89,7 +88,7 @@ class Checkpoint:
     def _write_file(self) -> None:
         # Any multipliers are a valid start, even those of a part that another thread is changing.
         for part, state in self._live.items():
-            self._saved[part] = Start.of(state, self._C)
+            self._saved[part] = WarmStart.of(state, self._C)
         self._live.clear()
         saved = {part: start for part, start in enumerate(self._saved) if start is not None}
         header = json.dumps({**_FORMAT, **self._identity})
@@ -106,7 +105,7 @@ class Checkpoint:
                 intercepts=np.concatenate([empty, *(start.intercept for start in starts)]),
             )
 
-    def _read(self, job: Job, parts: Sequence[Part]) -> None:
+    def _read(self, plan: Plan) -> None:
         way_out = "Name another file, or remove this one to start again."
         try:
             with self.path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
@@ -115,7 +114,7 @@ class Checkpoint:
                     raise ValueError
                 other = [key for key, value in self._identity.items() if header[key] != value]
                 if not other:
-                    self._take(arrays, job, parts)
+                    self._take(arrays, plan)
         except PermissionError:
             raise
         except (zipfile.BadZipFile, zlib.error, *_DAMAGE):
@@ -128,7 +127,7 @@ class Checkpoint:
                 f"The checkpoint {self.path} was made from other {other[0]}. {way_out}"
             )
 
-    def _take(self, arrays: Any, job: Job, parts: Sequence[Part]) -> None:
+    def _take(self, arrays: Any, plan: Plan) -> None:
         def cut(name: str, lengths: str, dtype: Any) -> list[np.ndarray]:
             whole = arrays[name].astype(dtype, casting="safe")
             if not np.isfinite(whole).all():
@@ -142,14 +141,14 @@ class Checkpoint:
             cut("intercepts", "sizes", np.float64),
             strict=True,
         ):
-            program = program_of(parts[number].table)
-            shape = (len(job.rows_of(parts[number])[0]), program.n_constraints)
+            program = program_of(plan.parts[number].table)
+            shape = (len(plan.rows_of(plan.parts[number])[0]), program.n_constraints)
             inside = (places >= 0) & (places < shape[0] * shape[1]) & (amounts >= 0)
             if not inside.all() or len(places) != len(amounts):
                 raise ValueError
-            if parts[number].penalty == "l2" and intercept.shape != (program.n_working,):
+            if plan.parts[number].penalty == "l2" and intercept.shape != (program.n_working,):
                 raise ValueError
-            self.starts[number] = Start(shape, places, amounts, intercept, job.C)
+            self.starts[number] = WarmStart(shape, places, amounts, intercept, plan.request.C)
 
 
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, EOFError, RuntimeError, OSError)
@@ -174,29 +173,38 @@ def _row_checksums(X: Any) -> np.ndarray:
     return np.fromiter(map(zlib.crc32, rows), np.uint32, X.shape[0])
 
 
-def _data_digest(job: Job) -> str:
+def _data_digest(plan: Plan) -> str:
     """Row by row, so that it does not depend on where the rows live, or in which chunks."""
-    targets = job.targets
+    targets = plan.targets
     return _digest(
-        job.X.shape, per_row(job.X, _row_checksums), targets.codes, targets.sample_weight
+        plan.data.X.shape,
+        per_row(plan.data.X, _row_checksums),
+        targets.codes,
+        targets.sample_weight,
     )
 
 
-def _settings_digest(job: Job, parts: Sequence[Part]) -> str:
-    kernel = job.kernel
+def _settings_digest(plan: Plan) -> str:
+    kernel = plan.data.kernel
     # gamma="scale" is a sum, whose last digits depend on its order.
-    numbers = [job.C, np.float32(kernel.gamma), kernel.degree, kernel.coef0, job.fit_intercept]
-    described = [list(kernel.name.encode()), numbers, job.targets.class_weight]
+    numbers = [
+        plan.request.C,
+        np.float32(kernel.gamma),
+        kernel.degree,
+        kernel.coef0,
+        plan.request.fit_intercept,
+    ]
+    described = [list(kernel.name.encode()), numbers, plan.targets.class_weight]
     if kernel.function is not None:
-        some = job.X[job.targets.rows[:: -(-len(job.targets.rows) // 8)]]
+        some = plan.data.X[plan.targets.rows[:: -(-len(plan.targets.rows) // 8)]]
         values = kernel.function(some, some)
         described.append(np.float32(values.toarray() if sparse.issparse(values) else values))
-    if job.approximation is not None:
-        described.append(job.approximation.landmarks)
-    for table in dict.fromkeys(part.table for part in parts):
+    if plan.approximation is not None:
+        described.append(plan.approximation.landmarks)
+    for table in dict.fromkeys(part.table for part in plan.parts):
         codes = table.codes
         described += [codes.outputs, codes.values, table.margin, table.cost]
         described.append([codes.constant, table.loss == "max"])
-    for part in parts:
+    for part in plan.parts:
         described.append([part.c_scale, part.penalty == "l1", *(part.classes or ())])
     return _digest(*described)

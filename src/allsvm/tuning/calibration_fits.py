@@ -10,7 +10,7 @@ from scipy.special import expit, log_softmax, softmax
 
 from allsvm.machines import Decoder, Votes
 from allsvm.model.probabilities import Calibration, evidence, lifted
-from allsvm.runtime.threads import spans
+from allsvm.runtime.threads import tasks
 
 # The priors' standard deviations, of a class's log slope and offset about what all classes share.
 _SLOPE_SPREAD, _OFFSET_SPREAD = 0.5, 1.0
@@ -18,11 +18,10 @@ _SLOPE_SPREAD, _OFFSET_SPREAD = 0.5, 1.0
 _ROWS_FOR_A_SIGMOID = 10
 # The share of the log loss that it may cost to keep the decoder's winner on top.
 _PRICE_OF_AGREEING = 0.01
-_VALUES_A_BATCH = 2**20
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class HeldOutLabels:
     """Held-out rows. `weights` sum to the number of observations, which `counts` has by class.
 
     `shares` are the classes' shares of all training rows, by weight.
@@ -46,10 +45,10 @@ class Sample:
 
 
 def best_calibration(
-    decoder: Decoder, outputs: np.ndarray, sample: Sample, deadline: float
+    decoder: Decoder, outputs: np.ndarray, sample: HeldOutLabels, deadline: float
 ) -> Calibration:
     sigmoids = _pair_sigmoids(decoder, outputs, sample) if isinstance(decoder, Votes) else None
-    batches = [outputs[at] for at in spans(len(outputs), 1 + _VALUES_A_BATCH // outputs.shape[1])]
+    batches = [outputs[at] for at in tasks(*outputs.shape)]
     scores = np.vstack([evidence(decoder, batch, sigmoids) for batch in batches])
     temperature = _best_temperature(scores, sample)
     found = _by_class(scores, sample, temperature, deadline) or Calibration(temperature)
@@ -58,7 +57,7 @@ def best_calibration(
     return replace(found, sigmoids=sigmoids, overrules=overrules)
 
 
-def _best_temperature(scores: np.ndarray, sample: Sample) -> float:
+def _best_temperature(scores: np.ndarray, sample: HeldOutLabels) -> float:
     """The loss is convex in 1/temperature, so this finds the root of its slope."""
     gaps = scores - scores.max(axis=1, keepdims=True)
     widest = -gaps.min(initial=0.0) or 1.0
@@ -74,7 +73,7 @@ def _best_temperature(scores: np.ndarray, sample: Sample) -> float:
 
 
 def _by_class(
-    scores: np.ndarray, sample: Sample, temperature: float, deadline: float
+    scores: np.ndarray, sample: HeldOutLabels, temperature: float, deadline: float
 ) -> Calibration | None:
     """A temperature and an offset for each class, if by Akaike's criterion they earn their place.
 
@@ -132,21 +131,23 @@ def _by_class(
     return Calibration(spread / slopes, offsets - slopes * means / spread)
 
 
-def _costs_much(logits: np.ndarray, winners: np.ndarray, sample: Sample) -> bool:
+def _costs_much(logits: np.ndarray, winners: np.ndarray, sample: HeldOutLabels) -> bool:
     """Whether lifting the `winners` does, in expectation, as a few labels would be luck."""
     logs = log_softmax(logits, axis=1)
     costs = np.einsum("ik,ik->i", np.exp(logs), logs - log_softmax(lifted(logits, winners), axis=1))
     return bool(sample.weights @ (costs - _PRICE_OF_AGREEING * sample.losses(logits)) > 0)
 
 
-def _pair_sigmoids(decoder: Votes, outputs: np.ndarray, sample: Sample) -> np.ndarray:
+def _pair_sigmoids(decoder: Votes, outputs: np.ndarray, sample: HeldOutLabels) -> np.ndarray:
     """Platt's sigmoid for each pair, on its own classes' rows, blended with one that all share."""
     first, second = decoder.sides
     entries = (first - second).T.tocsr()[sample.labels].tocoo()
     rows, pairs, is_first = entries.row, entries.col, entries.data > 0
     values, weights = outputs[rows, pairs].astype(np.float64), sample.weights[rows]
     halves = np.full(2, 0.5)
-    both_ways = Sample(np.where(is_first, 0, 1), weights, halves * sample.counts.sum(), halves)
+    both_ways = HeldOutLabels(
+        np.where(is_first, 0, 1), weights, halves * sample.counts.sum(), halves
+    )
     shared = 1 / _best_temperature(values[:, None] * [0.5, -0.5], both_ways)
 
     doubts = 1 / (sample.counts[sample.labels[rows]] + 2)

@@ -15,14 +15,16 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from allsvm.kernels.given_rows import as_given
 from allsvm.runtime.deadline import check_time
-from allsvm.runtime.threads import spans
-from allsvm.training.inputs import Targets, on_host, per_row
+from allsvm.runtime.threads import tasks
+from allsvm.training.arrays import is_on_cluster, on_host, per_row, row_width
+from allsvm.training.targets import Targets
 
 # Too few rows, or values in a column, to tell much from.
 _FEW = 16
 # New data is sure to repeat a row that makes up this share of the data, such as a blank reading.
 _COMMON_SHARE = 0.1
-_SAMPLE_ROWS, _CELLS_A_BATCH = 1000, 2**20
+# More rows would judge a share more closely, and take longer.
+_SAMPLE_ROWS = 1000
 
 
 def find_copies(X: Any, targets: Targets, is_kernel: bool = False) -> np.ndarray | None:
@@ -96,7 +98,7 @@ def _as_numbers(X: Any) -> Any:
     X = on_host(as_given(X))
     if sparse.issparse(X):
         return sparse.csr_array(X)
-    if hasattr(type(X), "per_row"):
+    if is_on_cluster(X):
         return X
     try:
         if isinstance(X, pd.DataFrame):
@@ -208,8 +210,7 @@ def _near_share(X: Any, repeated: np.ndarray, distinct: np.ndarray) -> float:
     rests, columns, _ = without_each_cell(repeated)
     places, wanted = pd.factorize(rests)
     index, found = pd.Index(wanted), np.zeros(len(wanted) + 1, np.int64)
-    width = sample.nnz // sample.shape[0] if least is None else len(least)
-    for at in spans(len(distinct), 1 + _CELLS_A_BATCH // (width + 1)):
+    for at in tasks(len(distinct), row_width(sample)):
         check_time()
         others, _, whole = without_each_cell(distinct[at])
         np.add.at(found, index.get_indexer(np.concatenate([others, whole])), 1)
@@ -235,7 +236,7 @@ def _kernel_distances(K: Any, rows: np.ndarray, others: np.ndarray) -> np.ndarra
 
 
 def _first_at_distance_zero(K: Any, rows: np.ndarray) -> np.ndarray:
-    batches = spans(len(rows), 1 + _CELLS_A_BATCH // len(rows))
+    batches = tasks(len(rows), len(rows))
     return np.concatenate([_kernel_distances(K, rows[at], rows).argmin(axis=1) for at in batches])
 
 

@@ -1,52 +1,51 @@
 """Cross-validation folds. A fold is the whole data set, with weight zero on the rows held out."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.utils import check_random_state
 
-from allsvm.machines import Decoder, Part, resolve
-from allsvm.training.inputs import Targets, checked_targets, on_host
+from allsvm.training.arrays import on_host
+from allsvm.training.request import Request
+from allsvm.training.targets import Targets
 
+# The numbers of the rows to train on, and of those to test.
 Split = tuple[np.ndarray, np.ndarray]
 
+# Of a split's training rows, the share that dropping copies of its held-out rows must leave.
 _LEAST_SHARE_KEPT = 0.05
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """`targets`, `parts` and `decoder` come from the training rows alone."""
+    """A split, and targets in which only its training rows have any weight."""
 
     train: np.ndarray
     test: np.ndarray
     targets: Targets
-    parts: Sequence[Part]
-    decoder: Decoder
 
 
-def folds_of(svc: Any, whole: Targets, splits: Iterable[Split]) -> list[Fold]:
-    """The splits that have two classes to train on and a row to test."""
-    machine, y, folds = resolve(svc.machine), whole.classes[whole.codes], []
-    every, counts = np.arange(len(y)), np.zeros(len(y), bool)
-    counts[whole.rows] = True
+def folds_of(request: Request, splits: Iterable[Split]) -> list[Fold]:
+    """The splits that the request's machine can be trained on, and that have a row to test."""
+    whole, folds = request.targets, []
+    numbers, has_weight = np.arange(len(whole.codes)), np.zeros(len(whole.codes), bool)
+    has_weight[whole.rows] = True
     for train, test in splits:
-        train, test = every[train], every[test]
-        test = test[counts[test]]
-        if not len(test) or len(np.unique(whole.codes[train[counts[train]]])) < 2:
+        train, test = numbers[train], numbers[test]  # A user's splits may be masks or lists.
+        test = test[has_weight[test]]
+        if not len(test) or len(np.unique(whole.codes[train[has_weight[train]]])) < 2:
             continue
-        weights = whole.sample_weight * np.bincount(train, minlength=len(y))
-        targets = checked_targets(y, weights, svc.class_weight, len(y))
-        classes = targets.for_machine()
+        targets = whole.reweighted(whole.sample_weight * np.bincount(train, minlength=len(numbers)))
         try:
-            parts, decoder = machine.parts(classes), machine.decoder(classes)
+            _ = replace(request, targets=targets).parts
         except ValueError:  # Such as a given code, which has a row for a class that this lacks.
-            if (targets.present == whole.present).all():
+            if np.array_equal(targets.present, whole.present):
                 raise
             continue
-        folds.append(Fold(train, test, targets, parts, decoder))
+        folds.append(Fold(train, test, targets))
     return folds
 
 

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.metrics import pairwise_distances
@@ -15,22 +15,30 @@ from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.spaces import as_floats
 from allsvm.runtime.threads import Workers
-from allsvm.training.inputs import Targets
+from allsvm.training.gamma import kernel_with_gamma
+from allsvm.training.request import Request
 
-# A point is its places on the axes of C and of gamma.
-Point = tuple[int, int]
-
+# The factor between neighbouring values of the default grid. A finer one takes more fits.
 _STEP = 4.0
 _SAMPLE_ROWS = 256
 
 
+class GridPoint(NamedTuple):
+    """Places on the two axes."""
+
+    C: int
+    gamma: int
+
+
 @dataclass(frozen=True)
 class Axis:
-    """Ascending `values`. The search begins with the places `first`, and `home` is its guess."""
+    """Ascending `values`. The search begins with the places `first`, and may go on from there if it
+    `grows`. `guess` is the place that is taken where no score decides.
+    """
 
     values: Sequence[Any]
     first: range
-    home: int
+    guess: int
     grows: bool = False
 
     @classmethod
@@ -38,12 +46,12 @@ class Axis:
         return cls(values, range(len(values)), (len(values) - 1) // 2)
 
     @classmethod
-    def around(cls, guess: float, first: range, limits: range) -> "Axis":
-        """`first` and `limits` count steps from the power of two nearest to `guess`."""
-        centre = 2.0 ** round(math.log2(guess)) if 1e-200 < guess < 1e200 else 1.0
-        home = -limits.start
+    def around(cls, value: float, first: range, limits: range) -> "Axis":
+        """`first` and `limits` count steps from the power of two nearest to `value`."""
+        centre = 2.0 ** round(math.log2(value)) if 1e-200 < value < 1e200 else 1.0
+        guess = -limits.start
         values = [centre * _STEP**step for step in limits]
-        return cls(values, range(home + first.start, home + first.stop), home, grows=True)
+        return cls(values, range(guess + first.start, guess + first.stop), guess, grows=True)
 
 
 @dataclass(frozen=True)
@@ -54,60 +62,61 @@ class Grid:
     gammas: Axis
 
     @property
-    def home(self) -> Point:
-        return self.Cs.home, self.gammas.home
+    def guess(self) -> GridPoint:
+        return GridPoint(self.Cs.guess, self.gammas.guess)
 
-    def parameters(self, point: Point) -> dict[str, Any]:
-        C, gamma = self.Cs.values[point[0]], self.gammas.values[point[1]]
+    def parameters(self, point: GridPoint) -> dict[str, Any]:
+        C, gamma = self.Cs.values[point.C], self.gammas.values[point.gamma]
         return {"C": C} if gamma is None else {"C": C, "gamma": gamma}
 
-    def ranked(self, scores: Mapping[Point, float]) -> list[Point]:
+    def ranked(self, scores: Mapping[GridPoint, float]) -> list[GridPoint]:
         """Best first. A tie goes to the guess on an axis that grows, else to the smaller value."""
 
-        def order(point: Point) -> tuple[float, ...]:
+        def order(point: GridPoint) -> tuple[float, ...]:
             axes = zip(point, (self.Cs, self.gammas), strict=True)
-            return -scores[point], sum(abs(at - a.home) for at, a in axes if a.grows), *point
+            return -scores[point], sum(abs(at - a.guess) for at, a in axes if a.grows), *point
 
         return sorted((point for point in scores if not math.isnan(scores[point])), key=order)
 
-    def next_points(self, scores: Mapping[Point, float]) -> list[Point]:
+    def next_points(self, scores: Mapping[GridPoint, float]) -> list[GridPoint]:
         """The first grid, then the neighbours of the leaders, until those have all been tried."""
         if not scores:
-            return list(product(self.Cs.first, self.gammas.first))
+            return [GridPoint(*places) for places in product(self.Cs.first, self.gammas.first)]
         ranked = self.ranked(scores)
         # A runner-up beside the best carries the search over a dip that is only noise. One further
         # off would lead it along a flat ridge, to where C is huge and fits are slow.
         leaders = [point for point in ranked[:2] if math.dist(point, ranked[0]) < 2]
         if ranked and scores[ranked[0]] == scores[ranked[-1]]:
             # Every fit may be naming the commonest class, which only a larger C cures.
-            leaders = [(max(ranked)[0], ranked[0][1])]
+            leaders = [GridPoint(max(ranked).C, ranked[0].gamma)]
         near = {
-            (c + down, g + across)
+            GridPoint(c + down, g + across)
             for (c, g), down, across in product(leaders, (-1, 0, 1), (-1, 0, 1))
             if 0 <= c + down < len(self.Cs.values) and 0 <= g + across < len(self.gammas.values)
         }
         return sorted(near - scores.keys())
 
 
-def grid_for(svc: Any, X: Any, targets: Targets, Cs: Any, gammas: Any) -> Grid:
+def grid_for(request: Request, Cs: Any, gammas: Any) -> Grid:
     """The given values, or where those are None, values that suit the spread of the rows."""
+    X, targets, kernel = request.X, request.targets, request.kernel
     rows = np.sort(targets.rows)
     rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE_ROWS)).astype(int)]
     shares = targets.sample_weight[rows] / targets.sample_weight[rows].sum()
-    sample = X[np.ix_(rows, rows)] if svc.kernel == "precomputed" else as_floats(X[rows])
+    sample = X[np.ix_(rows, rows)] if kernel.is_precomputed else as_floats(X[rows])
     gamma_axis, gamma = Axis.given([None]), None
-    if svc.kernel in ("rbf", "laplacian", "poly", "sigmoid"):
+    if not (kernel.is_linear or kernel.is_given):
         if gammas is not None:
             gamma_axis = Axis.given(_checked("gammas", gammas, ("scale", "auto")))
         # Without coef0, a polynomial's gamma only multiplies the kernel, as C does.
-        elif svc.kernel != "poly" or svc.coef0 != 0:
-            guess = _gamma_for(svc.kernel, sample, shares)
+        elif kernel.name != "poly" or kernel.coef0 != 0:
+            guess = _gamma_for(kernel.name, sample, shares)
             gamma_axis = Axis.around(guess, range(-2, 2), range(-7, 8))
-        gamma = gamma_axis.values[gamma_axis.home]
+        gamma = gamma_axis.values[gamma_axis.guess]
     if Cs is not None:
         return Grid(Axis.given(_checked("Cs", Cs)), gamma_axis)
-    kernel = type(svc)(**svc.get_params(deep=False) | ({} if gamma is None else {"gamma": gamma}))
-    spread = _spread(kernel._kernel_for(X, targets), sample, shares)
+    at_guess = request if gamma is None else replace(request, gamma=gamma)
+    spread = _spread(kernel_with_gamma(at_guess), sample, shares)
     # Weights that sum to 1, say, are a smaller C.
     guess = 1 / (spread * min(1.0, targets.sample_weight[targets.rows].mean()))
     return Grid(Axis.around(guess, range(3), range(-6, 9)), gamma_axis)

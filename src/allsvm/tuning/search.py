@@ -1,6 +1,6 @@
-"""Scores the points of a grid on folds, a wave of points at a time."""
+"""Scores the points of a grid by cross-validation."""
 
-import inspect
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -9,23 +9,24 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from scipy.stats import rankdata
 
-from allsvm.kernels.given_rows import as_given
-from allsvm.kernels.spaces import as_floats
-from allsvm.runtime.resources import cache_bytes
 from allsvm.runtime.threads import Workers
-from allsvm.solvers.settings import Settings
-from allsvm.training.inputs import Targets
-from allsvm.training.placement import resources_for, threads_for
-from allsvm.training.train import Start
-from allsvm.tuning.fold_solver import FoldSolver, HeldOut
+from allsvm.training.assembly import Trained
+from allsvm.training.placement import Placement
+from allsvm.training.pool import BackendPool, open_pool
+from allsvm.training.request import Request
+from allsvm.training.warm_start import WarmStarts
+from allsvm.tuning.fold_trainer import FoldTrainer
 from allsvm.tuning.folds import Fold
-from allsvm.tuning.grid import Grid, Point
+from allsvm.tuning.grid import Grid, GridPoint
+
+# Judges a fold's fit on its held-out rows. It may use the pool for further fits of its own.
+FoldScorer = Callable[[Trained, Fold, BackendPool], float]
 
 
 @dataclass
-class Trial:
+class PointScores:
     """One point's results, a fold at a time."""
 
     scores: list[float] = field(default_factory=list)
@@ -41,149 +42,117 @@ class Trial:
         return float(f"{np.mean(defined):.14g}") if defined and not self.error else np.nan
 
 
-class _Answers(ClassifierMixin, BaseEstimator):
-    """Stands for a fold's model before a scorer, which asks only about the held-out rows."""
-
-    def __init__(self, classes: np.ndarray, scores: np.ndarray) -> None:
-        self.classes_, self.scores = classes, scores
-
-    def predict(self, X: Any) -> np.ndarray:
-        return self.classes_[self.scores.argmax(axis=1)]
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        return self.scores[:, 1] - self.scores[:, 0] if len(self.classes_) == 2 else self.scores
-
-
-@dataclass(eq=False)
 class Search:
-    """`scorer` is one of scikit-learn's, or None for accuracy. `X` is `given_X`, checked."""
+    """Tries `request` with the grid's values of C and gamma, until its deadline.
 
-    svc: Any
-    given_X: Any
-    X: Any
-    whole: Targets
-    groups: Any
-    folds: Sequence[Fold]
-    scorer: Any
-    grid: Grid
-    deadline: float
-    report: Callable[[Point, Trial], None]
-    trials: dict[Point, Trial] = field(default_factory=dict)
-    timed_out: bool = False
+    A *path* is points of one gamma, by rising C. Its fits share a pool of backends, and each begins
+    from its fold's last. Paths run side by side, as much of one fit is serial. What a fit begins
+    from does not depend on the number of threads.
+    """
 
-    def __post_init__(self) -> None:
-        self._starts: dict[int, list[list[Start]]] = {}
-        self._failed, self._lane = threading.Event(), threading.local()
-        asks = np.ravel(getattr(self.scorer, "_response_method", "anything")).tolist()
-        self._scores_suffice = self.scorer is None or {"predict", "decision_function"} & set(asks)
-        self._needs_probabilities = asks == ["predict_proba"]
+    def __init__(
+        self,
+        request: Request,
+        folds: Sequence[Fold],
+        grid: Grid,
+        score: FoldScorer,
+        verbose: bool = False,
+    ) -> None:
+        self.folds, self.grid, self._score, self._verbose = folds, grid, score, verbose
+        self.results: dict[GridPoint, PointScores] = {}
+        self.timed_out, self._failed = False, threading.Event()
+        self._request = replace(
+            request, limits=replace(request.limits, cancelled=self._failed.is_set)
+        )
+        self._starts_by_gamma: dict[int, dict[Fold, WarmStarts]] = {}
+        self._lane = threading.local()
 
     @property
-    def means(self) -> dict[Point, float]:
-        return {point: trial.mean for point, trial in self.trials.items()}
+    def means(self) -> dict[GridPoint, float]:
+        return {point: result.mean for point, result in self.results.items()}
 
     def run(self) -> None:
-        while self.folds and not self.timed_out and (wave := self.grid.next_points(self.means)):
-            self._run_wave(wave)
+        while self.folds and not self.timed_out and (points := self.grid.next_points(self.means)):
+            self._run_paths(self._paths_of(points))
 
-    def _run_wave(self, points: list[Point]) -> None:
-        """A path is the points of one gamma, by rising C. Paths run side by side, as the solve of
-        a block is serial. What each begins from does not depend on the number of threads."""
-        home = self.grid.gammas.home
-        gammas = sorted({g for _, g in points}, key=lambda g: (abs(g - home), g))
-        paths = [[point for point in points if point[1] == g] for g in gammas]
-        paths = paths if len(paths) > 1 else [[point] for point in points]
-        threads = threads_for(self.svc)
-        lanes = min(threads, len(paths)) if self.svc.backend == "cpu" else 1
-        with Workers(lanes) as workers:
+    def table(self) -> dict[str, Any]:
+        """The columns of `GridSearchCV.cv_results_`, with a row for each point tried, in order."""
+        points = sorted(self.results)
+        results = [self.results[point] for point in points]
+        scores = np.full((len(points), len(self.folds)), np.nan)
+        for row, result in zip(scores, results, strict=True):
+            row[: len(result.scores)] = result.scores
+        means = np.array([result.mean for result in results])
+        table: dict[str, Any] = {"params": [self.grid.parameters(point) for point in points]}
+        for name in self.grid.parameters(self.grid.guess):
+            values = [row[name] for row in table["params"]]
+            table[f"param_{name}"] = np.array(values, object if str in map(type, values) else float)
+        return table | {
+            **{f"split{fold}_test_score": column for fold, column in enumerate(scores.T)},
+            "mean_test_score": means,
+            "std_test_score": np.ma.masked_invalid(scores).std(axis=1).filled(np.nan),
+            "rank_test_score": rankdata(np.nan_to_num(-means, nan=np.inf), "min").astype(np.int32),
+            "mean_fit_time": np.array([np.mean(result.seconds or 0.0) for result in results]),
+            "converged": np.array([result.converged for result in results], bool),
+        }
+
+    def _paths_of(self, points: list[GridPoint]) -> list[list[GridPoint]]:
+        """The likeliest gamma first, in case the time runs out."""
+        guess = self.grid.gammas.guess
+        gammas = sorted({point.gamma for point in points}, key=lambda g: (abs(g - guess), g))
+        if len(gammas) == 1:  # One path would leave the other threads idle.
+            return [[point] for point in points]
+        return [[point for point in points if point.gamma == gamma] for gamma in gammas]
+
+    def _run_paths(self, paths: list[list[GridPoint]]) -> None:
+        placement = self._request.placement
+        at_once = min(placement.threads, len(paths)) if placement.backend == "cpu" else 1
+        with Workers(at_once) as workers:
             try:
-                last_starts = workers.map(partial(self._run_path, threads // lanes, lanes), paths)
+                starts = workers.map(
+                    partial(self._run_path, placement.shared_among(at_once)), paths
+                )
             except BaseException:  # Ctrl-C reaches only this thread.
                 self._failed.set()
                 raise
-        self._lane = threading.local()  # Frees the memory of this thread's lane.
-        self._starts.update(zip((path[0][1] for path in paths), last_starts, strict=True))
+        self._lane = threading.local()
+        self._starts_by_gamma.update(zip((path[0].gamma for path in paths), starts, strict=True))
 
-    def _run_path(self, threads: int, lanes: int, path: list[Point]) -> list[list[Start]]:
-        svc = clone(self.svc).set_params(**self.grid.parameters(path[0]), verbose=False)
-        if svc.backend == "cpu":
-            budget = cache_bytes(svc.cache_size, threads * lanes) / lanes
-            svc.set_params(n_jobs=threads, cache_size=budget / 2**20)
-        starts = list(self._starts.get(path[0][1]) or [[] for _ in self.folds])
-        settings = Settings(svc.tol, svc.max_iter, self.deadline, svc.precision)
-        settings = replace(settings, cancelled=self._failed.is_set)
+    def _run_path(self, placement: Placement, path: list[GridPoint]) -> dict[Fold, WarmStarts]:
+        """Returns each fold's last multipliers."""
+        request = replace(self._request, placement=placement, **self.grid.parameters(path[0]))
         try:
-            with Workers(threads) as workers:
-                resources = resources_for(svc, workers)
-                memory = vars(self._lane).setdefault("memory", {})
-                solver = FoldSolver(svc, self.X, self.whole, resources, settings, memory)
+            with open_pool(request, vars(self._lane).setdefault("memory", {})) as pool:
+                trainer = FoldTrainer(request, pool, self._starts_by_gamma.get(path[0].gamma))
                 for point in path:
-                    trial = self._try(solver, self.grid.Cs.values[point[0]], starts)
-                    if trial is None:
+                    result = self._score_point(trainer, self.grid.Cs.values[point.C])
+                    if result is None:
                         self.timed_out = True
                         break
-                    self.trials[point] = trial
-                    self.report(point, trial)
+                    self.results[point] = result
+                    if self._verbose:
+                        self._print(point, result)
         except BaseException:
             self._failed.set()
             raise
-        return starts
+        return trainer.starts
 
-    def _try(self, solver: FoldSolver, C: float, starts: list[list[Start]]) -> Trial | None:
-        """None if time ran out. `starts` is kept up to date."""
-        trial = Trial()
-        for number, fold in enumerate(self.folds):
+    def _score_point(self, trainer: FoldTrainer, C: float) -> PointScores | None:
+        """None if the time ran out, as a fit that it cut short says nothing of the point."""
+        result, limits = PointScores(), self._request.limits
+        for fold in self.folds:
             began = time.monotonic()
-            if solver.settings.is_late():
+            if limits.is_late():
                 return None
             try:
-                if self._scores_suffice:
-                    fitted = solver.fit(fold, C, starts[number])
-                    starts[number], converged = fitted.starts, fitted.converged
-                    score = self._score_outputs(fitted, fold)
-                else:
-                    model = self._fit_whole_model(solver.svc, fold, C)
-                    converged = model.certificate_.converged
-                    score = self._score(model, as_given(as_floats(self.X[fold.test])), fold)
+                trained = trainer.train(fold, C)
+                result.scores.append(self._score(trained, fold, trainer.pool))
             except ValueError as error:  # Such as an overflow, which other points may not have.
-                return replace(trial, error=error.with_traceback(None), converged=False)
-            if not converged and solver.settings.is_late():
-                return None
-            trial.scores.append(score)
-            trial.seconds.append(time.monotonic() - began)
-            trial.converged &= converged
-        return trial
+                return replace(result, error=error.with_traceback(None), converged=False)
+            result.seconds.append(time.monotonic() - began)
+            result.converged &= trained.is_optimal
+        return None if limits.is_late() else result
 
-    def _fit_whole_model(self, svc: Any, fold: Fold, C: float) -> Any:
-        """For a scorer that needs probabilities, or that may ask the model anything."""
-
-        def stop_if_failed(_: Any) -> None:
-            if self._failed.is_set():
-                raise ValueError("The search has stopped.")
-
-        seconds = min(svc.max_time or np.inf, max(1e-3, self.deadline - time.monotonic()))
-        model = clone(svc).set_params(
-            C=C,
-            max_time=seconds if seconds < np.inf else None,
-            probability=svc.probability or self._needs_probabilities,
-        )
-        X = self.X if svc.backend != "dask" else self.given_X
-        y, weights = self.whole.classes[self.whole.codes], fold.targets.sample_weight
-        return model.fit(X, y, weights, groups=self.groups, callback=stop_if_failed)
-
-    def _score_outputs(self, fitted: HeldOut, fold: Fold) -> float:
-        scores = fitted.evaluate(fitted.model.class_scores)
-        if self.scorer is not None:
-            return self._score(_Answers(self.whole.classes, scores), scores, fold)
-        right = scores.argmax(axis=1) == self.whole.codes[fold.test]
-        return float(np.average(right, weights=self.whole.sample_weight[fold.test]))
-
-    def _score(self, model: Any, X: Any, fold: Fold) -> float:
-        y, weights = self.whole.classes[self.whole.codes[fold.test]], self.whole.sample_weight
-        metric = getattr(self.scorer, "_score_func", self.scorer)
-        if (
-            np.ptp(weights[self.whole.rows])
-            and "sample_weight" in inspect.signature(metric).parameters
-        ):
-            return float(self.scorer(model, X, y, sample_weight=weights[fold.test]))
-        return float(self.scorer(model, X, y))
+    def _print(self, point: GridPoint, result: PointScores) -> None:
+        values = "  ".join(f"{name}={value}" for name, value in self.grid.parameters(point).items())
+        sys.stderr.write(f"{values}: {result.mean:.4f} in {sum(result.seconds):.2f} s\n")

@@ -1,0 +1,82 @@
+"""What an estimator tells its user of a fit: its attributes, and any warning."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from allsvm.kernels.given_rows import as_given
+from allsvm.machines import Argmax, Votes
+from allsvm.training.assembly import Trained
+
+# By what stopped the solver.
+_ADVICE = {
+    "max_iter": "max_iter was reached. Raise it, or scale the features",
+    "max_time": "max_time was reached. Raise it, or scale the features",
+    "stall": "the solver can make no more progress. Scale the features, for instance with "
+    "StandardScaler, lower C, or raise tol",
+    None: 'rounding errors are too large. Use precision="auto", scale the features or lower C. A '
+    "kernel of your own must be symmetric, and is best computed in float64",
+}
+
+
+def fitted_attributes(trained: Trained) -> dict[str, Any]:
+    """Those of a classifier, by name. `SVC` documents them."""
+    targets = trained.request.targets
+    n_support = np.bincount(targets.codes[trained.support], minlength=len(targets.classes))
+    return {
+        "model_": trained.model,
+        "certificate_": trained.certificate,
+        "calibration_": None,
+        "classes_": targets.classes,
+        "class_weight_": targets.class_weight,
+        "support_": trained.support.astype(np.int32),
+        "support_vectors_": as_given(trained.support_vectors),
+        "n_support_": n_support.astype(np.int32),
+        "dual_coef_": trained.dual_coef,
+        "intercept_": trained.model.intercept,
+        "margin_widths_": _margin_widths(trained),
+        "n_iter_": np.array([part.rounds for part in trained.parts], np.int32),
+        "shape_fit_": trained.request.X.shape,
+        "fit_status_": int(not trained.certificate.converged),
+    }
+
+
+def warn_unless_optimal(trained: Trained) -> None:
+    """Call it from `fit` itself, so that a warning names the user's line."""
+    if any(part.negative_curvature for part in trained.parts):
+        warnings.warn(
+            "The kernel is not positive semi-definite on these rows, so the fit may be only a "
+            "local optimum, and certificate_.dual is NaN.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    if not trained.certificate.converged:
+        first = next(part for part in trained.parts if not part.certificate.converged)
+        warnings.warn(
+            f"The fit stopped at a violation of {trained.certificate.violation:.2g} with "
+            f"tol={trained.request.limits.tol:g}, as {_ADVICE[first.stopped_by]}.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+
+
+def _margin_widths(trained: Trained) -> np.ndarray:
+    """Shape (classes, classes): 2M / ‖w_r − w_s‖, or NaN where no one hyperplane parts the two."""
+    decoder, present, pieces = trained.model.decoder, trained.model.present, trained.parts
+    n_classes = int(present.sum())
+    squares = np.full((n_classes, n_classes), np.nan)
+    own = np.concatenate([piece.products.diagonal() for piece in pieces])
+    if isinstance(decoder, Votes):
+        squares[tuple(decoder.pairs.T)] = squares[tuple(decoder.pairs.T[::-1])] = own
+    elif isinstance(decoder, Argmax) and len(pieces) == 1:
+        products = pieces[0].products
+        squares[:] = own if len(own) == 1 else own[:, None] + own - products - products.T
+    np.fill_diagonal(squares, np.nan)
+    widths = np.full((len(present), len(present)), np.nan)
+    with np.errstate(divide="ignore"):
+        widths[np.ix_(present, present)] = (
+            2 * getattr(decoder, "margin", 1.0) / np.sqrt(np.maximum(squares, 0))
+        )
+    return widths

@@ -1,0 +1,147 @@
+"""Solves one part of a machine, and keeps what the model needs of its solution."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from allsvm.backends.base import Backend
+from allsvm.backends.rows import TrainingRows
+from allsvm.machines import Part
+from allsvm.model.certificate import Certificate
+from allsvm.problem.program import Problem, program_of
+from allsvm.runtime.deadline import OutOfTime
+from allsvm.solvers.finish import unchecked
+from allsvm.solvers.fit import solve
+from allsvm.solvers.lp.solve import solve_lp
+from allsvm.solvers.settings import Settings
+from allsvm.solvers.solution import Solution
+from allsvm.training.placement import Resources, open_backend
+from allsvm.training.plan import Plan
+from allsvm.training.warm_start import WarmStart
+
+
+class SolvedPart(NamedTuple):
+    """A part's `Solution` in the machine's units, without the rows that are no support vectors.
+
+    support : (support vectors,), places among the rows of the fit
+    coefficients : (outputs, support vectors)
+    weights : (outputs, features) for the linear kernel, else None
+    intercept : (outputs,)
+    products : (outputs, outputs), ⟨w_r, w_s⟩
+    precision : that in which the model must predict
+    vectors : (support vectors, features), if the solver has fetched them
+    outputs : (rows of the fit, outputs), if a pool's fit has this part alone
+    """
+
+    support: np.ndarray
+    coefficients: np.ndarray
+    weights: Any
+    intercept: np.ndarray
+    products: np.ndarray
+    certificate: Certificate
+    rounds: int
+    precision: str
+    stopped_by: str | None
+    negative_curvature: bool = False
+    start: WarmStart | None = None
+    vectors: Any = None
+    outputs: np.ndarray | None = None
+
+
+def solve_part(
+    plan: Plan, number: int, settings: Settings, resources: Resources, start: WarmStart | None
+) -> SolvedPart:
+    """Raises OutOfTime if there is no time to begin, and no `start` to return instead."""
+    part, intercept = plan.parts[number], plan.request.fit_intercept
+    table, (places, labels) = part.table, plan.rows_of(part)
+    n_classes = (
+        np.count_nonzero(plan.targets.present) if part.classes is None else len(part.classes)
+    )
+    if table.n_classes != n_classes:
+        raise ValueError(f"The machine's table has {table.n_classes} of {n_classes} classes.")
+    weights = plan.targets.weights[places]
+    bounds = np.where(weights > 0, plan.C_of(part), 0.0) * weights  # C may be infinite.
+    kept = plan.pool and plan.pool.kept(number, part)
+    data = kept.data if kept else plan.data_at(places)
+    try:
+        if part.penalty == "l1":
+            penalised = plan.is_penalised(part)
+            solution = solve_lp(table, data, labels, bounds, intercept, settings, penalised)
+        else:
+            problem = Problem(program_of(table), labels, bounds, intercept)
+            solution = _solve_quadratic(plan, number, problem, data, settings, resources, start)
+    except OverflowError:
+        raise data.kernel.overflow() from None
+    return _solved_part(plan, part, places, data, solution)
+
+
+def _solve_quadratic(
+    plan: Plan,
+    number: int,
+    problem: Problem,
+    data: TrainingRows,
+    settings: Settings,
+    resources: Resources,
+    start: WarmStart | None,
+) -> Solution:
+    fits = start is not None and start.shape == (len(data.rows), problem.program.n_constraints)
+    state = start.state_at(plan.request.C) if start is not None and fits else None
+    opened: AbstractContextManager[Backend]
+    try:
+        if (pool := plan.pool) is None:
+            opened = open_backend(data, settings, resources)
+        else:
+            kept = pool.kept(number, plan.parts[number])
+            opened = nullcontext(kept or pool.add(number, plan.parts, data, settings))
+            if number in pool.float64:
+                settings = replace(settings, precision="float64")
+        with opened as backend:
+            solution = solve(problem, backend, settings, state)
+            if pool and solution.precision == "float64":
+                pool.float64.add(number)
+            return solution
+    except OutOfTime:
+        if state is None:
+            raise
+        return unchecked(problem, data, state)
+
+
+def _solved_part(
+    plan: Plan, part: Part, places: np.ndarray, data: TrainingRows, solution: Solution
+) -> SolvedPart:
+    scale, proof = part.score_scale, solution.certificate
+    used = np.flatnonzero(solution.coefficients.any(axis=1))
+    support, coefficients = places[used], scale * solution.coefficients[used].T
+    weights, intercept = None, scale * solution.intercept
+    if solution.weights is not None:
+        model = data.linear_model(scale * solution.weights, intercept)
+        weights, intercept = model.vectors, model.intercept
+        if plan.features is not None:  # Linear in the features is an expansion on the landmarks.
+            support, coefficients, weights = plan.features.landmarks, model.coefficients, None
+    dual = np.nan if plan.data.kernel.is_indefinite and part.penalty == "l2" else proof.dual
+    objectives = part.objective_scale * proof.primal, part.objective_scale * dual
+    is_whole = len(plan.parts) == 1 and part.classes is None
+    has_outputs = is_whole and plan.pool is not None and len(solution.scores) > 0
+    return SolvedPart(
+        support=support,
+        coefficients=coefficients,
+        weights=weights,
+        intercept=intercept,
+        products=scale**2 * solution.products,
+        certificate=Certificate.of(*objectives, proof.violation, proof.converged),
+        rounds=solution.rounds,
+        precision=solution.model_precision,
+        stopped_by=solution.stopped_by,
+        negative_curvature=solution.negative_curvature,
+        start=WarmStart.of(solution.state, plan.request.C, _growth(solution)),
+        vectors=solution.vectors if is_whole else None,
+        outputs=scale * solution.scores if has_outputs else None,
+    )
+
+
+def _growth(solution: Solution) -> float:
+    """The t at which t·Σα·margin − ½t²‖w‖², the dual objective of t·α, is largest."""
+    proof, norm = solution.certificate, float(solution.products.trace())
+    return 0.5 + proof.dual / norm if proof.converged and norm > 0 and proof.dual > 0 else 1.0

@@ -1,0 +1,142 @@
+"""The labels and weights of a fit, checked and in the order that the solvers read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d
+
+from allsvm.machines import MAX_CLASSES, Classes
+from allsvm.training.arrays import on_host
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """What each row of X is to be taught, and how much it counts.
+
+    classes : (classes,), every label in y, sorted
+    present : (classes,) bool, those that have any weight. The machine sees no others.
+    codes : (rows of X,), each row's place in `classes`
+    sample_weight : (rows of X,)
+    class_weight : (classes,); with `is_balanced`, it follows from the sample weights
+    rows : (rows of the fit,), the numbers of the rows that the solver sees, grouped by class
+    labels : (rows of the fit,), their classes, numbered among those present
+    weights : (rows of the fit,), their sample weight × class weight
+    """
+
+    classes: np.ndarray
+    present: np.ndarray
+    codes: np.ndarray
+    sample_weight: np.ndarray
+    class_weight: np.ndarray
+    rows: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    is_balanced: bool
+
+    def for_machine(self) -> Classes:
+        totals = np.bincount(self.labels, self.sample_weight[self.rows])
+        return Classes(self.classes[self.present], totals)
+
+    def reweighted(self, sample_weight: np.ndarray) -> "Targets":
+        class_weight = None if self.is_balanced else self.class_weight
+        return _weighted(self.classes, self.codes, sample_weight, class_weight)
+
+    def padded_to(self, whole: "Targets") -> Self:
+        """On all the rows of `whole`, which has the same classes. Those added have weight zero."""
+        weights = np.zeros(len(self.codes))
+        weights[self.rows] = self.weights
+        return replace(self, rows=whole.rows, labels=whole.labels, weights=weights[whole.rows])
+
+
+def checked_targets(y: Any, sample_weight: Any, class_weight: Any, n_rows: int) -> Targets:
+    """From a user's arrays, which are never changed. Rows of weight zero are left out."""
+    classes, codes = _classes_of(y, n_rows)
+    weights = _checked_weights(sample_weight, n_rows)
+    is_balanced = isinstance(class_weight, str)
+    factors = None if is_balanced else _checked_class_weight(class_weight, classes)
+    return _weighted(classes, codes, weights, factors)
+
+
+def _weighted(
+    classes: np.ndarray, codes: np.ndarray, weights: np.ndarray, factors: np.ndarray | None
+) -> Targets:
+    """`factors` are the class weights, or None for those that give all classes the same total."""
+    totals, is_balanced = np.bincount(codes, weights), factors is None
+    if factors is None:
+        share = totals.sum() / max(1, np.count_nonzero(totals))
+        factors = np.divide(share, totals, out=np.zeros(len(classes)), where=totals > 0)
+    present = totals * factors > 0
+    if np.count_nonzero(present) < 2:
+        raise ValueError(
+            "Training needs two classes or more, and y has only one class."
+            if len(classes) == 1
+            else "Training needs two classes or more with a weight above zero; "
+            f"{np.count_nonzero(present)} class has one."
+        )
+    combined = weights * factors[codes]
+    rows = np.argsort(codes.astype(np.int16), kind="stable")  # NumPy sorts int16 by radix.
+    rows = rows[combined[rows] > 0]
+    labels = (np.cumsum(present) - 1)[codes[rows]]
+    return Targets(
+        classes, present, codes, weights, factors, rows, labels, combined[rows], is_balanced
+    )
+
+
+def _classes_of(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    if y is None:
+        raise ValueError("SVC requires y to be passed, but the target y is None.")
+    if not (type(y) is np.ndarray and y.ndim == 1):
+        # scikit-learn would turn pandas' categorical and nullable labels into floats.
+        y = on_host(y)
+        y = column_or_1d(y.to_numpy() if hasattr(y, "to_numpy") else y, warn=True)
+    if len(y) != n_rows:
+        raise ValueError(f"Found inconsistent numbers of samples: X has {n_rows} and y {len(y)}.")
+    if y.dtype.kind == "f" and not np.isfinite(y).all():
+        raise ValueError("Input y contains NaN or infinity. Drop the rows that have no label.")
+    try:
+        classes, codes = np.unique(y, return_inverse=True)
+    except TypeError:
+        raise ValueError(
+            "Input y mixes types, or has missing labels. Give every row a label of one type."
+        ) from None
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {len(classes):,} different labels in {n_rows:,} rows, and the limit is "
+            f"{MAX_CLASSES:,} classes. Is it an id or a continuous measurement, and not a class?"
+        )
+    if y.dtype.kind not in "biuU":
+        check_classification_targets(y)
+    return classes, codes
+
+
+def _checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    if sample_weight is None or np.isscalar(sample_weight):
+        weights = np.full(n_rows, 1.0 if sample_weight is None else sample_weight, np.float64)
+    else:
+        weights = check_array(
+            on_host(sample_weight), ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+        )
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}; expected ({n_rows},).")
+    if not 0 <= weights.min() <= weights.max() < np.inf:
+        raise ValueError("sample_weight must be finite and not negative.")
+    return weights
+
+
+def _checked_class_weight(
+    class_weight: Mapping[Any, float] | None, classes: np.ndarray
+) -> np.ndarray:
+    if class_weight is None:
+        return np.ones(len(classes))
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    # A fold may lack a class, so extra keys are a mistake only while some class has none.
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(f"class_weight names {unknown}, which y does not have.")
+    factors = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
+    if not 0 <= factors.min() <= factors.max() < np.inf:
+        raise ValueError("class_weight must be finite and not negative.")
+    return factors
