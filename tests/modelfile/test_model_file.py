@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 import allsvm
 from allsvm import SVC, TableEncoder, machines
 from allsvm.errors import InputError
-from allsvm.modelfile import archive
+from allsvm.runtime import archive
 
 X, y = make_blobs(36, n_features=3, centers=3, cluster_std=3, random_state=0)
 TABLE = pd.DataFrame(

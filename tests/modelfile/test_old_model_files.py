@@ -10,7 +10,7 @@ import pytest
 from command_line import run_fixture  # noqa: F401
 
 import allsvm
-from allsvm.modelfile.archive import VERSION
+from allsvm.runtime.archive import VERSION
 
 FOLDER = Path(__file__).with_name("models")
 RECORDED = json.loads((FOLDER / "predictions.json").read_text(encoding="utf-8"))

@@ -1,22 +1,22 @@
 """The rows of one part of a fit, and the model that multipliers make of them."""
 
 import math
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
+from allsvm.kernels.given import GivenSpace, Selection
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.lattice import on_lattice
-from allsvm.kernels.rounding import RowSizes, bound_of, sizes_of, sizes_of_given
-from allsvm.kernels.spaces import Space, as_floats, middle_of, space_for
+from allsvm.kernels.matrices import as_floats, centre_of, centred
+from allsvm.kernels.rounding import RowSizes, bound_of, sizes_of
+from allsvm.kernels.spaces import Space, space_for
 from allsvm.model.model import Model
-from allsvm.runtime.threads import Workers, spans
-
-_VALUES_A_TASK = 2**19
+from allsvm.runtime.threads import VALUES_A_TASK, Workers, spans, tasks
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,27 +31,33 @@ class TrainingRows:
     rows: np.ndarray
     origin: np.ndarray | None = None
     centre: np.ndarray | None = None
+    _sizes: RowSizes | None = field(default=None, init=False)
 
     @cached_property
     def shift(self) -> np.ndarray | None:
         """What is taken off the rows."""
         if not self.kernel.is_radial:
             return self.origin
-        return middle_of(self.X, self.rows) if self.centre is None else self.centre
+        return centre_of(self.X, self.rows, robust=True) if self.centre is None else self.centre
 
     def sizes(self, workers: Workers) -> RowSizes:
-        if "_sizes" not in vars(self):
-            if self.kernel.is_given:
-                space = self.space(np.dtype(np.float64))
-                sizes = sizes_of_given(self.kernel, space, space.embed(self.X, self.rows, workers))
-            else:
-                sizes = sizes_of(self.kernel, self.X, self.rows, self.shift, workers)
-            vars(self)["_sizes"] = sizes
-        return vars(self)["_sizes"]
+        """Measured once, with the first caller's threads."""
+        if self._sizes is not None:
+            return self._sizes
+        if self.kernel.is_given:
+            space = GivenSpace(self.kernel, np.dtype(np.float64))
+            sizes = space.sizes(Selection(self.X, self.rows))
+        else:
+            sizes = sizes_of(self.kernel, self.X, self.rows, self.shift, workers)
+        object.__setattr__(self, "_sizes", sizes)
+        return sizes
+
+    @property
+    def has_far_rows(self) -> bool:
+        return self.kernel.is_distance and self.sizes(Workers()).has_far_rows
 
     def space(self, dtype: np.dtype) -> Space:
-        has_far_rows = self.kernel.is_radial and self.sizes(Workers()).has_far_rows
-        return space_for(self.kernel, self.X, self.rows, dtype, self.shift, has_far_rows)
+        return space_for(self.kernel, self.X, self.rows, dtype, self.shift, self.has_far_rows)
 
     def fastest_points(self, dtype: np.dtype, workers: Workers) -> tuple[Space, Any]:
         """These rows in `space`, or in a faster one that may hold no others."""
@@ -68,7 +74,7 @@ class TrainingRows:
         """Σ_i coefficients[i] · k(row i, x), with no intercept."""
         support = np.flatnonzero(coefficients.any(axis=1))
         rows, none = self.rows[support], np.zeros(coefficients.shape[1])
-        vectors = rows if self.kernel.is_precomputed else fetched(self.X, rows, workers)
+        vectors = rows if self.kernel.is_precomputed else _copy_of(self.X, rows, workers)
         weights = coefficients[support].T
         return Model.of_outputs(self.kernel, vectors, weights, none, precision, self.shift)
 
@@ -79,7 +85,7 @@ class TrainingRows:
         if sparse.issparse(self.X):
             weights = sparse.csr_array(sparse.csc_array(weights))  # Sorts faster than a sort does.
             weights = weights if 3 * weights.nnz < math.prod(weights.shape) else weights.toarray()
-        return Model.of_outputs(self.kernel, weights, _identity(len(intercept)), intercept)
+        return Model.of_weights(self.kernel, weights, intercept)
 
     def linear_weights(self, coefficients: np.ndarray, workers: Workers) -> Any:
         """coefficientsᵀ @ (X[rows] − origin), which is sparse if X is.
@@ -88,13 +94,9 @@ class TrainingRows:
         """
         support = np.flatnonzero(coefficients.any(axis=1))
         X, rows, coefficients = self.X, self.rows[support], coefficients[support]
-        origin = np.zeros(X.shape[1]) if self.origin is None else self.origin
-        if not sparse.issparse(X):
-            return combine(X, rows, coefficients, workers, self.origin).T
-        X = X[rows]
-        if origin.any():
-            X = X - sparse.csr_array(np.ones((len(rows), 1))) @ sparse.csr_array(origin[None])
-        return sparse.csr_array(coefficients.T) @ X
+        if sparse.issparse(X):
+            return sparse.csr_array(coefficients.T) @ centred(X[rows], self.origin)
+        return combine(X, rows, coefficients, workers, self.origin).T
 
     def outputs_of(self, model: Model, places: np.ndarray, workers: Workers) -> np.ndarray:
         """At the rows that the user gave, of shape (places, outputs)."""
@@ -106,27 +108,19 @@ class TrainingRows:
         of_origin = 0.0
         if self.origin is not None and len(used := np.flatnonzero(self.origin)):
             of_origin = (abs(weights[:, used]) @ np.abs(self.origin[used])).max()
+        # A rounding for each feature and two more, each of about half of ‖x‖ ‖w‖ + |w|·|origin|.
         terms = math.sqrt(2 + self.X.shape[1]) * (math.sqrt(largest * squares) + of_origin)
         return bound_of(terms / 2, np.dtype(np.float64))
 
 
-def fetched(X: Any, rows: np.ndarray, workers: Workers) -> Any:
+def _copy_of(X: Any, rows: np.ndarray, workers: Workers) -> Any:
     """X[rows] as floats. Threads share a large copy, whose fresh pages are slow to touch."""
-    if (
-        type(X) is not np.ndarray
-        or not X.flags.c_contiguous
-        or len(rows) * X.shape[-1] < _VALUES_A_TASK
-    ):
+    pieces = tasks(len(rows), X.shape[-1])
+    if type(X) is not np.ndarray or not X.flags.c_contiguous or len(pieces) < 2:
         return as_floats(X[rows])
     copy = np.empty((len(rows), *X.shape[1:]), X.dtype)
-    tasks = spans(len(rows), max(1, _VALUES_A_TASK // X.shape[-1]))
-    workers.map(lambda span: np.take(X, rows[span], 0, copy[span], mode="clip"), tasks)
+    workers.map(lambda span: np.take(X, rows[span], 0, copy[span], mode="clip"), pieces)
     return as_floats(copy)
-
-
-@cache
-def _identity(size: int) -> sparse.csr_array:
-    return sparse.eye_array(size, format="csr")
 
 
 def combine(
@@ -137,14 +131,14 @@ def combine(
     origin: np.ndarray | None = None,
 ) -> np.ndarray:
     """(X[rows] − origin)ᵀ @ weights in float64, with no copy of all those rows."""
-    rows_a_task = max(64, _VALUES_A_TASK // (X.shape[1] + 128))
+    rows_a_task = max(64, VALUES_A_TASK // (X.shape[1] + 128))
 
     def run(share: slice) -> np.ndarray:
         total = np.zeros((X.shape[1], weights.shape[1]))
         for span in spans(share.stop, rows_a_task, share.start):
-            some = X[rows[span]]
-            total += (some if origin is None else some - origin).T @ weights[span]
+            total += centred(X[rows[span]], origin).T @ weights[span]
         return total
 
+    # Few shares, as each has a total of its own. They do not depend on the number of threads.
     shares = spans(len(rows), max(rows_a_task, len(rows) // 8))
     return sum(workers.map(run, shares), np.zeros((X.shape[1], weights.shape[1])))

@@ -1,1 +1,1 @@
-"""Kernel values, a tile at a time."""
+"""Kernels, and their values a tile at a time. Begin with kernel.py."""

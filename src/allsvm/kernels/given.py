@@ -1,4 +1,4 @@
-"""The space of a kernel whose values the user supplies: precomputed, or a callable."""
+"""The kernels whose values the user supplies, precomputed or by a function, and their space."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +8,25 @@ from scipy import sparse
 
 from allsvm.kernels import loops
 from allsvm.kernels.kernel import Kernel
+from allsvm.kernels.matrices import sample_of
+from allsvm.kernels.rounding import RowSizes
 from allsvm.runtime.deadline import check_time
 from allsvm.runtime.threads import Workers, spans
 
-# Between two calls of the user's function, a limit is heeded.
+# Smaller calls of the user's function check a time limit more often, and cost more in Python.
 _VALUES_A_CALL = 2**17
-_SAMPLE_ROWS = 256
+# The diagonal is read from square tiles. Larger ones take fewer calls, and waste more values.
+_ROWS_A_DIAGONAL_TILE = 128
+
+
+class Precomputed(Kernel):
+    name = "precomputed"
+    is_given = is_precomputed = True
+
+
+class CallableKernel(Kernel):
+    name = "callable"
+    is_given = True
 
 
 @dataclass(eq=False)
@@ -32,7 +45,7 @@ class Selection:
 
 @dataclass
 class GivenSpace:
-    """A precomputed kernel, whose vectors are columns of the rows' matrix, or a callable."""
+    """See `Space`. A precomputed kernel's vectors are columns of the rows' matrix."""
 
     kernel: Kernel
     dtype: np.dtype
@@ -41,7 +54,7 @@ class GivenSpace:
     returned: np.dtype = np.dtype(np.float64)  # The precision of a callable's values.
 
     def __post_init__(self) -> None:
-        self.cost = 60.0 if self.kernel.function is None else 1000.0
+        self.cost = 60.0 if self.kernel.is_precomputed else 1000.0
 
     def embed(self, X: Any, rows: np.ndarray, workers: Workers) -> Selection:
         return Selection(X, rows)
@@ -53,11 +66,9 @@ class GivenSpace:
         given = vectors.X[vectors.rows]
         for some in spans(len(rows), max(1, _VALUES_A_CALL // max(1, len(vectors)))):
             check_time()
-            self._call(rows.X[rows.rows[some]], given, out.T[some])
+            self._take(self.kernel.function(rows.X[rows.rows[some]], given), out.T[some])
 
-    def _call(self, X: Any, Z: Any, out: np.ndarray) -> None:
-        assert self.kernel.function is not None
-        values = self.kernel.function(X, Z)
+    def _take(self, values: Any, out: np.ndarray) -> None:
         values = values.toarray() if sparse.issparse(values) else np.asarray(values)
         if values.shape != out.shape:
             raise ValueError(
@@ -69,12 +80,20 @@ class GivenSpace:
         out[:] = values
 
     def largest(self, points: Selection) -> float:
-        if self.kernel.function is None:
+        if self.kernel.is_precomputed:
             return float(np.abs(points.X[points.rows, points.rows]).max())
-        sample = points[:: -(-len(points) // _SAMPLE_ROWS)]
-        values = np.empty((len(sample), len(sample)))
-        self.tile(sample, sample, values)
-        return float(np.abs(values).max())
+        return float(self._largest_by_row(Selection(points.X, sample_of(points.rows))).max())
 
     def rounding(self, points: Selection) -> float:
         return float(np.finfo(self.dtype).eps) * self.largest(points)
+
+    def sizes(self, points: Selection) -> RowSizes:
+        """A row's size is k(x, x), or any larger value that lies beside it in a tile."""
+        squares = spans(len(points), _ROWS_A_DIAGONAL_TILE)
+        sizes = np.concatenate([self._largest_by_row(points[span]) for span in squares])
+        self.tile(points[:1], points, at_first := np.empty((1, len(points))))
+        return RowSizes(self.kernel, sizes, (at_first[0] + sizes).astype(np.float32), self.returned)
+
+    def _largest_by_row(self, points: Selection) -> np.ndarray:
+        self.tile(points, points, values := np.empty((len(points), len(points))))
+        return np.abs(values).max(axis=0)

@@ -3,6 +3,9 @@
 The bounds are those of probabilistic error analysis (Higham and Mary, 2019): different roundings
 add as independent errors do, and each is taken at the largest size that its operands could have.
 The worst case, in which all have one sign, is thousands of times any error that occurs.
+
+Errors are standard deviations, counted in *roundings*: one is half the machine epsilon times the
+number that is rounded. An operation errs evenly within that, or less, so by about 0.45 roundings.
 """
 
 import math
@@ -15,24 +18,21 @@ from numpy import ndarray
 from scipy import sparse
 
 from allsvm.kernels import fused
-from allsvm.kernels.kernel import Kernel
+from allsvm.kernels.kernel import FAR_SIZE, Kernel
 from allsvm.runtime.compiled import compiled
-from allsvm.runtime.threads import Workers, spans
+from allsvm.runtime.threads import Workers, tasks
 
 # A bound is this many of those largest standard deviations.
 DEVIATIONS = 5.0
-# Beyond this size a radial kernel compares rows directly, as ‖x‖² + ‖z‖² − 2x·z would cancel.
-FAR_SIZE = 1e6
 _FLOAT64 = np.dtype(np.float64)
-_VALUES_A_TASK, _ROWS_A_DIAGONAL_TILE = 2**20, 128
 
 
 @dataclass(frozen=True, eq=False)
 class RowSizes:
     """What rounding depends on, for each of some rows.
 
-    sizes : the row's own part in the kernel's argument, such as γ‖x − centre‖²
-    fingerprints : equal for equal rows, whose rounding errors are equal too
+    sizes : (rows,), each row's own part in the kernel's argument, such as γ‖x − centre‖²
+    fingerprints : (rows,), equal for equal rows, whose rounding errors are equal too
     precision : that of the values that a callable kernel returns
     """
 
@@ -42,41 +42,29 @@ class RowSizes:
     precision: np.dtype = _FLOAT64
 
     @property
+    def are_far(self) -> ndarray:
+        return (self.sizes > FAR_SIZE) & self.kernel.is_distance
+
+    @property
     def has_far_rows(self) -> bool:
-        return self.kernel.is_radial and bool(self.sizes.max(initial=0.0) > FAR_SIZE)
+        return bool(self.are_far.any())
 
     @property
     def is_too_wide_for_float32(self) -> bool:
         """Whether some row's argument is so large that float32 loses a thousandth in it."""
-        cancels = self.kernel.is_radial or self.kernel.name == "sigmoid"
-        return cancels and bool(self.sizes.max() * np.finfo(np.float32).eps > 1e-3)
+        return self.kernel.is_bounded and bool(self.sizes.max() * np.finfo(np.float32).eps > 1e-3)
 
     @cached_property
     def amplitudes(self) -> ndarray:
-        """|k(x, z)| is at most the product of theirs."""
-        kernel = self.kernel
-        if kernel.is_radial or kernel.name == "sigmoid":
-            return np.ones(len(self.sizes))
-        with np.errstate(over="ignore"):
-            return self.sizes ** (kernel.degree / 2 if kernel.name == "poly" else 0.5)
+        return self.kernel.amplitudes(self.sizes)
 
     def growth(self, depth: float) -> ndarray | float:
-        """The deviation of any one of a row's values, in roundings of that product.
-
-        `depth` is that of the `Space`.
-        """
-        kernel, sizes = self.kernel, self.sizes
-        if not depth:
+        """`Kernel.growth` in a `Space` of this depth."""
+        if not depth:  # The sum is exact, which leaves the error of the power of two.
             return 1.3
-        # A rounding deviates by 0.45 of its limit, and a sum ramps up to twice the size.
-        of_product = 1.5 + 0.6 * math.sqrt(depth)
-        if kernel.name == "sigmoid":
-            return 1.5 + of_product * np.sqrt(sizes * sizes.max())
-        if not kernel.is_radial:
-            return of_product * (kernel.degree if kernel.name == "poly" else 1)
-        # Vectors of a much larger size than the row's are too far from it to count.
-        sizes = np.minimum(sizes, 2 * FAR_SIZE)
-        return 1.3 + of_product * (sizes + 0.6 * np.sqrt(sizes))
+        # Rounding the rows gives 1.5. A sum that rises evenly to twice the size gives
+        # 0.45 × 2 × √(depth / 3), which is a little under 0.6 √depth.
+        return self.kernel.growth(self.sizes, 1.5 + 0.6 * math.sqrt(depth))
 
 
 class Terms:
@@ -97,6 +85,8 @@ class Terms:
         chunks = len(rows.sizes) / fused.VECTORS_A_CHUNK
         self._additions = min(chunks, fused.CHUNKS_A_SUM) + chunks / fused.CHUNKS_A_SUM
         in_a_chunk = fused.VECTORS_A_CHUNK * counts / max(1, len(support))
+        # Two more roundings are those of the weight and of its product. On average a running sum
+        # holds half of the terms' squares.
         self._of_sums = 0.45 * math.sqrt((squares * (2 + in_a_chunk + self._additions)).max() / 2)
 
     def deviations(self, depth: float, share_of_sums: float = 1.0) -> ndarray:
@@ -106,7 +96,7 @@ class Terms:
         return self._rows.amplitudes * np.sqrt(of_kernel * of_kernel + of_sums * of_sums)
 
     def nearness(self, sums_of_squares: ndarray) -> ndarray:
-        """What is left of those under a radial kernel, from each row's largest Σ_a β_a² k(a, x)."""
+        """What is left of those under a distance kernel, from each row's largest Σ β_a² k(a, x)."""
         return np.sqrt(sums_of_squares.clip(0) / (self.length**2 or 1.0)).clip(max=1.0)
 
     def of_totals(self, values: ndarray) -> ndarray:
@@ -140,62 +130,48 @@ def sizes_of(
 ) -> RowSizes:
     """Those of X[rows] − centre, under a built-in kernel."""
     centre = np.zeros(X.shape[1]) if centre is None else centre
-    measure = partial(_measured, kernel.name == "laplacian", centre)
+    measure = partial(_measured, kernel.power, centre)
     if hasattr(X, "per_row"):
         measures = X.per_row(measure)[rows]
     else:
         width = X.size // max(1, X.shape[0]) + np.count_nonzero(centre) * sparse.issparse(X)
-        is_copied = sparse.issparse(X) or X.dtype not in (np.float32, np.float64)
-        tasks = spans(len(rows), max(1, _VALUES_A_TASK // (width + 1) // (1 + 3 * is_copied)))
-        parts = workers.map(lambda span: measure(X, rows[span]), tasks)
+        parts = workers.map(lambda span: measure(X, rows[span]), tasks(len(rows), width))
         measures = parts[0] if len(parts) == 1 else np.concatenate([np.empty((0, 2)), *parts])
     with np.errstate(over="ignore", invalid="ignore"):
-        sizes = kernel.gamma * measures[:, 0]
-        sizes += abs(kernel.coef0) * (kernel.name in ("poly", "sigmoid"))
+        sizes = kernel.gamma * measures[:, 0] + abs(kernel.coef0)
         return RowSizes(kernel, sizes, measures[:, 1].astype(np.float32))
 
 
-def sizes_of_given(kernel: Kernel, space: Any, points: Any) -> RowSizes:
-    """Those of a kernel that is known only by its values."""
-    sizes, prints = np.empty(len(points)), np.empty((1, len(points)))
-    space.tile(points[:1], points, prints)
-    for span in spans(len(points), _ROWS_A_DIAGONAL_TILE):
-        few = points[span]
-        space.tile(few, few, tile := np.empty((len(few), len(few))))
-        sizes[span] = np.abs(tile).max(axis=0)
-    return RowSizes(kernel, sizes, (prints[0] + sizes).astype(np.float32), space.returned)
-
-
-def _measured(l1: bool, centre: ndarray, X: Any, rows: ndarray | None = None) -> ndarray:
-    """Each row's distance from the centre, squared unless it is `l1`, and its fingerprint."""
+def _measured(power: int, centre: ndarray, X: Any, rows: ndarray | None = None) -> ndarray:
+    """Each row's Σ|x_k − centre_k|^power and its fingerprint, of shape (rows, 2)."""
     rows = np.arange(X.shape[0]) if rows is None else rows
     measures = np.zeros((len(rows), 2))
     if sparse.issparse(X):
         X = sparse.csr_array(X[rows], dtype=np.float64)
         rare = np.abs(X.data) * (centre[X.indices] == 0)
-        for column, values in enumerate((rare if l1 else rare * rare, rare * _probe(X.indices))):
+        for column, values in enumerate((rare**power, rare * _probe(X.indices))):
             measures[:, column] = sparse.csr_array((values, X.indices, X.indptr), X.shape).sum(1)
         X, rows, centre = X[:, centre != 0].toarray(), np.arange(len(rows)), centre[centre != 0]
     elif X.dtype not in (np.float32, np.float64):
         X, rows = X[rows].astype(np.float64), np.arange(len(rows))
-    _add_measures(X, rows, centre, _probe(np.arange(len(centre))), l1, measures)
+    _add_measures(X, rows, centre, _probe(np.arange(len(centre))), power, measures)
     return measures
 
 
 def _probe(features: ndarray) -> ndarray:
-    """Factors with no sum of whole multiples that is zero."""
+    """A fingerprint's weights. No whole multiples of them sum to zero, so counts rarely clash."""
     return np.sin(features + 1.0)
 
 
 @compiled(reorder=True)
 def _add_measures(
-    X: ndarray, rows: ndarray, centre: ndarray, probe: ndarray, l1: bool, measures: ndarray
+    X: ndarray, rows: ndarray, centre: ndarray, probe: ndarray, power: int, measures: ndarray
 ) -> None:
     for i in range(rows.size):
         row, distance, fingerprint = X[rows[i]], 0.0, 0.0
         for k in range(centre.size):
             value = row[k] - centre[k]
-            distance += abs(value) if l1 else value * value
+            distance += abs(value) if power == 1 else value * value
             fingerprint += value * probe[k]
         measures[i, 0] += distance
         measures[i, 1] += fingerprint

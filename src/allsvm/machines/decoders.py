@@ -1,47 +1,104 @@
-"""How outputs become a class. A decoder is plain data, so a model needs no machine to predict.
+"""How outputs become a class. A decoder is plain data, so a model needs no machine to predict."""
 
-Each takes `outputs` of shape (rows, outputs). `scores` gives (rows, classes), whose argmax is the
-prediction. `lead` gives how clearly that class wins, where 1 meets the machine's margin. `fits`
-says whether the decoder can read so many outputs as so many classes.
-"""
-
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from numbers import Real
+from typing import Any, ClassVar, Literal
 
 import numpy as np
+from numpy import ndarray
 from scipy import sparse
+
+# Of one class of a pair against the other. Sums of such odds stay finite in float32.
+MOST_LOG_ODDS = 30.0
+
+
+class Decoder:
+    """Its methods take `outputs` of shape (rows, outputs).
+
+    ONNX export runs `scores` and `evidence` on the arrays of onnx_graph.py, so those two keep to
+    arithmetic and ufuncs.
+    """
+
+    margin: float = 1.0  # The lead in `scores` that the machine asks for.
+    pairs: ndarray | None = None  # (outputs, 2), if each output parts two classes.
+    has_class_outputs: ClassVar = False  # Then only the outputs' differences matter.
+
+    def is_valid(self) -> bool:
+        """Whether its fields have the right types and values, as a damaged file's may not."""
+        raise NotImplementedError
+
+    def fits(self, n_outputs: int, n_classes: int) -> bool:
+        """Whether it can read so many outputs as so many classes."""
+        raise NotImplementedError
+
+    def scores(self, outputs: ndarray) -> ndarray:
+        """Of shape (rows, classes). Their argmax is the prediction."""
+        raise NotImplementedError
+
+    def lead(self, outputs: ndarray) -> ndarray:
+        """How clearly that class wins, where 1 meets the machine's margin."""
+        raise NotImplementedError
+
+    def evidence(self, outputs: ndarray, sigmoids: ndarray | None) -> ndarray:
+        """Class scores that vary smoothly, as counts do not. See `Calibration` for `sigmoids`."""
+        return self.scores(outputs)
+
+    def squared_normals(self, products: Sequence[ndarray], n_classes: int) -> ndarray:
+        """‖w‖² of the hyperplane between each two classes, or NaN where no one plane parts them.
+
+        `products` has each part's ⟨w_s, w_t⟩, of shape (outputs, outputs).
+        """
+        return np.full((n_classes, n_classes), np.nan)
 
 
 @dataclass(frozen=True, eq=False)
-class Argmax:
+class Argmax(Decoder):
     """The largest output wins. A single output stands for f₁ − f₀."""
 
     margin: float = 1.0
+    has_class_outputs = True
+
+    def is_valid(self) -> bool:
+        return isinstance(self.margin, Real) and 0 < self.margin < math.inf
 
     def fits(self, n_outputs: int, n_classes: int) -> bool:
-        return n_outputs == n_classes or (n_outputs, n_classes) == (1, 2)
+        return max(n_outputs, 2) == n_classes
 
-    def scores(self, outputs: np.ndarray) -> np.ndarray:
+    def scores(self, outputs: ndarray) -> ndarray:
         return outputs * [-0.5, 0.5] if outputs.shape[1] == 1 else outputs
 
-    def lead(self, outputs: np.ndarray) -> np.ndarray:
+    def lead(self, outputs: ndarray) -> ndarray:
         best = np.partition(self.scores(outputs), -2, axis=1)
         return (best[:, -1] - best[:, -2]) / self.margin
 
+    def squared_normals(self, products: Sequence[ndarray], n_classes: int) -> ndarray:
+        squares = super().squared_normals(products, n_classes)
+        if len(products) == 1:  # The products of two parts' outputs are not known.
+            own, across = products[0].diagonal(), products[0]
+            squares[:] = own if len(own) == 1 else own[:, None] + own - across - across.T
+            np.fill_diagonal(squares, np.nan)
+        return squares
+
 
 @dataclass(frozen=True, eq=False)
-class CodeLoss:
+class CodeLoss(Decoder):
     """The class whose row of `code` (classes × outputs; −1, 0, +1) fits the outputs best wins."""
 
-    code: np.ndarray
+    code: ndarray
     decoding: Literal["loss", "hamming"] = "loss"
+
+    def is_valid(self) -> bool:
+        is_known = isinstance(self.decoding, str) and self.decoding in ("loss", "hamming")
+        return is_known and _is_array_of("if", self.code) and bool(np.isfinite(self.code).all())
 
     def fits(self, n_outputs: int, n_classes: int) -> bool:
         return self.code.shape == (n_classes, n_outputs)
 
     @cached_property
-    def sides(self) -> tuple[np.ndarray, np.ndarray]:
+    def sides(self) -> tuple[ndarray, ndarray]:
         """What each output counts for the classes that want it positive, and negative.
 
         A class with zeros in its row is judged by its mean over the other outputs. Charging for the
@@ -50,39 +107,45 @@ class CodeLoss:
         share = self.code.shape[1] / np.maximum(1, np.count_nonzero(self.code, axis=1))
         return (self.code > 0).T * share, (self.code < 0).T * share
 
-    def scores(self, outputs: np.ndarray) -> np.ndarray:
-        plus, minus = self.sides
-        hinge = np.maximum(0, 1 - outputs) @ plus + np.maximum(0, 1 + outputs) @ minus
+    def scores(self, outputs: ndarray) -> ndarray:
+        (plus, minus), fit = self.sides, self.evidence(outputs, None)
         if self.decoding == "loss":
-            return -hinge
+            return fit
         wrong = (outputs <= 0) @ plus + (outputs > 0) @ minus
         # Two counts that differ do so by 1 / outputs at least.
-        return -wrong + _tie_break(-hinge) / len(plus)
+        return _tie_break(fit) / len(plus) - wrong
 
-    def lead(self, outputs: np.ndarray) -> np.ndarray:
-        wanted = self.code[self.scores(outputs).argmax(axis=1)]
-        return np.where(wanted != 0, wanted * outputs, np.inf).min(axis=1)
+    def lead(self, outputs: ndarray) -> ndarray:
+        return _least_on_side(self.code[self.scores(outputs).argmax(axis=1)], outputs)
+
+    def evidence(self, outputs: ndarray, sigmoids: ndarray | None) -> ndarray:
+        return -_hinge_losses(outputs, *self.sides)
 
 
 @dataclass(frozen=True, eq=False)
-class Votes:
+class Votes(Decoder):
     """Output p is positive for class `pairs[p, 0]` and negative for `pairs[p, 1]`.
 
     Within ±`delta` of zero, if that is given, it votes against both. Summed outputs break ties.
     """
 
-    pairs: np.ndarray
+    pairs: ndarray = field()
     delta: float | None = None
+
+    def is_valid(self) -> bool:
+        has_delta = self.delta is None or isinstance(self.delta, Real) and math.isfinite(self.delta)
+        return has_delta and _is_array_of("i", self.pairs) and bool((self.pairs >= 0).all())
 
     def fits(self, n_outputs: int, n_classes: int) -> bool:
         return self.pairs.shape == (n_outputs, 2) and self.pairs.max() == n_classes - 1
 
     @cached_property
     def sides(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """Each output's first class and its second, as 1 in matrices of (outputs, classes)."""
         classes = sparse.eye_array(int(self.pairs.max()) + 1, format="csr")
         return classes[self.pairs[:, 0]], classes[self.pairs[:, 1]]
 
-    def scores(self, outputs: np.ndarray) -> np.ndarray:
+    def scores(self, outputs: ndarray) -> ndarray:
         first, second = self.sides
         if self.delta is None:
             votes = (outputs >= 0) @ first + (outputs < 0) @ second
@@ -91,15 +154,45 @@ class Votes:
             votes -= (np.abs(outputs) <= self.delta) @ (first + second)
         return votes + _tie_break(outputs @ (first - second))
 
-    def lead(self, outputs: np.ndarray) -> np.ndarray:
+    def lead(self, outputs: ndarray) -> ndarray:
         winner = self.scores(outputs).argmax(axis=1)[:, None]
-        side = (self.pairs[:, 0] == winner).astype(np.int8) - (self.pairs[:, 1] == winner)
-        return np.where(side != 0, side * outputs, np.inf).min(axis=1)
+        signs = (self.pairs[:, 0] == winner).astype(np.int8) - (self.pairs[:, 1] == winner)
+        return _least_on_side(signs, outputs)
+
+    def evidence(self, outputs: ndarray, sigmoids: ndarray | None) -> ndarray:
+        first, second = self.sides
+        if sigmoids is None:
+            return -_hinge_losses(outputs, first, second)
+        odds = np.exp(np.clip(sigmoids[0] * outputs + sigmoids[1], -MOST_LOG_ODDS, MOST_LOG_ODDS))
+        # Pairwise coupling in closed form: 1 / p_r = 1 + Σ_s p_s / p_r.
+        return -np.log1p((1 / odds) @ first + odds @ second)
+
+    def squared_normals(self, products: Sequence[ndarray], n_classes: int) -> ndarray:
+        squares, (first, second) = super().squared_normals(products, n_classes), self.pairs.T
+        own = np.concatenate([of_part.diagonal() for of_part in products])
+        squares[first, second] = squares[second, first] = own
+        return squares
 
 
-def _tie_break(sums: np.ndarray) -> np.ndarray:
+def pair_signs(pairs: ndarray) -> sparse.csr_array:
+    """Of shape (outputs, classes): +1 at each output's first class, and −1 at its second."""
+    first, second = Votes(pairs).sides
+    return first - second
+
+
+def _hinge_losses(outputs: ndarray, plus: Any, minus: Any) -> ndarray:
+    """Each class's, over the outputs that it wants positive and those that it wants negative."""
+    return np.maximum(0, 1 - outputs) @ plus + np.maximum(0, 1 + outputs) @ minus
+
+
+def _least_on_side(signs: ndarray, outputs: ndarray) -> ndarray:
+    return np.where(signs != 0, signs * outputs, np.inf).min(axis=1)
+
+
+def _tie_break(sums: ndarray) -> ndarray:
     """Keeps the order of `sums`, within ±⅓ so that it never outweighs a vote."""
     return sums / (3 * (np.abs(sums) + 1))
 
 
-Decoder = Argmax | CodeLoss | Votes
+def _is_array_of(kinds: str, value: object) -> bool:
+    return isinstance(value, ndarray) and value.dtype.kind in kinds

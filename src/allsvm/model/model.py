@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,15 @@ from allsvm.kernels.expansion import FIXED_COST, Expansion, row_spans, shuffled_
 from allsvm.kernels.given import Selection
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.lattice import OffLatticeError, on_lattice
-from allsvm.kernels.spaces import FeatureSpace, Space, as_floats, space_for
+from allsvm.kernels.matrices import as_floats, centre_of
+from allsvm.kernels.rounding import sizes_of
+from allsvm.kernels.spaces import Points, Space, space_for
 from allsvm.machines import Argmax, Decoder
-from allsvm.runtime.threads import Workers, spans
+from allsvm.runtime.threads import VALUES_A_TASK, Workers, spans
 
-_BYTES_A_BATCH, _BYTES_A_COPY = 2**24, 2**21
+# A batch to predict holds this many features and outputs, and takes this many multiply-adds, about
+# a third of a second. Larger ones spend less in Python, take more memory and see Ctrl-C later.
+_VALUES_A_BATCH, _WORK_A_BATCH = 2**21, 1e10
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,18 +61,32 @@ class Model:
         present = np.empty(0, bool)
         return cls(kernel, vectors, coefficients, intercept, Argmax(), present, precision, centre)
 
+    @classmethod
+    def of_weights(cls, kernel: Kernel, weights: Any, intercept: np.ndarray) -> "Model":
+        """`of_outputs` for the linear kernel. `weights` is (outputs, features)."""
+        return cls.of_outputs(kernel, weights, _identity(len(intercept)), intercept)
+
     def __getstate__(self) -> dict[str, Any]:
+        """What is cached for prediction is left out of a pickle."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def class_scores(self, outputs: np.ndarray) -> np.ndarray:
         """Shape (rows, classes), from outputs of shape (rows, outputs). Its argmax wins."""
-        known = self.decoder.scores(outputs)
-        if known.shape[1] == len(self.present):
-            return known
-        lowest = known.min(axis=1, keepdims=True)
-        scores = np.repeat(lowest - 1 - np.abs(lowest), len(self.present), axis=1)
-        scores[:, self.present] = known
-        return scores
+        return self.with_absent_classes(self.decoder.scores(outputs))
+
+    def with_absent_classes(self, values: Any, filler: Any = None) -> Any:
+        """From (rows, present classes) to (rows, classes). By default the others come last."""
+        if self._has_all_classes:
+            return values
+        if filler is None:
+            lowest = values.min(axis=1, keepdims=True)
+            filler = lowest - 1 - np.abs(lowest)
+        # As a product, which ONNX export can record.
+        return values @ _identity(len(self.present))[self.present] + filler * ~self.present
+
+    @cached_property
+    def _has_all_classes(self) -> bool:
+        return bool(self.present.all())
 
     def evaluate(
         self, X: Any, finish: Callable[[np.ndarray], np.ndarray], threads: int = 1
@@ -82,7 +100,7 @@ class Model:
             return finish(self._outputs(X, span))
 
         with Workers(threads) as workers:
-            results = workers.map(batch, self._batches(X, X.shape[0], _BYTES_A_BATCH))
+            results = workers.map(batch, self._batches(X, X.shape[0], _VALUES_A_BATCH))
         return results[0] if len(results) == 1 else np.concatenate(results)
 
     def outputs_at(self, X: Any, rows: np.ndarray, workers: Workers) -> np.ndarray:
@@ -94,7 +112,7 @@ class Model:
             return self._outputs(as_floats(X[rows[span]]), slice(0, span.stop - span.start))
 
         none = np.empty((0, len(self.intercept)))
-        batches = self._batches(X, len(rows), _BYTES_A_COPY)
+        batches = self._batches(X, len(rows), VALUES_A_TASK)
         return np.concatenate([none, *workers.map(batch, batches)])
 
     @property
@@ -102,17 +120,31 @@ class Model:
         """That of the `Space` in which it meets rows like its own vectors."""
         return (self._lattice_expansion or self._expansion).space.depth
 
-    def _batches(self, X: Any, n_rows: int, n_bytes: int) -> list[slice]:
+    @cached_property
+    def shift(self) -> np.ndarray | None:
+        """What is taken off the rows. Files of version 1 have no `centre`."""
+        if self.centre is None and self.kernel.is_radial:
+            return centre_of(self.vectors, np.arange(self.vectors.shape[0]))
+        return self.centre
+
+    @cached_property
+    def has_far_rows(self) -> bool:
+        """Among its vectors."""
+        if not self.kernel.is_distance:
+            return False
+        rows = np.arange(self.vectors.shape[0])
+        return sizes_of(self.kernel, self.vectors, rows, self.shift, Workers()).has_far_rows
+
+    def _batches(self, X: Any, n_rows: int, n_values: int) -> list[slice]:
         if n_rows <= 1:
             return [slice(0, 1)] * n_rows
         is_sparse = sparse.issparse(X) and sparse.issparse(self.vectors)
         width = (X.nnz // X.shape[0] if is_sparse else 0) or X.shape[-1]
-        most = n_bytes // (8 * (width + 4 * len(self.intercept)))
+        most = n_values // (width + 4 * len(self.intercept))  # Decoding copies the outputs.
         if not self.kernel.is_linear:
             expansion = self._lattice_expansion or self._expansion
             space, n_vectors = expansion.space, expansion.n_vectors
-            # About a third of a second's work at most, so that Ctrl-C is seen soon.
-            most = min(most, int(1e10 / (1 + n_vectors * (space.cost + FIXED_COST))))
+            most = min(most, int(_WORK_A_BATCH / (1 + n_vectors * (space.cost + FIXED_COST))))
             most = min(most, row_spans(space, n_rows, n_vectors)[0].stop)
         return spans(n_rows, max(most, 16))
 
@@ -151,15 +183,13 @@ class Model:
 
     @cached_property
     def _expansion(self) -> Expansion:
-        rows = np.arange(self.vectors.shape[0])
-        space = space_for(self.kernel, self.vectors, rows, self.precision, self.centre)
+        vectors, order = self.vectors, self._order
+        space = space_for(
+            self.kernel, vectors, order, self.precision, self.shift, self.has_far_rows
+        )
         if self.kernel.is_precomputed:
-            return self._expansion_of(space, Selection(None, self.vectors[self._order]))
-        points = space.embed(self.vectors, self._order, Workers())
-        if isinstance(space, FeatureSpace) and space.are_far(points).any():
-            space = space_for(self.kernel, self.vectors, rows, self.precision, self.centre, True)
-            points = space.embed(self.vectors, self._order, Workers())
-        return self._expansion_of(space, points)
+            return self._expansion_of(space, Selection(None, vectors[order]))
+        return self._expansion_of(space, space.embed(vectors, order, Workers()))
 
     @cached_property
     def _lattice_expansion(self) -> Expansion | None:
@@ -168,8 +198,13 @@ class Model:
         found = on_lattice(self.kernel, self.vectors, self._order, Workers())
         return found and self._expansion_of(*found)
 
-    def _expansion_of(self, space: Space, points: Any) -> Expansion:
+    def _expansion_of(self, space: Space, points: Points) -> Expansion:
         """`points` are the vectors, in `_order`."""
         weights = self.coefficients.T
         weights = weights.tocsr() if sparse.issparse(weights) else weights
         return Expansion(space, points, weights[self._order])
+
+
+@cache
+def _identity(size: int) -> sparse.csr_array:
+    return sparse.eye_array(size, format="csr")

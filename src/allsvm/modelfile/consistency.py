@@ -7,12 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from allsvm.estimators.parameters import check_parameters
-from allsvm.kernels.kernel import KERNEL_NAMES, Kernel
-from allsvm.machines import MAX_CLASSES, Argmax, CodeLoss, Votes, resolve
+from allsvm.kernels.kernel import Kernel
+from allsvm.kernels.named import kernel_class
+from allsvm.machines import MAX_CLASSES, Decoder, resolve
 from allsvm.model.certificate import Certificate
 from allsvm.model.model import Model
 from allsvm.model.probabilities import Calibration
-from allsvm.modelfile.archive import require
+from allsvm.runtime.archive import require
 
 _FLOATS, _INDICES = ("float64", "float32"), ("int64", "int32")
 
@@ -30,7 +31,7 @@ def check_svc(svc: Any) -> None:
     _check(isinstance(model, Model), "model_")
     K = len(classes)
     _check_model(model, width, K)
-    _check((svc.kernel == "precomputed") == (model.kernel.is_precomputed), "kernel")
+    _check(kernel_class(svc.kernel).is_precomputed == model.kernel.is_precomputed, "kernel")
     if (names := part("feature_names_in_")) is not None:
         are_text = _is_array(names, (width,)) and all(isinstance(name, str) for name in names)
         _check(are_text, "feature_names_in_")
@@ -66,15 +67,12 @@ def _check_calibration(calibration: Any, model: Model) -> None:
 
 
 def _check_model(model: Model, width: int, n_classes: int) -> None:
-    kernel, vectors = model.kernel, model.vectors
-    _check(isinstance(kernel, Kernel) and kernel.function is None, "kernel")
-    _check(isinstance(kernel.name, str) and kernel.name in KERNEL_NAMES, "kernel")
-    _check(_is_number(kernel.gamma) and kernel.gamma >= 0 and _is_number(kernel.coef0), "kernel")
-    _check(type(kernel.degree) is int and 0 <= kernel.degree < 2**31, "kernel")
+    kernel, vectors, decoder = model.kernel, model.vectors, model.decoder
+    _check(isinstance(kernel, Kernel) and 0 <= kernel.degree < 2**31, "kernel")
+    _check(0 <= kernel.gamma < math.inf and math.isfinite(kernel.coef0), "kernel")
     _check(isinstance(model.precision, str) and model.precision in _FLOATS, "precision")
     _check(_is_finite(model.intercept, (None,)), "intercept")
-    centre = model.centre
-    _check(centre is None or _is_finite(centre, (width,)), "centre")
+    _check(model.centre is None or _is_finite(model.centre, (width,)), "centre")
     n_outputs = len(model.intercept)
     if kernel.is_precomputed:
         _check(_is_array(vectors, (None,), _INDICES), "vectors")
@@ -84,28 +82,8 @@ def _check_model(model: Model, width: int, n_classes: int) -> None:
         _check(_is_matrix(vectors, (n_vectors, width)), "vectors")
     _check(_is_matrix(model.coefficients, (n_outputs, vectors.shape[0])), "coefficients")
     _check(_is_array(model.present, (n_classes,), ("bool",)) and model.present.sum() > 1, "present")
-    _check(n_outputs and _decodes(model.decoder, n_outputs, int(model.present.sum())), "decoder")
-
-
-def _decodes(decoder: Any, n_outputs: int, n_classes: int) -> bool:
-    if isinstance(decoder, Argmax):
-        return _is_number(decoder.margin) and decoder.margin > 0 and max(n_outputs, 2) == n_classes
-    if isinstance(decoder, CodeLoss):
-        return (
-            _is_array(decoder.code, (n_classes, n_outputs))
-            and decoder.code.dtype.kind in "if"
-            and bool(np.isfinite(decoder.code).all())
-            and isinstance(decoder.decoding, str)
-            and decoder.decoding in ("loss", "hamming")
-        )
-    return (
-        isinstance(decoder, Votes)
-        and _is_array(decoder.pairs, (n_outputs, 2))
-        and decoder.pairs.dtype.kind == "i"
-        and decoder.pairs.min() >= 0
-        and decoder.pairs.max() == n_classes - 1
-        and (decoder.delta is None or _is_number(decoder.delta))
-    )
+    _check(isinstance(decoder, Decoder) and decoder.is_valid(), "decoder")
+    _check(n_outputs and decoder.fits(n_outputs, int(model.present.sum())), "decoder")
 
 
 def _check(holds: Any, part: str) -> None:

@@ -9,9 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import InputError
 from allsvm.estimators.svc import SVC
-from allsvm.modelfile.archive import read_archive, reporting_damage, require, write_archive
 from allsvm.modelfile.consistency import check_svc
 from allsvm.modelfile.values import Packer, unpack, unpack_all
+from allsvm.runtime.archive import read_archive, reporting_damage, require, write_archive
 
 _REQUIRED = {"model_", "classes_", "certificate_", "calibration_"}
 

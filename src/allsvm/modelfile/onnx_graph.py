@@ -1,9 +1,12 @@
-"""A few conveniences for writing an ONNX graph as formulas."""
+"""An ONNX graph that is written by running NumPy code on stand-ins for its arrays."""
 
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from onnx import helper, numpy_helper
 from scipy import sparse
 
@@ -14,55 +17,128 @@ OPSET = 19
 # Protocol Buffers hold 2 GiB at most.
 MAX_BYTES = 2_000_000_000
 
+_COMPARISONS = {
+    np.greater: "Greater",
+    np.greater_equal: "GreaterOrEqual",
+    np.less: "Less",
+    np.less_equal: "LessOrEqual",
+}
+_OPERATORS = _COMPARISONS | {
+    np.absolute: "Abs",
+    np.add: "Add",
+    np.divide: "Div",
+    np.exp: "Exp",
+    np.log: "Log",
+    np.matmul: "MatMul",
+    np.maximum: "Max",
+    np.minimum: "Min",
+    np.multiply: "Mul",
+    np.negative: "Neg",
+    np.power: "Pow",
+    np.sqrt: "Sqrt",
+    np.subtract: "Sub",
+    np.tanh: "Tanh",
+}
+_REWRITTEN = {np.exp2: lambda x: np.exp(x * math.log(2)), np.log1p: lambda x: np.log(x + 1)}
+
+
+@dataclass(eq=False)
+class GraphArray(NDArrayOperatorsMixin):
+    """An array of floats in a graph. A ufunc on it adds a node, and a comparison gives 0 or 1.
+
+    Its `shape` is known only where it has been stated.
+    """
+
+    graph: "Graph"
+    name: str
+    shape: tuple[int | str, ...] = ()
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, out: Any = None) -> Any:
+        if ufunc in _REWRITTEN:
+            result = _REWRITTEN[ufunc](*operands)
+        else:
+            result = self.graph(_OPERATORS[ufunc], *map(_as_float, operands))
+            result = self.graph.as_number(result) if ufunc in _COMPARISONS else result
+        for target in out or ():
+            target.name = result.name
+        return result
+
+    def clip(self: Any, lowest: float, highest: float, out: Any = None) -> Any:
+        return np.minimum(np.maximum(self, lowest), highest, out=out)
+
+    def reshape(self, *shape: int) -> "GraphArray":
+        return self.graph("Reshape", self, shape)
+
+    def sum(self, axis: int, keepdims: bool = False) -> "GraphArray":
+        return self.graph("ReduceSum", self, [axis], keepdims=int(keepdims))
+
+    def mean(self, axis: int, keepdims: bool = False) -> "GraphArray":
+        return self.graph("ReduceMean", self, [axis], keepdims=int(keepdims))
+
+    def min(self, axis: int, keepdims: bool = False) -> "GraphArray":
+        return self.graph("ReduceMin", self, [axis], keepdims=int(keepdims))
+
+
+def _as_float(value: Any) -> Any:
+    is_kept = isinstance(value, GraphArray) or sparse.issparse(value)
+    return value if is_kept else np.asarray(value, np.float64)
+
 
 class Graph:
-    """A value is its name. Numbers, arrays and sparse matrices become constants when used."""
+    """Call it to add a node. Numbers, arrays and sparse matrices become constants when used."""
 
     def __init__(self, dtype: np.dtype, prefix: str = "") -> None:
         self.dtype, self.prefix = dtype, prefix
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-        self.inputs: list[Any] = []
-        self.outputs: list[Any] = []
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self.inputs: list[onnx.ValueInfoProto] = []
+        self.outputs: list[onnx.ValueInfoProto] = []
         self.n_bytes = 0
+        # By identity, so that a matrix that is used twice is stored once.
+        self._stored: dict[int, tuple[Any, GraphArray]] = {}
 
-    def __call__(self, operator: str, *operands: Any, **attributes: Any) -> str:
-        names = [value if isinstance(value, str) else self.constant(value) for value in operands]
+    def __call__(self, operator: str, *operands: Any, **attributes: Any) -> GraphArray:
+        names = [self.array(value).name for value in operands]
         result = f"{self.prefix}{operator}{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, names, [result], **attributes))
-        return result
+        return GraphArray(self, result)
 
-    def constant(self, value: Any, as_it_is: bool = False) -> str:
-        """Floats take the graph's precision."""
+    def array(self, value: Any, keep_dtype: bool = False) -> GraphArray:
+        """The value itself, or a constant of it. Floats take the graph's precision."""
+        if isinstance(value, GraphArray):
+            return value
+        if id(value) in self._stored:
+            return self._stored[id(value)][1]
         value = value if sparse.issparse(value) else np.asarray(value)
-        dtype = self.dtype if value.dtype.kind == "f" and not as_it_is else value.dtype
-        self.n_bytes += dtype.itemsize * int(np.prod(value.shape, dtype=np.float64))
+        dtype = self.dtype if value.dtype.kind == "f" and not keep_dtype else value.dtype
+        self.n_bytes += dtype.itemsize * math.prod(map(int, value.shape))
         if self.n_bytes > MAX_BYTES:
             raise InputError(
                 f"As dense arrays this model takes {self.n_bytes / 1e9:,.1f} GB or more, and an "
                 f"ONNX file holds {MAX_BYTES / 1e9:g} GB."
             )
         array = value.astype(dtype).toarray() if sparse.issparse(value) else value.astype(dtype)
-        name = f"{self.prefix}constant{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(array, name))
-        return name
+        constant = GraphArray(self, f"{self.prefix}constant{len(self.constants)}")
+        self.constants.append(numpy_helper.from_array(array, constant.name))
+        self._stored[id(value)] = value, constant
+        return constant
 
-    def as_number(self, condition: str) -> str:
+    def as_number(self, condition: GraphArray) -> GraphArray:
         return self("Cast", condition, to=helper.np_dtype_to_tensor_dtype(self.dtype))
 
-    def input(self, name: str, shape: list[Any], dtype: Any = None) -> str:
+    def input(self, name: str, shape: list[Any], dtype: Any = None) -> GraphArray:
         self.inputs.append(self._described(name, shape, dtype))
-        return name
+        return GraphArray(self, name)
 
-    def output(self, name: str, value: str, shape: list[Any], dtype: Any = None) -> None:
-        self.nodes.append(helper.make_node("Identity", [value], [name]))
+    def output(self, name: str, value: GraphArray, shape: list[Any], dtype: Any = None) -> None:
+        self.nodes.append(helper.make_node("Identity", [value.name], [name]))
         self.outputs.append(self._described(name, shape, dtype))
 
-    def _described(self, name: str, shape: list[Any], dtype: Any) -> Any:
+    def _described(self, name: str, shape: list[Any], dtype: Any) -> onnx.ValueInfoProto:
         kind = helper.np_dtype_to_tensor_dtype(self.dtype if dtype is None else np.dtype(dtype))
         return helper.make_tensor_value_info(name, kind, shape)
 
-    def as_graph(self, name: str) -> Any:
+    def as_graph(self, name: str) -> onnx.GraphProto:
         return helper.make_graph(self.nodes, name, self.inputs, self.outputs, self.constants)
 
     def as_model(self, metadata: dict[str, str]) -> onnx.ModelProto:

@@ -11,11 +11,12 @@ from scipy import sparse
 from allsvm import machines
 from allsvm.errors import InputError
 from allsvm.kernels.kernel import Kernel
+from allsvm.kernels.named import make_kernel
 from allsvm.machines import Argmax, Classes, CodeLoss, Machine, Table, Votes
 from allsvm.model.certificate import Certificate
 from allsvm.model.model import Model
 from allsvm.model.probabilities import Calibration
-from allsvm.modelfile.archive import ARRAY_KINDS, require
+from allsvm.runtime.archive import ARRAY_KINDS, require
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,7 +36,7 @@ class AbsentMachine(Machine):
 
 
 # These classes' names and fields are part of the file format.
-_PARTS = (Model, Kernel, Argmax, CodeLoss, Votes, Certificate, Calibration, AbsentMachine)
+_PARTS = (Model, Argmax, CodeLoss, Votes, Certificate, Calibration, AbsentMachine)
 _MACHINES = (type(machines.resolve(name)) for name in machines.NAMES)
 _RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (*_PARTS, *_MACHINES)}
 
@@ -71,6 +72,8 @@ class Packer:
             return {"csr": self.pack_all(parts | {"shape": list(matrix.shape)}, name)}
         if isinstance(value, np.random.RandomState):
             return {"RandomState": self.pack(list(value.get_state())[1:], name)}
+        if isinstance(value, Kernel):
+            return {"Kernel": self.pack_all({"name": value.name} | vars(value), name)}
         if type(value) in _RECORDS.values():
             content = {field.name: getattr(value, field.name) for field in fields(value)}
             return {type(value).__name__: self.pack_all(content, name)}
@@ -120,6 +123,8 @@ def unpack(packed: Any, arrays: Mapping[str, np.ndarray]) -> Any:
             return np.array([str(item) for item in content], "T")
         case "csr":
             return _csr(**unpack_all(content, arrays))
+        case "Kernel":
+            return _kernel(**unpack_all(content, arrays))
         case "RandomState":
             return _random_state(*unpack(content, arrays))
     require(tag in _RECORDS, f"it names the unknown type {tag}")
@@ -142,6 +147,11 @@ def _csr(data: Any, indices: Any, indptr: Any, shape: Any) -> sparse.csr_array:
         "a sparse matrix is inconsistent",
     )
     return sparse.csr_array((data, indices, indptr), shape=(n_rows, n_columns))
+
+
+def _kernel(name: Any, gamma: Any, degree: Any, coef0: Any, function: Any) -> Kernel:
+    require(isinstance(name, str) and function is None, "the model's kernel is invalid")
+    return make_kernel(name, gamma, degree, coef0)
 
 
 def _random_state(key: Any, place: Any, has_normal: Any, normal: Any) -> np.random.RandomState:

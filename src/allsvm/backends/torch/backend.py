@@ -12,10 +12,11 @@ from allsvm.backends.base import Backend, Block, BlockRequest, Scale
 from allsvm.backends.candidates import CANDIDATES_A_ROW, block_among
 from allsvm.backends.cpu.cache import ColumnCache
 from allsvm.backends.rows import TrainingRows
+from allsvm.backends.torch.device import device_of, full_precision
 from allsvm.backends.torch.model import DeviceModel
-from allsvm.backends.torch.space import DeviceSpace, device_of, full_precision
+from allsvm.backends.torch.space import DeviceSpace
 from allsvm.kernels.expansion import shuffled_order
-from allsvm.kernels.spaces import Features
+from allsvm.kernels.features import Features
 from allsvm.model.model import Model
 from allsvm.problem.kkt import FAR, weights_of
 from allsvm.problem.program import Constraints, Problem
@@ -24,6 +25,7 @@ from allsvm.runtime.threads import Workers, spans
 
 Result = TypeVar("Result")
 
+# A larger cache computes fewer columns again, and leaves less for the GPU's other users.
 _SHARE_OF_FREE_MEMORY = 0.8
 # Tiles, and the temporary arrays of a scan, that may be alive at once.
 _TILES_OF_HEADROOM = 6
@@ -70,24 +72,18 @@ class TorchBackend(Backend):
         if self.device.type == "cuda":
             torch.cuda.empty_cache()  # Or torch would keep the cache's memory from other programs.
 
-    def _space(self, dtype: np.dtype) -> DeviceSpace:
-        data = self.data
-        centre = np.zeros(data.X.shape[1]) if data.shift is None else data.shift
-        far = data.sizes(self.workers).has_far_rows
-        return DeviceSpace(data.kernel, centre, dtype, self.device, far)
-
     def prepare(self, dtype: np.dtype) -> Scale:
+        data, kernel = self.data, self.data.kernel
         if self._dtype is None or self._dtype != dtype:
             self._release()
-            self._dtype, self.space = dtype, self._space(dtype)
-            self._host_space = self.data.space(dtype)
-            self.points = self.space.embed(self.data.X, self.data.rows)
-        # The host's space knows a kernel's range and rounding, from the rows' norms in its units.
-        host, norms = self._host_space, self.points.norms.cpu().numpy()
-        norms = norms * (self.data.kernel.name != "laplacian")
-        norms *= (getattr(host, "scale", 1.0) / self.space.scale) ** 2 if self.space.scale else 1
+            self._dtype, self._host_space = dtype, data.space(dtype)
+            self.space = DeviceSpace(kernel, data.shift, data.has_far_rows, dtype, self.device)
+            self.points = self.space.embed(data.X, data.rows)
+        # The host's space knows a kernel's range and rounding, from the norms of its own points.
+        norms = self.points.norms.cpu().numpy() * kernel.uses_products
+        norms *= kernel.scale**2 if data.has_far_rows else 1
         points = Features(np.empty((len(norms), 0), dtype), None, norms)
-        return Scale.of(host, points, is_split=True)._replace(depth=self.data.X.shape[1])
+        return Scale.of(self._host_space, points, is_split=True)._replace(depth=data.X.shape[1])
 
     def reset(self, problem: Problem, alpha: np.ndarray) -> None:
         self.problem, self._host_alpha = problem, alpha
@@ -191,7 +187,7 @@ class TorchBackend(Backend):
             self._add(change.rows[order], change.weights[order])
         intercept = put(request.intercept)
         entries = self.problem.program.constraints.outputs[0].size
-        pieces = spans(len(self.labels), max(1, self.space.values_a_tile // (4 * entries)))
+        pieces = self.space.batches(len(self.labels), entries)
         scanned = [self._scan(span, intercept) for span in pieces]
         violations = torch.cat([worst for worst, _ in scanned])
         priority = (violations * self._tie_break).index_fill_(0, put(request.keep), torch.inf)

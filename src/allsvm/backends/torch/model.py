@@ -8,47 +8,49 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from allsvm.backends.torch.space import DeviceSpace, device_of, full_precision
+from allsvm.backends.torch.device import device_of, full_precision
+from allsvm.backends.torch.space import DeviceSpace
 from allsvm.kernels.expansion import shuffled_order
-from allsvm.kernels.rounding import sizes_of
-from allsvm.kernels.spaces import centre_of
 from allsvm.model.model import Model
-from allsvm.runtime.threads import Workers, spans
-
-_VALUES_A_BATCH = 2**24
 
 
 class DeviceModel:
     """A model's vectors and coefficients, kept on a device."""
 
-    def __init__(self, model: Model, device: Any) -> None:
-        self.kernel, self.intercept = model.kernel, model.intercept
-        vectors, weights = model.vectors, model.coefficients
-        kernel, rows, centre = model.kernel, np.arange(len(vectors)), model.centre
-        centre = centre_of(vectors, rows) * kernel.is_radial if centre is None else centre
-        far = kernel.is_radial and sizes_of(kernel, vectors, rows, centre, Workers()).has_far_rows
-        self.space = DeviceSpace(kernel, centre, np.dtype(model.precision), device, far)
-        order = shuffled_order(len(vectors))
-        self.vectors = self.space.embed(vectors, order)
+    def __init__(self, model: Model, device: torch.device) -> None:
+        self.kernel, self.intercept, dtype = (
+            model.kernel,
+            model.intercept,
+            np.dtype(model.precision),
+        )
+        self.space = DeviceSpace(model.kernel, model.shift, model.has_far_rows, dtype, device)
+        order, weights = shuffled_order(len(model.vectors)), model.coefficients
+        self.vectors = self.space.embed(model.vectors, order)
         weights = weights.toarray() if sparse.issparse(weights) else weights
         self.weights = self.space.put(weights[:, order])
 
     def __call__(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`finish(outputs)` for the rows of an array or a tensor. Only outputs leave the device."""
-        most = max(1, _VALUES_A_BATCH // (X.shape[1] + len(self.intercept)))
+        batches = self.space.batches(len(X), X.shape[1] + len(self.intercept))
         with full_precision(self.space.device):
-            return np.concatenate([finish(self._outputs(X[at])) for at in spans(len(X), most)])
+            return np.concatenate([finish(self._outputs(X[span])) for span in batches])
 
     def outputs_at(self, X: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        most = max(1, _VALUES_A_BATCH // (X.shape[1] + len(self.intercept)))
-        return np.concatenate([self._outputs(X[rows[at]]) for at in spans(len(rows), most)])
+        batches = self.space.batches(len(rows), X.shape[1] + len(self.intercept))
+        return np.concatenate([self._outputs(X[rows[span]]) for span in batches])
 
     def _outputs(self, X: Any) -> np.ndarray:
-        scores = self.space.zeros(len(self.intercept), len(X))
+        space, vectors, weights = self.space, self.vectors, self.weights
         try:
-            self.space.add_expansion(scores, self.vectors, self.weights, self.space.embed(X))
+            rows = space.embed(X)
         except OverflowError:
             raise self.kernel.overflow() from None
+        if self.kernel.is_linear:
+            scores = (weights @ vectors.features) @ rows.features.T
+        else:
+            scores = space.zeros(len(weights), len(X))
+            for some, span in space.tiles(len(vectors.norms), len(X)):
+                scores[:, span] += weights[:, some] @ space.tile(vectors.at(some), rows.at(span))
         outputs = scores.cpu().numpy().T
         if not np.isfinite(outputs).all():
             raise self.kernel.overflow()

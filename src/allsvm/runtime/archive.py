@@ -1,4 +1,4 @@
-"""The model file's container: a ZIP of one JSON document, NumPy arrays and their checksum."""
+"""The container of model files and checkpoints: a ZIP of JSON, arrays and their checksum."""
 
 import hashlib
 import io
@@ -62,10 +62,13 @@ def reporting_damage(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def write_archive(
-    path: str | os.PathLike[str], content: Any, arrays: Mapping[str, np.ndarray]
+    path: str | os.PathLike[str],
+    content: Any,
+    arrays: Mapping[str, np.ndarray],
+    kind: str = "allsvm",
 ) -> None:
-    """The same content always gives the same bytes."""
-    document = {"format": "allsvm", "version": VERSION, "content": content}
+    """The same content always gives the same bytes. `kind` tells a model from other files."""
+    document = {"format": kind, "version": VERSION, "content": content}
     text = json.dumps(document, allow_nan=False).encode()
     members = {_DOCUMENT: [memoryview(text)]}
     members |= {f"{name}.npy": _npy_pieces(array) for name, array in arrays.items()}
@@ -106,8 +109,10 @@ def _check_sizes(subject: Any, sizes: list[int], document: int, packed: int) -> 
             raise InputError(f"{subject} has {found:,} {unit}, and the limit is {limit:,}.")
 
 
-def read_archive(path: str | os.PathLike[str]) -> tuple[Any, dict[str, np.ndarray]]:
-    """What `write_archive` was given. Raises InputError for any other file."""
+def read_archive(
+    path: str | os.PathLike[str], kind: str = "allsvm"
+) -> tuple[Any, dict[str, np.ndarray]]:
+    """What `write_archive` was given. Raises InputError for a file of any other kind."""
     with Path(path).open("rb") as file, reporting_damage(path):
         if not file.seekable():
             raise InputError(f"{path} is a pipe, and a model must be read from a file.")
@@ -121,7 +126,7 @@ def read_archive(path: str | os.PathLike[str]) -> tuple[Any, dict[str, np.ndarra
                 if _DOCUMENT not in archive.namelist():
                     require(opening[30:] != _DOCUMENT.encode(), "its list of contents is wrong")
                     raise _foreign(path)
-                return _read_members(path, archive, os.fstat(file.fileno()).st_size)
+                return _read_members(path, archive, os.fstat(file.fileno()).st_size, kind)
         except OSError as error:  # Such as a seek to before the start.
             raise ValueError(error) from None
 
@@ -133,7 +138,7 @@ def _foreign(path: str | os.PathLike[str]) -> InputError:
 
 
 def _read_members(
-    path: str | os.PathLike[str], archive: zipfile.ZipFile, packed: int
+    path: str | os.PathLike[str], archive: zipfile.ZipFile, packed: int, kind: str
 ) -> tuple[Any, dict[str, np.ndarray]]:
     entries = archive.infolist()
     sizes, document_size = [e.file_size for e in entries], archive.getinfo(_DOCUMENT).file_size
@@ -144,7 +149,7 @@ def _read_members(
     with archive.open(_DOCUMENT) as member:
         text = member.read(document_size)
     document = json.loads(text)
-    if not isinstance(document, dict) or document.get("format") != "allsvm":
+    if not isinstance(document, dict) or document.get("format") != kind:
         raise _foreign(path)
     version = document.get("version")
     require(type(version) is int and version > 0, "it has no version")
