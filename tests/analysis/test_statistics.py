@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from allsvm.analysis.folds import Fold, shuffled_folds
+from allsvm.analysis.outer_folds import OuterFold, shuffled_folds
 from allsvm.analysis.statistics import estimate
 
-FOLDS = [Fold(np.arange(800), np.arange(200))] * 5
+FOLDS = [OuterFold(np.arange(800), np.arange(200))] * 5
 
 
 def test_the_interval_is_nadeau_and_bengios():

@@ -14,7 +14,8 @@ from sklearn import metrics
 from sklearn.preprocessing import StandardScaler
 
 import allsvm
-from allsvm.cli import fitting, main, scores
+from allsvm.analysis.statistics import accuracy_interval
+from allsvm.cli import fitting, main
 
 CARS = pd.read_csv(VEHICLE)
 TRAIN, TEST = CARS.head(150), CARS.tail(100)
@@ -77,12 +78,12 @@ def test_evaluate_agrees_with_scikit_learns_metrics(run):
 
 
 def test_the_interval_of_a_perfect_score_reaches_it():
-    assert {scores.accuracy_interval(np.ones(n, bool))[1] for n in range(1, 500)} == {1}
+    assert {accuracy_interval(np.ones(n, bool))[1] for n in range(1, 500)} == {1}
 
 
 def test_rows_that_err_together_widen_the_interval():
     right, groups = np.repeat([True] * 7 + [False] * 3, 50), np.repeat(np.arange(10), 50)
-    low, high = scores.accuracy_interval(right, groups)
+    low, high = accuracy_interval(right, groups)
     ten_trials = binomtest(7, 10).proportion_ci(method="wilson")
     assert low <= ten_trials.low and high >= ten_trials.high
 

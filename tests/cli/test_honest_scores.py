@@ -10,7 +10,8 @@ from command_line import VEHICLE, run_fixture  # noqa: F401
 from sklearn.datasets import dump_svmlight_file
 
 import allsvm
-from allsvm.cli import journal, scores
+from allsvm.analysis.scores import score_predictions
+from allsvm.cli import journal
 from allsvm.errors import DataNote
 
 RANDOM = np.random.default_rng(0)
@@ -117,9 +118,9 @@ def test_a_real_table_gets_no_remark_and_shuffled_labels_are_no_better_than_gues
 def test_finding_a_rare_class_beats_guessing_and_ignoring_it_does_not():
     y = np.repeat(["ill", "well"], [20, 980])
     wary = np.repeat(["ill", "well"], [120, 880])
-    assert scores.score(y, wary)["beats_guessing"]
+    assert score_predictions(y, wary)["beats_guessing"]
     with pytest.warns(match="no better than guessing"):
-        assert not scores.score(y, np.repeat("well", 1000))["beats_guessing"]
+        assert not score_predictions(y, np.repeat("well", 1000))["beats_guessing"]
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])

@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 from reference import ROOT
 
-from allsvm.data.readers.dataset import Roles, read_dataset
+from allsvm.data.readers.batches import read_batches
+from allsvm.data.readers.dataset import read_dataset
 from allsvm.data.readers.formats import Dialect
-from allsvm.data.readers.schema import read_batches
+from allsvm.data.readers.roles import Roles
 from allsvm.errors import DataNote, InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::allsvm.errors.DataNote")

@@ -15,8 +15,10 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 from allsvm.data.readers import formats
-from allsvm.data.readers.dataset import Roles, read_dataset, read_test_set
+from allsvm.data.readers.batches import read_test_set
+from allsvm.data.readers.dataset import read_dataset
 from allsvm.data.readers.formats import Dialect
+from allsvm.data.readers.roles import Roles
 from allsvm.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::allsvm.errors.DataNote")

@@ -14,9 +14,10 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from allsvm.data.readers import delimited, streams
-from allsvm.data.readers.dataset import Roles, read_dataset
+from allsvm.data.readers.batches import read_batches
+from allsvm.data.readers.dataset import read_dataset
 from allsvm.data.readers.formats import Dialect
-from allsvm.data.readers.schema import read_batches
+from allsvm.data.readers.roles import Roles
 from allsvm.errors import DataNote, InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::allsvm.errors.DataNote")
@@ -252,7 +253,7 @@ def test_a_totals_row_does_not_become_a_class(read):
 
 
 def test_a_long_file_is_given_in_batches_before_its_end_is_read(read, save, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1000)
+    monkeypatch.setattr(delimited, "STRETCH_CHARACTERS", 1000)
     path = save(HEADER + ROWS * 500 + "broken,1,red,van\n", "long.csv")
     batches = read_batches(path, read(CLEAN).schema, Dialect())
     first = next(batches).X.to_numpy().tolist()

@@ -38,7 +38,8 @@ def test_numbers_and_dates_are_imputed_and_categories_one_hot():
 
 
 @pytest.mark.parametrize(
-    ("scale", "reference"), [("auto", StandardScaler()), ("range", MinMaxScaler((-1, 1)))]
+    ("scale", "reference"),
+    [("auto", StandardScaler()), ("range", MinMaxScaler((-1, 1))), ("max", MaxAbsScaler())],
 )
 def test_scaling_is_scikit_learns_and_leaves_the_input_alone(scale, reference):
     train, test = np.random.default_rng(0).normal(5, 3, (2, 30, 4))
@@ -152,3 +153,11 @@ def test_a_damaged_state_is_a_value_error_or_still_works(data):
     except ValueError:
         return
     assert np.isfinite(dense(encoder.transform(PLANTS))).all()
+
+
+def test_a_lazy_polars_frame_is_refused_with_the_way_out():
+    polars = pytest.importorskip("polars")
+    frame = polars.DataFrame({"x": [1.0, 2.0]})
+    for call in (TableEncoder().fit, TableEncoder().fit(frame).transform):
+        with pytest.raises(TypeError, match=r"LazyFrame.*collect\(\)"):
+            call(frame.lazy())

@@ -1,33 +1,35 @@
-"""`allsvm.compare`: who takes part, and how the time is shared among them."""
+"""`allsvm.compare`: who takes part and on which folds, and the object that it returns."""
 
 import math
+import os
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-from sklearn.base import clone, is_classifier
+from scipy import sparse
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.metrics import get_scorer
 from sklearn.utils import check_random_state, indexable
 from sklearn.utils.validation import column_or_1d
 
-from allsvm.analysis.folds import outer_folds
+from allsvm.analysis import report, wording
+from allsvm.analysis.contestant import Contestant, Experiment, chance_scores
 from allsvm.analysis.label_copies import note_label_copies
-from allsvm.analysis.result import Comparison
-from allsvm.analysis.trial import Contestant, Study, chance_scores, run_trial
+from allsvm.analysis.outer_folds import outer_folds
+from allsvm.analysis.results import Results
+from allsvm.analysis.schedule import run_all
 from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import DataNote
 from allsvm.estimators.parameters import check_parameters
 from allsvm.estimators.scoring import needs_probabilities
 from allsvm.estimators.svc import SVC
+from allsvm.kernels.named import kernel_class
 from allsvm.machines import Machine, Unified, resolve
 from allsvm.plots.classifiers import by_name
-from allsvm.plots.style import shortened
+from allsvm.runtime.atomic import atomic_write
 from allsvm.training.arrays import in_one_order, on_host
 from allsvm.training.targets import Targets, checked_targets
 from allsvm.tuning.copies import find_copies, find_copies_in_table
@@ -52,6 +54,44 @@ DEFAULT_MACHINES = (
 BUDGET_SECONDS = 540.0
 
 
+class Comparison(Results):
+    """Print it, or leave it last in a notebook's cell. `to_html` writes the full report.
+
+    Attributes
+    ----------
+    table : DataFrame, with a row for each machine, the best first
+    scores : DataFrame of each machine's score on each fold
+    verdict : the conclusion, in plain words
+    best : the machine with the highest mean score, however slight its lead
+    winner : `best` if it really beats chance and every other machine, else None
+    chance : the mean score of guessing. NaN, and not tested, if the scorer cannot score a guess.
+    folds : the (train, test) rows of each outer fold
+    """
+
+    @property
+    def verdict(self) -> str:
+        return " ".join(wording.verdict(self))
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the table should know."""
+        return wording.notes(self)
+
+    def to_html(self, path: str | os.PathLike[str] | None = None, *, title: str = "") -> str:
+        """The report, as one self-contained page. It is also written to `path`, if given."""
+        page = report.page(self, title)
+        if path is not None:
+            with atomic_write(path) as file:
+                file.write(page.encode(errors="replace"))
+        return page
+
+    def __repr__(self) -> str:
+        return wording.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return report.summary(self)
+
+
 def compare(
     X: Any,
     y: Any,
@@ -63,8 +103,8 @@ def compare(
     scoring: str | Callable[..., float] | None = "accuracy",
     C: float | None = None,
     gamma: float | str | None = None,
-    estimator: Any = None,
-    encoder: Any = "auto",
+    estimator: SVC | None = None,
+    encoder: BaseEstimator | str | None = "auto",
     max_time: float | None = BUDGET_SECONDS,
     random_state: Any = 0,
     verbose: bool | None = None,
@@ -85,7 +125,7 @@ def compare(
     gamma : keep this gamma. Without `C`, only C is then tuned.
     estimator : an `SVC` that gives the kernel and the other parameters
     encoder : a transformer that each fold learns from its own training rows, or None
-        "auto" is a `TableEncoder`, which standardises numbers and encodes categories.
+        "auto" is a `TableEncoder`, which scales numbers and encodes categories.
     max_time : seconds for the whole comparison, or None. The result names what was cut short.
     verbose : whether to show progress. By default, on a terminal and in a notebook.
     """
@@ -100,34 +140,32 @@ def compare(
     is_seed = isinstance(random_state, int | np.integer | None)
     seed = int(random_state or 0) if is_seed else check_random_state(random_state).randint(2**30)
     svc = _template(estimator, C, gamma, seed)
+    kernel = kernel_class(svc.kernel)
     if isinstance(encoder, str) and encoder == "auto":
-        encoder = None if callable(svc.kernel) else TableEncoder()
-    if svc.kernel == "precomputed":
+        scale = "max" if kernel.needs_non_negative and not sparse.issparse(X) else "auto"
+        encoder = None if kernel.is_given else TableEncoder(scale=scale)
+    if kernel.is_precomputed:
         copies = find_copies(np.asarray(X), targets, is_kernel=True)
     else:
-        encoder, copies = _survey(encoder, X, y, targets)
+        encoder, copies = _settle_columns(encoder, X, y, targets)
     folds = outer_folds(cv, repeats, X, y, groups, copies, seed)
     scoring = scoring or "accuracy"
-    study = Study(X, y, groups, copies, folds, encoder, get_scorer(scoring), seed)
-    if needs_probabilities(study.scorer):
+    experiment = Experiment(X, y, groups, copies, folds, encoder, get_scorer(scoring), seed)
+    if needs_probabilities(experiment.scorer):
         svc.set_params(probability=True)
     tuning = {"scoring": scoring, "gammas": None if gamma is None else [gamma]}
-    entries = _contestants(by_name(machines), svc, tuning if C is None else None)
+    contestants = _contestants(by_name(machines), svc, tuning if C is None else None)
 
-    deadline = began + (max_time or math.inf)
-    with _progress(len(entries), verbose) as show, _each_warning_once():
-        for done, entry in enumerate(entries):
-            # Nearly twice a fair share, since what a quick machine leaves goes to those after it.
-            _run(study, entry, deadline, 2 / (len(entries) - done + 1), show)
-    if not any(entry.trials for entry in entries):
-        raise ValueError(f"No machine finished. {entries[0].name}: {entries[0].failure}")
+    run_all(experiment, contestants, began + (max_time or math.inf), verbose)
+    if not any(entry.outcomes for entry in contestants):
+        raise ValueError(f"No machine finished. {contestants[0].name}: {contestants[0].failure}")
     return Comparison(
-        entries,
+        contestants,
         y,
         groups,
         copies,
         folds,
-        chance_scores(study),
+        chance_scores(experiment),
         scoring if isinstance(scoring, str) else "score",
         kernel=svc.kernel if isinstance(svc.kernel, str) else "custom",
         fixed_C=C,
@@ -136,7 +174,7 @@ def compare(
     )
 
 
-def _template(estimator: Any, C: float | None, gamma: float | str | None, seed: int) -> Any:
+def _template(estimator: SVC | None, C: float | None, gamma: float | str | None, seed: int) -> SVC:
     svc = SVC(random_state=seed) if estimator is None else clone(estimator)
     if not isinstance(svc, SVC):
         raise ValueError("estimator must be an allsvm.SVC. Put other classifiers among machines.")
@@ -145,7 +183,9 @@ def _template(estimator: Any, C: float | None, gamma: float | str | None, seed: 
     return svc.set_params(verbose=False, warm_start=False)
 
 
-def _survey(encoder: Any, X: Any, y: np.ndarray, targets: Targets) -> tuple[Any, Any]:
+def _settle_columns(
+    encoder: BaseEstimator | None, X: Any, y: np.ndarray, targets: Targets
+) -> tuple[BaseEstimator | None, np.ndarray | None]:
     """The encoder for the folds, and the copies of rows, which may differ in a column left out."""
     if encoder is None:
         note_label_copies(X, y)
@@ -167,7 +207,7 @@ def _survey(encoder: Any, X: Any, y: np.ndarray, targets: Targets) -> tuple[Any,
 
 
 def _contestants(
-    named: dict[str, Any], svc: Any, tuning: dict[str, Any] | None
+    named: dict[str, Any], svc: SVC, tuning: dict[str, Any] | None
 ) -> list[Contestant]:
     """Tuning C makes the unified machines one, so the first of them stands for the others."""
     machines: list[Contestant] = []
@@ -181,61 +221,9 @@ def _contestants(
         machine = resolve(given)
         family = next((other for other in machines if isinstance(other.machine, Unified)), None)
         if tuning is not None and family is not None and isinstance(machine, Unified):
-            family.twins[name] = machine
+            family.equivalents[name] = machine
             continue
         model = clone(svc).set_params(machine=machine)
         machines.append(Contestant(name, model, machine, tuning))
     # Baselines last: nothing can stop one in mid-fit, so it could spend the others' time.
     return machines + baselines
-
-
-def _run(
-    study: Study,
-    entry: Contestant,
-    deadline: float,
-    share: float,
-    show: Callable[[str, float], None],
-) -> None:
-    """Fill in the entry's trials, within its `share` of the time until `deadline`."""
-    began, count = time.monotonic(), len(study.folds)
-    own_deadline = began + (deadline - began) * share
-    keeps_time = isinstance(entry.estimator, SVC)
-    try:
-        for done, fold in enumerate(study.folds):
-            now = time.monotonic()
-            needs = (now - began) / max(done, 1) * (count - done)
-            if now + needs > deadline and not (done and keeps_time):
-                raise TimeoutError("There was no time left for it. Raise the time budget.")
-            show(f"{shortened(entry.name)}, fold {done + 1} of {count}", 0)
-            seconds = (own_deadline - now) / (count - done)
-            entry.trials.append(run_trial(study, entry, fold, seconds))
-            show("", 1 / count)
-    except Exception as error:  # Whatever one contestant does, the others' results are kept.
-        show("", 1 - len(entry.trials) / count)
-        entry.trials, entry.failure = [], str(error) or type(error).__name__
-
-
-@contextmanager
-def _progress(total: int, verbose: bool | None) -> Iterator[Callable[[str, float], None]]:
-    console = Console(stderr=True)
-    is_watched = console.is_terminal or console.is_jupyter
-    columns = TextColumn("Comparing"), BarColumn(20), TimeElapsedColumn()
-    step = TextColumn("{task.description}", markup=False)
-    hidden = verbose is False or not is_watched
-    with Progress(*columns, step, console=console, transient=True, disable=hidden) as bar:
-        task = bar.add_task("", total=total)
-
-        def show(text: str, advance: float) -> None:
-            bar.update(task, advance=advance, description=text or None)
-            if text and verbose and not is_watched:
-                console.print(text, markup=False, highlight=False)
-
-        yield show
-
-
-@contextmanager
-def _each_warning_once() -> Iterator[None]:
-    with warnings.catch_warnings(record=True) as caught:
-        yield
-    for warning in {str(warning.message): warning for warning in caught}.values():
-        warnings.warn(warning.message, stacklevel=4)

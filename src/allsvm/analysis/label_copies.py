@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from allsvm.data.cells import shown
-from allsvm.data.columns import note
+from allsvm.runtime.messages import note, shown
 
 # A copy may have a few blank or mistyped cells.
 _LEAST_SHARE = 0.95

@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 import jinja2
@@ -10,38 +11,33 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
-import allsvm
 from allsvm.analysis import wording
 from allsvm.analysis.charts import charts_of
-from allsvm.analysis.result import Comparison
-from allsvm.analysis.trial import Contestant
-from allsvm.plots.style import shortened
+from allsvm.analysis.contestant import Contestant
+from allsvm.analysis.results import Results
+from allsvm.analysis.scores import commonest_confusions
+from allsvm.runtime.messages import shortened
 
 MOST_CLASSES_SHOWN = 30
 _MOST_CONFUSIONS = 8
 
 
-def page(result: Comparison, title: str) -> str:
-    confusion = result.confusion()
-    return (
-        _templates()
-        .get_template("report.html")
-        .render(
-            **_summary_of(result),
-            title=title,
-            charts=charts_of(result),
-            maps=_maps(result),
-            matrix=_matrix(confusion),
-            confusions=_confusions(confusion),
-            abstaining=_abstaining(result),
-            took=wording.duration(result.seconds),
-            version=allsvm.__version__,
-        )
+def page(results: Results, title: str) -> str:
+    confusion, template = results.confusion(), _templates().get_template("report.html")
+    return template.render(
+        results=results,
+        title=title,
+        charts=charts_of(results),
+        maps=_maps(results),
+        matrix=_matrix(confusion),
+        confusions=commonest_confusions(confusion.to_numpy(), list(confusion), _MOST_CONFUSIONS),
+        abstaining=_abstaining(results),
+        version=version("allsvm"),
     )
 
 
-def summary(result: Comparison) -> str:
-    return _templates().get_template("summary.html").render(_summary_of(result))
+def summary(results: Results) -> str:
+    return _templates().get_template("summary.html").render(results=results)
 
 
 @cache
@@ -54,18 +50,8 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters.update(figure=wording.figure, percent="{:.1%}".format, count="{:,}".format)
-    templates.globals.update(shade=_shade, shortened=shortened, zip=zip)
+    templates.globals.update(wording=wording, shade=_shade, shortened=shortened, zip=zip)
     return templates
-
-
-def _summary_of(result: Comparison) -> dict[str, Any]:
-    return {
-        "result": result,
-        "verdict": wording.verdict(result),
-        "cells": wording.cells(result),
-        "method": wording.method(result),
-        "metric": wording.metric(result),
-    }
 
 
 def _shade(depth: float) -> str:
@@ -74,22 +60,21 @@ def _shade(depth: float) -> str:
     return f"background:{colour};color:{'#000' if depth < 0.55 else '#fff'}"
 
 
-def _maps(result: Comparison) -> list[dict[str, Any]]:
-    searches = [(e, e.typical.search) for e in result.ranked if e.typical.search is not None]
+def _maps(results: Results) -> list[dict[str, Any]]:
+    searches = [(e, e.typical.search) for e in results.ranked if e.typical.search is not None]
     if not searches:
         return []
     every = np.concatenate([search.to_numpy().ravel() for _, search in searches])
     every = every[np.isfinite(every)]
     # One scale for all maps, spent on the better points: the hopeless corner needs no detail.
     low, high = np.quantile(every, (0.3, 1)) if len(every) else (0, 1)
-    scale, digits = (100, 1) if result.scoring in wording.SHARES else (1, 3)
 
     def cell(score: float, is_chosen: bool) -> dict[str, Any] | None:
         if not math.isfinite(score):
             return None
         return {
-            "text": f"{scale * score:z.{digits}f}",
-            "exact": wording.score(result, score),
+            "text": results.digits(score),
+            "exact": results.text(score),
             "depth": float(np.clip((score - low) / (high - low), 0, 1)) ** 2 if high > low else 1.0,
             "chosen": is_chosen,
         }
@@ -126,27 +111,10 @@ def _matrix(confusion: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _confusions(confusion: pd.DataFrame) -> list[tuple[Any, Any, int, float]]:
-    """The true class, the prediction, the count and its share of the true class."""
-    counts, labels = confusion.to_numpy(), confusion.index
-    errors = counts - np.diag(counts.diagonal())
-    worst = (
-        divmod(at, len(labels)) for at in np.argsort(-errors, None, "stable")[:_MOST_CONFUSIONS]
-    )
-    return [
-        (labels[i], labels[j], errors[i, j], errors[i, j] / counts[i].sum())
-        for i, j in worst
-        if errors[i, j]
-    ]
-
-
-def _abstaining(result: Comparison) -> tuple[float, float] | None:
+def _abstaining(results: Results) -> tuple[float, float] | None:
     """The share of rows that the best machine decides by a whole margin, and its accuracy there."""
-    right = []
-    for fold, trial in zip(result.folds, result.ranked[0].trials, strict=True):
-        if trial.readings.lead is None:
-            return None
-        right.append((trial.predicted == result.y[fold.test])[trial.readings.lead >= 1])
-    decided = np.concatenate(right)
-    total = sum(len(fold.test) for fold in result.folds)
-    return (len(decided) / total, decided.mean()) if len(decided) else None
+    readings = [fold.readings for fold in results.ranked[0].outcomes]
+    decided = np.concatenate([each.clarity for each in readings]) >= 1
+    if readings[0].lead is None or not decided.any():
+        return None
+    return decided.mean(), np.equal(*results.held_out())[decided].mean()

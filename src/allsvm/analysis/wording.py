@@ -2,41 +2,37 @@
 
 import math
 import textwrap
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from allsvm.analysis.folds import INNER_FOLDS
-from allsvm.data.cells import listed
+from allsvm.analysis.contestant import INNER_FOLDS
+from allsvm.analysis.results import SHARES, Results
+from allsvm.analysis.scores import rare_classes
 from allsvm.machines import Unified
-from allsvm.plots.style import shortened
+from allsvm.runtime.messages import listed, printable, shortened
 from allsvm.theory import equivalent_C
 from allsvm.tuning.copies import copies_note
 from allsvm.tuning.folds import keeps_whole
 
-if TYPE_CHECKING:
-    from allsvm.analysis.result import Comparison
 
-SHARES = ("accuracy", "balanced_accuracy")  # shown as percentages
-
-
-def verdict(result: "Comparison") -> list[str]:
+def verdict(results: Results) -> list[str]:
     """The conclusion in one sentence, and then what qualifies it."""
-    rows = result.table.loc[[entry.name for entry in result.ranked]]
+    rows = results.table.loc[[entry.name for entry in results.ranked]]
     leaders, worse = rows[rows.standing != "worse"], rows[rows.standing == "worse"]
-    best, name = _and([result.best]), metric(result)
-    top, bottom = (score(result, leaders.score.iloc[at]) for at in (0, -1))
+    best, name = _and([results.best]), results.metric
+    top, bottom = (results.text(leaders.score.iloc[at]) for at in (0, -1))
     span = f"{name} {top}" if top == bottom else f"{name} {bottom} to {top}"
-    if not result.beats_chance:
+    if not results.beats_chance:
         sentences = [
             "There is no winner: no machine does clearly better than chance.",
-            f"The highest {name} is {top}, and guessing gives {score(result, result.chance)}.",
+            f"The highest {name} is {top}, and guessing gives {results.text(results.chance)}.",
         ]
     elif len(rows) == 1:
         sentences = [f"Only {best} has a result, with {span}."]
-    elif result.winner:
+    elif results.winner:
         sentences = [f"The winner is {best} ({span}): its lead over every other machine is real."]
     elif len(leaders) == 1:
         sentences = [f"There is no winner yet, though {best} leads ({span})."]
@@ -44,90 +40,85 @@ def verdict(result: "Comparison") -> list[str]:
         who = _and(leaders.index) if len(worse) or len(rows) == 2 else f"the {len(rows)} machines"
         sentences = [f"There is no real difference between {who} ({span})."]
         radius = (leaders.difference_high - leaders.difference).median()
-        gap = f"{100 * radius:.1f} points" if result.scoring in SHARES else f"{radius:.3f}"
+        gap = results.digits(radius) + " points" * (results.scoring in SHARES)
         sentences.append(f"On these folds, a gap under about {gap} could be luck.")
         if len(worse):
             sentences.append(f"Really worse than {best}: {_and(worse.index)}.")
     if len(short := rows.index[rows.cut_short]):
         sentences.append(f"The time budget cut short {_and(short)}, which might do better.")
-    if failed := [entry.name for entry in result.entries if not entry.trials]:
+    if failed := [entry.name for entry in results.contestants if not entry.outcomes]:
         sentences.append(f"There is no result for {_and(failed)}.")
     return sentences
 
 
-def notes(result: "Comparison") -> list[str]:
-    table, found = result.table, []
-    for entry in result.entries:
+def notes(results: Results) -> list[str]:
+    table, found = results.table, []
+    for entry in results.contestants:
         name = shortened(entry.name, 60)
         if entry.failure:
             found.append(f"{name} has no result: {shortened(entry.failure, 400)}")
-        elif short := sum(trial.cut_short for trial in entry.trials):
-            found.append(f"{name} ran out of time in {short} of {len(entry.trials)} folds.")
+        elif short := sum(fold.cut_short for fold in entry.outcomes):
+            found.append(f"{name} ran out of time in {short} of {len(entry.outcomes)} folds.")
         elif not table.converged[entry.name]:
             found.append(f"{name} did not converge in every fold.")
-    for entry in (entry for entry in result.ranked if entry.twins):
-        twins = _and((f"{name} at {figure(table.C[name])}" for name in entry.twins), most=99)
+    for entry in (entry for entry in results.ranked if entry.equivalents):
+        others = _and((f"{name} at {figure(table.C[name])}" for name in entry.equivalents), most=99)
         found.append(
-            f"{_and([entry.name])} at C = {figure(table.C[entry.name])} is also {twins}. They are "
+            f"{_and([entry.name])} at C = {figure(table.C[entry.name])} is also {others}. They are "
             "one machine with C rescaled, so it was solved once."
         )
-    family = [(e.name, e.machine) for e in result.ranked if isinstance(e.machine, Unified)]
-    if (C := result.fixed_C) is not None and math.isfinite(C) and len(family) > 1:
+    family = [(e.name, e.machine) for e in results.ranked if isinstance(e.machine, Unified)]
+    if (C := results.fixed_C) is not None and math.isfinite(C) and len(family) > 1:
         Cs = (
-            f"{figure(equivalent_C(C, machine, Unified(), result.n_classes))} for {name}"
+            f"{figure(equivalent_C(C, machine, Unified(), results.n_classes))} for {name}"
             for name, machine in family
         )
         found.append(
             "The unified machines differ only in what C means. The default machine would be the "
             f"same model at C = {_and(Cs, most=99)}."
         )
-    if result.n_classes == 2:
+    if results.n_classes == 2:
         found.append("With two classes, the quadratic machines are all the one binary SVM.")
-    if result.copies is not None:
-        found.append(copies_note(result.copies, keeps_whole(result.folds, result.copies)))
-    units = np.arange(len(result.y)) if result.groups is None else result.groups
-    sizes = pd.Series(units).groupby(result.y).nunique()
-    if len(rare := sizes.index[sizes < min(len(result.folds), 5)]):
-        unit = "rows" if result.groups is None else "groups"
+    if results.copies is not None:
+        found.append(copies_note(results.copies, keeps_whole(results.folds, results.copies)))
+    if rare := rare_classes(results.y, results.groups, min(len(results.folds), 5)):
+        unit = "rows" if results.groups is None else "groups"
         names = listed(shortened(label, 60) for label in rare)
         found.append(f"The score is unreliable for classes with fewer {unit} than folds: {names}.")
     return found
 
 
-def method(result: "Comparison") -> str:
-    rows = f"{len(result.y):,} rows in {result.n_classes:,} classes"
-    folds = f"the same {len(result.folds)} folds"
-    if result.groups is not None:
-        folds += f", which keep each of the {len(np.unique(result.groups)):,} groups whole"
+def method(results: Results) -> str:
+    rows = f"{len(results.y):,} rows in {results.n_classes:,} classes"
+    folds = f"the same {len(results.folds)} folds"
+    if results.groups is not None:
+        folds += f", which keep each of the {len(np.unique(results.groups)):,} groups whole"
     how = f"was tuned on {INNER_FOLDS} folds within the training rows"
-    if result.fixed_C is not None:
-        how = f"was fitted at C = {figure(result.fixed_C)}"
-    if all(entry.machine is None for entry in result.entries):
+    if results.fixed_C is not None:
+        how = f"was fitted at C = {figure(results.fixed_C)}"
+    if all(entry.machine is None for entry in results.contestants):
         how = "was fitted as given"
     else:
-        how += f", with the {result.kernel} kernel"
-    chance = "" if math.isnan(result.chance) else f"Guessing gives {score(result, result.chance)}. "
+        how += f", with the {results.kernel} kernel"
+    chance = (
+        "" if math.isnan(results.chance) else f"Guessing gives {results.text(results.chance)}. "
+    )
     return (
         f"{rows}, scored on {folds}. Each machine {how}. {chance}Intervals are 95%, and allow for "
         "the folds' overlap."
     )
 
 
-def cells(result: "Comparison") -> pd.DataFrame:
+def cells(results: Results) -> pd.DataFrame:
     """The table as text, with a row for each contestant that finished."""
-    scale, digits = (100, 1) if result.scoring in SHARES else (1, 3)
 
     def line(row: Any) -> dict[str, str]:
-        low, high, behind = (
-            f"{scale * value:z.{digits}f}" for value in (row.low, row.high, row.difference)
-        )
-        radius = f"{scale * (row.difference_high - row.difference):.{digits}f}"
+        low, high, behind = map(results.digits, (row.low, row.high, row.difference))
+        behind += f" ± {results.digits(row.difference_high - row.difference)} {row.standing}"
         return {
             "machine": shortened(row.Index, 40) + " *" * row.cut_short,
-            metric(result): f"{score(result, row.score)} ({low} to {high})",
-            "from the best": "best"
-            if row.standing == "best"
-            else f"{behind} ± {radius} {row.standing}",
+            results.metric: f"{results.text(row.score)} ({low} to {high})",
+            "from the best": "best" if row.standing == "best" else behind,
             "vectors": "" if math.isnan(row.support_vectors) else f"{row.support_vectors:,.0f}",
             "fit": duration(row.fit_seconds),
             "predict": duration(row.predict_seconds),
@@ -136,23 +127,27 @@ def cells(result: "Comparison") -> pd.DataFrame:
             "gap": "" if math.isnan(row.gap) else f"{max(row.gap, 0):.0e}",
         }
 
-    rows = result.table.loc[[entry.name for entry in result.ranked]]
+    rows = results.table.loc[[entry.name for entry in results.ranked]]
     return pd.DataFrame([line(row) for row in rows.itertuples()], rows.index)
 
 
-def as_text(result: "Comparison") -> str:
+def as_text(results: Results) -> str:
+    rows = cells(results)
+    table = aligned(["", *rows.columns[1:]], rows.to_numpy())
+    paragraphs = " ".join(verdict(results)), method(results), *notes(results)
+    first, *rest = (textwrap.fill(text, 100) for text in paragraphs)
+    return "\n".join([first, "", *table, "", *rest])
+
+
+def aligned(header: Sequence[str], rows: Iterable[Iterable[object]], n_left: int = 1) -> list[str]:
+    """The lines of a table, with the first `n_left` columns to the left and the others right."""
+    frame = pd.DataFrame([header, *map(list, rows)], dtype=object).map(printable)
+    frame.iloc[:, : n_left - 1] += " "  # pandas parts an index's columns by only one space.
     with pd.option_context("display.unicode.east_asian_width", True):
-        table = cells(result).set_index("machine").rename_axis(None).to_string()
-    first, *rest = (textwrap.fill(p, 100) for p in (result.verdict, method(result), *result.notes))
-    return "\n".join([first, "", table, "", *rest])
-
-
-def metric(result: "Comparison") -> str:
-    return result.scoring.replace("_", " ") if result.scoring in SHARES else result.scoring
-
-
-def score(result: "Comparison", value: float) -> str:
-    return f"{value:.1%}" if result.scoring in SHARES else f"{value:z.3f}"
+        text = frame.set_index(list(range(n_left))).to_string(
+            header=False, index_names=False, sparsify=False, max_colwidth=41
+        )
+    return [line.rstrip() for line in text.split("\n")]
 
 
 def figure(value: float) -> str:

@@ -3,26 +3,22 @@
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 
 import allsvm
 from allsvm.cli import terminal
+from allsvm.cli.compare_command import compare
+from allsvm.cli.evaluate_command import evaluate
+from allsvm.cli.export_command import export
+from allsvm.cli.info_command import info
 from allsvm.cli.options import with_option_groups
+from allsvm.cli.plot_command import plot
+from allsvm.cli.predict_command import predict
+from allsvm.cli.train_command import train
 from allsvm.runtime.memory import unreserved
 
-# Each is a function in the module of the same name.
-COMMANDS = (
-    "train",
-    "predict",
-    "evaluate",
-    "compare",
-    "plot",
-    "info",
-    "export",
-)
 # The base of all usage errors, which older versions of Typer do not export.
 _UsageError: Any = typer.BadParameter.__base__
 
@@ -61,9 +57,8 @@ def _application() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     application.callback()(_allsvm)
-    for name in COMMANDS:
-        command = getattr(import_module(f"allsvm.cli.{name}"), name)
-        application.command(name)(with_option_groups(command))
+    for command in (train, predict, evaluate, compare, plot, info, export):
+        application.command()(with_option_groups(command))
     return application
 
 

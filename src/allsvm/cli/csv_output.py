@@ -14,11 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from allsvm.cli import terminal
-from allsvm.data.cells import shown
-from allsvm.data.columns import note
 from allsvm.errors import InputError
 from allsvm.runtime.atomic import atomic_write
+from allsvm.runtime.messages import note, printable, shown
 
 _FORMULA = re.compile(r"\s*[-+=@＝＋－＠]|[\t\r]")
 _HARMLESS = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+/]+")
@@ -77,7 +75,7 @@ def row_writer(path: str | None) -> Iterator[Callable[[Iterable[Sequence[str]]],
 
         def write(rows: Iterable[Sequence[str]]) -> None:
             if on_screen:
-                rows = ([terminal.printable(cell) for cell in row] for row in rows)
+                rows = ([printable(cell) for cell in row] for row in rows)
             text = io.StringIO()
             # With both characters as its line end, csv quotes a cell that holds either.
             csv.writer(text, delimiter="\t" if suffix == ".tsv" else ",").writerows(rows)

@@ -4,13 +4,13 @@ Each distinct row adds 1 or −1 to one of a few counters, chosen by its hash (a
 can be read back, but the product of two digests estimates how many rows they share.
 """
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from allsvm.data.columns import note
+from allsvm.data.frames import TypedRows
 from allsvm.data.readers.dataset import Dataset
+from allsvm.data.table_encoder import TableEncoder
+from allsvm.runtime.messages import note
 from allsvm.training.arrays import per_row
 from allsvm.training.targets import checked_targets
 from allsvm.tuning.copies import find_copies_in_table, row_hashes
@@ -20,7 +20,7 @@ _COUNTERS = 256
 _LEAST_ROWS = 16
 
 
-def keep(encoder: Any, dataset: Dataset) -> None:
+def keep(encoder: TableEncoder, dataset: Dataset) -> None:
     """Put the digest where the model file keeps it."""
     X, y = dataset.X, dataset.y
     rows, counts = _distinct_rows(X, y)
@@ -30,10 +30,13 @@ def keep(encoder: Any, dataset: Dataset) -> None:
         is None
     )
     counters = _counters(rows + counts if by_count else rows)
-    encoder.origin["digest"] = {"counters": counters.tolist(), "by_count": by_count}
+    digest = {"counters": counters.tolist(), "by_count": by_count}
+    encoder.origin = {**(encoder.origin or {}), "digest": digest}
 
 
-def note_training_rows(encoder: Any, X: Any, y: np.ndarray, source: str) -> None:
+def note_training_rows(
+    encoder: TableEncoder | None, X: TypedRows, y: np.ndarray, source: str
+) -> None:
     digest = (getattr(encoder, "origin", None) or {}).get("digest")
     if not isinstance(digest, dict) or not _are_counters(kept := digest.get("counters")):
         return
@@ -50,12 +53,13 @@ def note_training_rows(encoder: Any, X: Any, y: np.ndarray, source: str) -> None
     note(f"{which}, so this score is too good. It does not tell how the model does on new data.")
 
 
-def _are_counters(values: Any) -> bool:
-    is_whole = isinstance(values, list) and len(values) == _COUNTERS
-    return is_whole and all(type(value) is int and abs(value) < 2**53 for value in values)
+def _are_counters(values: object) -> bool:
+    if not isinstance(values, list) or len(values) != _COUNTERS:
+        return False
+    return all(type(value) is int and abs(value) < 2**53 for value in values)
 
 
-def _distinct_rows(X: Any, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _distinct_rows(X: TypedRows, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The hash of each distinct row, not yet encoded, with its label; and how often it occurs."""
     if isinstance(X, pd.DataFrame):
         features = pd.util.hash_pandas_object(X, index=False).to_numpy()

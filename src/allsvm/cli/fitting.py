@@ -10,14 +10,16 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-import allsvm
-from allsvm.cli import scores, terminal
+from allsvm.analysis.scores import rare_classes, score_predictions
+from allsvm.cli import terminal
 from allsvm.cli.journal import Journal
-from allsvm.cli.terminal import count
-from allsvm.data.cells import listed
-from allsvm.data.columns import note
+from allsvm.data.feature_encoding import FeatureMatrix
 from allsvm.data.readers.dataset import Dataset
+from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import DataNote
+from allsvm.estimators.svc import SVC
+from allsvm.estimators.tuned import TunedSVC
+from allsvm.runtime.messages import counted, listed, note
 from allsvm.training.targets import checked_targets
 from allsvm.tuning.copies import copies_note, find_copies_in_table
 from allsvm.tuning.folds import keeps_whole, splits_apart
@@ -30,8 +32,8 @@ MOST_ROWS_FOR_FOLDS = 5_000
 class Recipe:
     """Everything that is learned from rows, so that a fold can learn it from its own."""
 
-    encoder: Any
-    svc: Any
+    encoder: TableEncoder
+    svc: SVC
     search: dict[str, Any] | None  # the parameters of TunedSVC
     journal: Journal
 
@@ -50,15 +52,15 @@ class Recipe:
         svc.fit(X, rows.y, groups=rows.groups, checkpoint=self.journal.checkpoint(step))
         return Pipeline([("encoder", encoder), ("svc", svc.set_params(verbose=False))]), found
 
-    def for_scoring(self, fitted: Any) -> "Recipe":
+    def for_scoring(self, fitted: SVC) -> "Recipe":
         """Without the cost of probabilities, unless the `fitted` SVC predicts by them."""
         overrules = fitted.calibration_ is not None and fitted.calibration_.overrules
         return replace(self, svc=clone(self.svc).set_params(probability=bool(overrules)))
 
-    def _search(self, svc: Any, X: Any, rows: Dataset) -> dict[str, Any]:
+    def _search(self, svc: SVC, X: FeatureMatrix, rows: Dataset) -> dict[str, Any]:
         assert self.search is not None
         quiet = clone(svc).set_params(verbose=False)
-        search = allsvm.TunedSVC(quiet, refit=False, **self.search)
+        search = TunedSVC(quiet, refit=False, **self.search)
         with terminal.status("Searching for C and gamma") if svc.verbose else nullcontext():
             search.fit(X, rows.y, groups=rows.groups)
         return {
@@ -99,28 +101,19 @@ def held_out_scores(recipe: Recipe, dataset: Dataset, seed: int) -> dict[str, An
             warnings.simplefilter("ignore", DataNote)  # of categories that only this fold lacks
             predicted += recipe.journal.remembered(f"fold{fold + 1}", partial(predict_fold, fold))
 
-    _note_rare_classes(dataset, units, n_folds)
+    if rare := rare_classes(dataset.y, units, n_folds):
+        unit = "rows" if units is None else "distinct rows" if dataset.groups is None else "groups"
+        note(
+            f"The score is unreliable for {counted(len(rare), 'class', 'classes')} with fewer "
+            f"{unit} than the {n_folds} folds: {listed(rare)}."
+        )
     if use_folds:
         nested = "nested " if recipe.search is not None else ""
         method, words = "cross-validation", f"{nested}{n_folds}-fold cross-validation"
     else:
-        method, words = "hold-out", f"a hold-out of {count(len(tested[0]), 'row')}"
+        method, words = "hold-out", f"a hold-out of {counted(len(tested[0]), 'row')}"
     by = "by group" if dataset.groups is not None else "stratified"
     how = {"method": method, "description": f"{words} (shuffled, {by}, seed {seed})"}
     rows = np.concatenate(tested)
-    found = scores.score(
-        dataset.y[rows], classes[predicted], None if units is None else units[rows]
-    )
-    return found | {"validation": how}
-
-
-def _note_rare_classes(dataset: Dataset, units: np.ndarray | None, n_folds: int) -> None:
-    classes, codes = np.unique(dataset.y, return_inverse=True)
-    unit = "rows" if units is None else "distinct rows" if dataset.groups is None else "groups"
-    if units is not None:
-        codes = np.unique(np.column_stack([codes, units]), axis=0)[:, 0]
-    if len(rare := classes[np.bincount(codes) < n_folds]):
-        note(
-            f"The score is unreliable for {count(len(rare), 'class', 'classes')} with fewer {unit} "
-            f"than the {n_folds} folds: {listed(rare)}."
-        )
+    groups = None if units is None else units[rows]
+    return score_predictions(dataset.y[rows], classes[predicted], groups) | {"validation": how}

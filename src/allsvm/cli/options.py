@@ -12,6 +12,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from allsvm.kernels.formulas import FORMULA_NAMES
+
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     parameters: list[inspect.Parameter] = []
@@ -50,6 +52,8 @@ def panel(title: str) -> Callable[..., Any]:
 
 _file, _column, _svm, _solver = map(panel, ("Reading the file", "Columns", "The SVM", "Solver"))
 
+_KERNELS = ", ".join(FORMULA_NAMES)
+KernelName = Literal[FORMULA_NAMES]  # type: ignore[valid-type]
 DataPath = Annotated[
     str,
     typer.Argument(
@@ -151,11 +155,12 @@ class ColumnOptions(LabelOptions):
         bool, _column("--as-classes", None, "The labels are classes, though they look measured.")
     ] = False
     scale: Annotated[
-        Literal["auto", "standard", "range", "none"],
+        Literal["auto", "standard", "range", "max", "none"],
         _column(
             "--scale",
             "HOW",
-            "standard, range (-1 to 1) or none. auto is standard, but none for a sparse file.",
+            "standard, range (-1 to 1), max (zeros stay) or none. auto is standard, but none for a "
+            "sparse file and max for the chi2 kernel.",
         ),
     ] = "auto"
 
@@ -169,12 +174,8 @@ class SVMOptions:
         _svm("-c -C --cost", "C", "The cost of an error; inf is the hard margin. Default: 1."),
     ] = None
     kernel: Annotated[
-        Literal["rbf", "linear", "poly", "laplacian", "sigmoid"] | None,
-        _svm(
-            "--kernel -k",
-            "NAME",
-            "rbf, linear, poly, laplacian or sigmoid. Default: rbf, but linear with --text.",
-        ),
+        KernelName | None,
+        _svm("--kernel -k", "NAME", f"{_KERNELS}. Default: rbf, but linear with --text."),
     ] = None
     gamma: Annotated[
         str | None, _svm("--gamma -g", "GAMMA", "A number, scale or auto. Default: scale.")

@@ -9,40 +9,41 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.sparse.linalg import norm
+from sklearn.pipeline import Pipeline
 
-import allsvm
-from allsvm.data.readers.schema import Batch, Schema
+from allsvm.analysis.scores import score_predictions
+from allsvm.cli import digest
+from allsvm.data.frames import TypedRows
+from allsvm.data.readers.batches import Batch
+from allsvm.data.readers.labels import spelled_as_known
+from allsvm.data.readers.schema import Schema
 from allsvm.errors import InputError
+from allsvm.estimators.svc import SVC
+from allsvm.modelfile.model_file import encoder_and_svc, load
 
 
 @dataclass(frozen=True)
 class Doubt:
-    """When to say "can't tell"."""
+    """Say "can't tell" below this lead, in margins, or below this probability."""
 
-    abstain: bool = False
     threshold: float | None = None
     min_proba: float | None = None
 
-    @property
-    def uses_margin(self) -> bool:
-        return self.abstain or self.threshold is not None
-
     def __bool__(self) -> bool:
-        return self.uses_margin or self.min_proba is not None
+        return self.threshold is not None or self.min_proba is not None
 
 
 class Predictor:
     """An SVC, with or without a table encoder before it."""
 
-    def __init__(self, model: Any) -> None:
-        self.schema = Schema.of(model)
-        self.encoder: Any = model[0] if hasattr(model, "steps") else None
-        self.svc: Any = model[-1] if hasattr(model, "steps") else model
-        self.classes = np.array([str(label) for label in self.svc.classes_.tolist()])
+    def __init__(self, model: SVC | Pipeline) -> None:
+        self.model, (self.encoder, self.svc) = model, encoder_and_svc(model)
+        self.schema = Schema.of(self.encoder, self.svc)
+        self.classes = np.array(self.schema.classes)
 
     @classmethod
     def load(cls, path: str, n_jobs: int | None = None) -> Self:
-        predictor = cls(allsvm.load(path))
+        predictor = cls(load(path))
         predictor.svc.set_params(n_jobs=n_jobs, decision_function_shape="ovr")
         return predictor
 
@@ -50,21 +51,40 @@ class Predictor:
         if not self.svc.probability:
             raise InputError(f"{option} needs probabilities. Train again with --probability.")
 
+    def doubt(self, abstain: bool, threshold: float | None, min_proba: float | None) -> Doubt:
+        if min_proba is not None:
+            self.require_probabilities("--min-proba")
+        return Doubt(1 if abstain and threshold is None else threshold, min_proba)
+
+    def named(self, X: TypedRows) -> TypedRows:
+        """Under the very names that a bare SVC was fitted with, which a schema tidies."""
+        if self.encoder is None and isinstance(X, pd.DataFrame):
+            return X.set_axis(self.svc.feature_names_in_, axis="columns")
+        return X
+
+    def score(self, batch: Batch, y: np.ndarray, doubt: Doubt | None = None) -> dict[str, Any]:
+        y, answers = spelled_as_known(y, self.schema.classes), self.answers(batch)
+        digest.note_training_rows(self.encoder, batch.X, y, batch.table.source)
+        predicted = self.classes[answers.winners]
+        scores = score_predictions(y, predicted)
+        if doubt:
+            decided = answers.decided(doubt)
+            scores["share_decided"] = decided.mean()
+            scores["accuracy_decided"] = (y == predicted)[decided].mean() if decided.any() else None
+        return scores
+
     def answers(self, batch: Batch) -> "Answers":
-        X, svc = batch.X, self.svc
-        if self.encoder is not None:
-            X = self.encoder.transform(X)
-        elif isinstance(X, pd.DataFrame):
-            X = X.set_axis(svc.feature_names_in_, axis="columns")
-        if batch.extra is not None and svc.model_.kernel.is_radial:
+        svc = self.svc
+        X = self.named(batch.X) if self.encoder is None else self.encoder.transform(batch.X)
+        if batch.extra is not None and svc.model_.kernel.is_distance:
             # Features that are zero in all training rows add the same to each distance, so one
             # column, of their norm, stands for them all. Other kernels multiply them by zero.
-            length = norm(batch.extra, 2 if svc.kernel == "rbf" else 1, axis=1)
+            length = norm(batch.extra, svc.model_.kernel.power, axis=1)
             X, svc = sparse.hstack([X, length[:, None]], format="csr"), self._one_feature_wider
-        return Answers(svc, X, self.classes)
+        return Answers(svc, X)
 
     @cached_property
-    def _one_feature_wider(self) -> Any:
+    def _one_feature_wider(self) -> SVC:
         svc = copy.copy(self.svc)
         vectors = sparse.csr_array(svc.model_.vectors, copy=True)
         vectors.resize(vectors.shape[0], vectors.shape[1] + 1)
@@ -79,13 +99,12 @@ class Predictor:
 class Answers:
     """What the model says of some rows. Each part is computed when first asked for."""
 
-    svc: Any
-    X: Any
-    classes: np.ndarray
+    svc: SVC
+    X: TypedRows
 
     @cached_property
     def winners(self) -> np.ndarray:
-        """Positions in `classes`."""
+        """Positions among the model's classes."""
         return pd.Index(self.svc.classes_).get_indexer(self.svc.predict(self.X))
 
     @cached_property
@@ -97,12 +116,17 @@ class Answers:
     def probabilities(self) -> np.ndarray:
         return self.svc.predict_proba(self.X)
 
+    def ranked(self, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """The likeliest classes' positions, (rows, most), and their probabilities or scores."""
+        values = self.probabilities if self.svc.probability else self.scores
+        # Scores settle the order where probabilities round to one value.
+        order = np.lexsort((-self.scores, -values), axis=1)[:, :most]
+        return order, np.take_along_axis(values, order, axis=1)
+
     def decided(self, doubt: Doubt) -> np.ndarray:
         decided = np.ones(self.X.shape[0], bool)
-        if doubt.uses_margin:
-            decided &= self.svc.is_decided(
-                self.X, 1 if doubt.threshold is None else doubt.threshold
-            )
+        if doubt.threshold is not None:
+            decided &= self.svc.is_decided(self.X, doubt.threshold)
         if doubt.min_proba is not None:
             decided &= self.probabilities.max(axis=1) >= doubt.min_proba
         return decided

@@ -9,25 +9,18 @@ import math
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
 from allsvm.errors import DataNote
-
-_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_WIDEST_CELL = 40
+from allsvm.runtime.messages import printable
 
 # What this run has noted or warned of, for --json.
 notes: list[str] = []
-
-
-def printable(text: object) -> str:
-    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
 
 
 def is_interactive() -> bool:
@@ -51,32 +44,6 @@ def say(text: str = "", style: str = "", *, heading: str = "", stderr: bool = Fa
 def field(name: str, value: str) -> None:
     """One line of a report, with the values of all such lines aligned."""
     say(value, "bold", heading=name.ljust(13))
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], n_left: int = 1) -> None:
-    """Aligned columns: the first `n_left` to the left, the others to the right."""
-    lines = [[_shortened(printable(cell)) for cell in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for number, line in enumerate(lines):
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
-        padded = [c + gaps[at] if at < n_left else gaps[at] + c for at, c in enumerate(line)]
-        say("  ".join(padded).rstrip(), "" if number else "bold")
-
-
-def _shortened(cell: str) -> str:
-    return cell if cell_len(cell) <= _WIDEST_CELL else set_cell_size(cell, _WIDEST_CELL - 3) + "..."
-
-
-def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
-def percent(share: float | None) -> str:
-    if share is None or math.isnan(share):
-        return "-"
-    if 0.999 < share < 1:  # Only a perfect score may read 100%.
-        return f"{min(100 * share, 99.99):.2f}%"
-    return f"{100 * share:.1f}%"
 
 
 def print_json(report: dict[str, Any]) -> None:

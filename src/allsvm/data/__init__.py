@@ -1,1 +1,5 @@
-"""Tables: their cells, their columns, and the features made of them."""
+"""From a user's table to the matrix that an SVM needs.
+
+A file (`readers`) or a data frame (`frames`) becomes a `RawTable`. `features` chooses its columns,
+`kinds` reads their cells as values, and `feature_encoding` turns those into a matrix.
+"""

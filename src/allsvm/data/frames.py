@@ -1,28 +1,40 @@
-"""The columns of a pandas or Polars frame, or of an array, as Arrow arrays of their own types."""
+"""From a pandas or Polars frame, or an array, to a `RawTable`; and from that to a typed frame."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy import sparse
 
-from allsvm.data.cells import shown
+from allsvm.data.kinds import NUMERIC_KINDS, read_values
+from allsvm.data.raw_table import CellRules, RawTable, column_names
 from allsvm.errors import InputError
+from allsvm.runtime.messages import counted, note, shown
+from allsvm.training.arrays import refuse_lazy_frame
+
+# Feature columns that have been read from a file, and are not yet encoded.
+TypedRows: TypeAlias = pd.DataFrame | np.ndarray | sparse.csr_matrix
 
 
-def split_frame(X: Any, version: int) -> tuple[list[str] | None, list[pa.Array], np.ndarray]:
-    """The headings if there are any, the columns, and each row's label."""
-    if version > 1 and hasattr(X, "to_arrow") and hasattr(X, "columns"):
+def table_of(X: Any, rules: CellRules | None = None) -> RawTable:
+    refuse_lazy_frame(X)
+    rules = rules or CellRules()
+    if rules.version > 1 and hasattr(X, "to_arrow") and hasattr(X, "columns"):
         X = X.to_arrow()
     if isinstance(X, pa.Table):
-        return X.column_names, [column.combine_chunks() for column in X.columns], np.arange(len(X))
-    if not isinstance(X, pd.DataFrame):
-        if np.ndim(X) != 2:
-            raise InputError(f"Expected rows and columns, found {np.ndim(X)} dimensions.")
-        X = pd.DataFrame(X, columns=getattr(X, "columns", None), copy=False)
-    named = not X.columns.equals(pd.RangeIndex(X.shape[1]))
-    columns = [_as_arrow(_with_time_type(c) if version > 1 else c) for _, c in X.items()]
-    return [str(name) for name in X.columns] if named else None, columns, X.index.to_numpy()
+        headings, places, has_header = X.column_names, np.arange(len(X)), True
+        arrays = [column.combine_chunks() for column in X.columns]
+    else:
+        if not isinstance(X, pd.DataFrame):
+            if np.ndim(X) != 2:
+                raise InputError(f"Expected rows and columns, found {np.ndim(X)} dimensions.")
+            X = pd.DataFrame(X, columns=getattr(X, "columns", None), copy=False)
+        has_header, places = not X.columns.equals(pd.RangeIndex(X.shape[1])), X.index.to_numpy()
+        headings = [str(name) if has_header else "" for name in X.columns]
+        arrays = [_as_arrow(_with_time_type(c) if rules.version > 1 else c) for _, c in X.items()]
+    columns = dict(zip(column_names(headings, "X"), arrays, strict=True))
+    return RawTable(columns, places, has_header=has_header, rules=rules)
 
 
 def _with_time_type(column: pd.Series) -> pd.Series:
@@ -44,3 +56,21 @@ def _as_arrow(column: pd.Series) -> pa.Array:
     except (pa.ArrowException, TypeError):
         raise InputError(f"Cannot read column {shown(column.name)} of {column.dtype}.") from None
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def typed_frame(table: RawTable, kinds: dict[str, str], *, training: bool = False) -> pd.DataFrame:
+    values = read_values(table, kinds, training)
+    for name, column in values.items():
+        if isinstance(column, pa.Array):
+            values[name] = pd.arrays.ArrowExtensionArray(column)
+    return pd.DataFrame(values)
+
+
+def count_missing(X: TypedRows, kinds: dict[str, str]) -> int:
+    numeric = [name for name, kind in kinds.items() if kind in NUMERIC_KINDS]
+    return int(np.count_nonzero(pd.isna(X[numeric]))) if numeric else 0
+
+
+def note_missing(count: int) -> None:
+    if count:
+        note(f"{counted(count, 'missing number')} filled in with the training median.")

@@ -4,27 +4,27 @@ import math
 import re
 import shlex
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from allsvm.data import cells
-from allsvm.data.cells import shown
+from allsvm.data.cells import matches
+from allsvm.data.spelling import name_key, tidy
 from allsvm.errors import InputError
+from allsvm.runtime.messages import shown
 
 _X = re.compile(r"(?<![^\W\d])[Xx](?![^\W\d])")
 _NUMBER = r"[-+−]?[.,]?\d(?:[\d.,]*\d)?(?:[eE][-+]?\d+)?(?: ?%)?"
 _SPACE = r"[\s\pZ]*"
 
 
-def checked(read_as: Mapping[str, Any] | None) -> dict[str, str]:
+def checked(read_as: Mapping[str, float | str | None] | None) -> dict[str, str]:
     """The user's mapping with each meaning as text. Raises InputError for one that is invalid."""
     if not isinstance(read_as, Mapping | None):
         raise InputError(f'read_as is a dict such as {{"BDL": 0}}, not {shown(read_as)}.')
     meanings = {
-        cells.tidy(str(text)): "missing" if meaning is None else str(meaning)
+        tidy(str(text)): "missing" if meaning is None else str(meaning)
         for text, meaning in (read_as or {}).items()
     }
     for text, meaning in meanings.items():
@@ -81,13 +81,13 @@ def rewritten(
     rules = []
     for text, meaning in meanings.items():
         owner, colon, own_text = text.partition(":")
-        is_own = bool(colon) and cells.name_key(owner) == cells.name_key(name)
+        is_own = bool(colon) and name_key(owner) == name_key(name)
         rules.append((not is_own, own_text.strip() if is_own else text, meaning))
     factors, constants = np.ones(len(column)), np.zeros(len(column))
     # The narrowest rule wins: one for this column, and then one without X.
     for _, text, meaning in sorted(rules, key=lambda rule: (rule[0], _has_x(rule[1]))):
         pattern = _pattern(text)
-        if (found := cells.matches(column, pattern)).any():
+        if (found := matches(column, pattern)).any():
             factor, constants[found] = _parsed(meaning)
             factors[found] = factor
             column = pc.replace_substring_regex(column, pattern, r"\1" if factor else "0")
@@ -97,13 +97,13 @@ def rewritten(
 def have_meanings(texts: list[str], meanings: Mapping[str, str]) -> np.ndarray:
     """Which of these cells stand for a number in some column."""
     forms = {form for text in meanings for form in (text, text.split(":", 1)[-1].strip())}
-    return cells.matches(pa.array(texts, pa.large_string()), "|".join(map(_pattern, forms)))
+    return matches(pa.array(texts, pa.large_string()), "|".join(map(_pattern, forms)))
 
 
 def advice(faulty: Iterable[str], in_python: bool) -> str:
     """How to give these cells a meaning, as a clause. Empty if they are too long to be marks."""
     examples = {}
-    for cell in map(cells.tidy, faulty):
+    for cell in map(tidy, faulty):
         text = re.sub(rf"{_NUMBER}( ?)", r"X\1", cell, count=1)
         text = re.sub(r"X(?=[^\W\d])", "X ", text) if text != cell else text
         if len(cell) <= 30 and text != "X" and not re.search(r"\d\D*$", text.rstrip("23")):

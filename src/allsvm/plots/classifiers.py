@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from allsvm.estimators.prediction import evaluate
@@ -47,7 +48,7 @@ def by_name(machines: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
     return named
 
 
-def innermost(model: Any, X: Any = None) -> tuple[Any, Any]:
+def innermost(model: BaseEstimator, X: Any = None) -> tuple[Any, Any]:
     """The classifier within any pipelines and searches, and X as it reaches that classifier."""
     while isinstance(model, Pipeline) or hasattr(model, "best_estimator_"):
         if not isinstance(model, Pipeline):
@@ -58,7 +59,7 @@ def innermost(model: Any, X: Any = None) -> tuple[Any, Any]:
     return model, X
 
 
-def readings_of(model: Any, X: Any) -> Readings:
+def readings_of(model: BaseEstimator, X: Any) -> Readings:
     model, X = innermost(model, X)
     if isinstance(model, SVC):
         fitted = model.model_, model.calibration_

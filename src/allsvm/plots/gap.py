@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 from allsvm.estimators.svc import SVC
@@ -13,7 +13,7 @@ from allsvm.plots import style
 from allsvm.plots.style import FAINT, look
 
 
-def closing_gap(estimator: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+def closing_gap(estimator: BaseEstimator, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     """Fit a copy of an `SVC`, or of a pipeline that ends in one, and draw how its gap closes.
 
     The fit pauses for a certificate each time that its violation has fallen about threefold, and

@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from allsvm.data.cells import listed, shown
+from allsvm.estimators.svc import SVC
+from allsvm.kernels.named import kernel_class
 from allsvm.plots.classifiers import innermost
-from allsvm.plots.style import shortened
+from allsvm.runtime.messages import listed, shortened, shown
 
 # Each point of a slice is a dense row, and a picture has some 100,000 points.
 MAX_SLICE_FEATURES = 5_000
@@ -30,7 +31,7 @@ class Plane:
     `caption` is empty where the plane is the whole of the data's space.
     """
 
-    model: Any
+    model: BaseEstimator
     points: np.ndarray
     is_support: np.ndarray
     lift: Callable[[np.ndarray], Any]
@@ -38,7 +39,9 @@ class Plane:
     caption: str
 
 
-def plane_of(estimator: Any, X: Any, y: np.ndarray, features: Sequence[str | int] | None) -> Plane:
+def plane_of(
+    estimator: BaseEstimator, X: Any, y: np.ndarray, features: Sequence[str | int] | None
+) -> Plane:
     """A fitted estimator is cut by the plane. Any other is fitted in it."""
     if get_tags(estimator).input_tags.pairwise:
         raise ValueError("A precomputed kernel has no features to draw.")
@@ -49,12 +52,15 @@ def plane_of(estimator: Any, X: Any, y: np.ndarray, features: Sequence[str | int
         raise ValueError(f"X must have a row for each of {len(y):,} labels; found {X.shape}.")
     if features is None and X.shape[1] == 2 and all(_is_numeric(X, at) for at in (0, 1)):
         features = (0, 1)
+    # A picture's edges lie beyond the rows, where such a kernel may not be defined.
+    core = innermost(estimator)[0]
+    least = 0 if isinstance(core, SVC) and kernel_class(core.kernel).needs_non_negative else -np.inf
     if features is None:
-        return _projection(estimator, X, y)
-    return _two_features(estimator, X, y, _positions(X, features))
+        return _projection(estimator, X, y, least)
+    return _two_features(estimator, X, y, _positions(X, features), least)
 
 
-def _is_fitted(estimator: Any) -> bool:
+def _is_fitted(estimator: BaseEstimator) -> bool:
     try:
         check_is_fitted(estimator)
     except NotFittedError:
@@ -62,7 +68,9 @@ def _is_fitted(estimator: Any) -> bool:
     return True
 
 
-def _two_features(estimator: Any, X: Any, y: np.ndarray, chosen: list[int]) -> Plane:
+def _two_features(
+    estimator: BaseEstimator, X: Any, y: np.ndarray, chosen: list[int], least: float
+) -> Plane:
     is_frame, width = isinstance(X, pd.DataFrame), X.shape[1]
     names = [
         shortened(X.columns[at] if is_frame else f"{_ordinal(at + 1)} feature", 48) for at in chosen
@@ -89,16 +97,16 @@ def _two_features(estimator: Any, X: Any, y: np.ndarray, chosen: list[int]) -> P
     def lift(places: np.ndarray) -> Any:
         if is_frame:
             rows = typical.iloc[np.zeros(len(places), int)]
-            rows.isetitem(chosen, places)
+            rows.isetitem(chosen, places.clip(least))
         else:
             rows = np.repeat(typical, len(places), axis=0)
-            rows[:, chosen] = places
+            rows[:, chosen] = places.clip(least)
         return rows
 
     return Plane(model, points, _is_support(model, X), lift, names, caption * (width > 2))
 
 
-def _projection(estimator: Any, X: Any, y: np.ndarray) -> Plane:
+def _projection(estimator: BaseEstimator, X: Any, y: np.ndarray, least: float) -> Plane:
     """Taken after a pipeline's scaling and encoding, so that it shows what the machine sees."""
     fitted = _is_fitted(estimator)
     model = estimator if fitted else clone(estimator)
@@ -119,11 +127,13 @@ def _projection(estimator: Any, X: Any, y: np.ndarray) -> Plane:
     )
     if not fitted:
         caption += "What is drawn was fitted to the projection alone."
+        points = points + np.maximum(0, least - points.min(axis=0))
         model.fit(points, y)
-        return Plane(model, points, _is_support(model, points), np.asarray, names, caption)
+        is_support = _is_support(model, points)
+        return Plane(model, points, is_support, lambda places: places.clip(least), names, caption)
 
     def lift(places: np.ndarray) -> Any:
-        rows = components.inverse_transform(places)
+        rows = components.inverse_transform(places).clip(least)
         return rows if columns is None else pd.DataFrame(rows, columns=columns)
 
     _check_slice(X)
@@ -134,7 +144,7 @@ def _projection(estimator: Any, X: Any, y: np.ndarray) -> Plane:
     return Plane(model, points, _is_support(model, X), lift, names, caption)
 
 
-def _is_support(model: Any, X: Any) -> np.ndarray:
+def _is_support(model: BaseEstimator, X: Any) -> np.ndarray:
     """A mask of the rows, all false unless these are the rows that the model was fitted to."""
     classifier, X = innermost(model, X)
     mask = np.zeros(X.shape[0], bool)

@@ -14,7 +14,7 @@ from matplotlib.patches import Patch
 from matplotlib.patheffects import withStroke
 from numpy.typing import ArrayLike
 from scipy import ndimage
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import column_or_1d
 
 from allsvm.estimators.svc import SVC
@@ -22,8 +22,9 @@ from allsvm.machines import Machine
 from allsvm.plots import style
 from allsvm.plots.classifiers import by_name, innermost, readings_of
 from allsvm.plots.plane import Plane, plane_of
-from allsvm.plots.style import FAINT, INK, as_typed, look, shortened
-from allsvm.runtime.threads import spans
+from allsvm.plots.style import FAINT, INK, as_typed, look
+from allsvm.runtime.messages import shortened
+from allsvm.runtime.threads import tasks
 from allsvm.training.arrays import in_one_order
 
 Line = tuple[ArrayLike, float]
@@ -36,7 +37,7 @@ _DASHES = ((0, (1, 1.2)), (0, (6, 1.5, 1, 1.5)), (0, (8, 3)), (0, (6, 1.5, 1, 1.
 
 
 def decision_regions(
-    estimator: Any,
+    estimator: BaseEstimator,
     X: Any,
     y: Any,
     *,
@@ -81,7 +82,7 @@ def side_by_side(
     X: Any,
     y: Any,
     *,
-    estimator: Any = None,
+    estimator: BaseEstimator | None = None,
     features: Sequence[str | int] | None = None,
     lines: Mapping[str, Line] | Sequence[Line] = (),
     resolution: int = 250,
@@ -132,7 +133,7 @@ def panel_size(count: int) -> tuple[float, float]:
     return 3.3 * columns + 2.0, 3.3 * rows + 0.6
 
 
-def _as_estimator(machine: Any, template: Any) -> Any:
+def _as_estimator(machine: Any, template: BaseEstimator | None) -> Any:
     if not isinstance(machine, str | Machine):
         return machine
     estimator = SVC() if template is None else clone(template)
@@ -161,8 +162,8 @@ def _draw_regions(ax: Axes, plane: Plane, resolution: int, names: pd.Index | Non
     room = np.where(high > low, 0.08 * (high - low), 1.0)
     xs, ys = np.linspace(low - room, high + room, resolution).T
     places = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
-    most = max(256, 2**22 // plane.lift(places[:1]).shape[1])
-    batches = [readings_of(plane.model, plane.lift(places[s])) for s in spans(len(places), most)]
+    spans = tasks(len(places), plane.lift(places[:1]).shape[1])
+    batches = [readings_of(plane.model, plane.lift(places[span])) for span in spans]
     winner, advantage, lead = (
         None if parts[0] is None else np.concatenate(parts).reshape(resolution, -1)
         for parts in zip(*batches, strict=True)

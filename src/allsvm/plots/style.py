@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
-from importlib import import_module
 from typing import Any
 
 import matplotlib as mpl
@@ -22,14 +21,9 @@ def look(number: int) -> dict[str, Any]:
 
 
 def new_axes(width: float, height: float, rows: int = 1, columns: int = 1) -> Any:
-    pyplot = import_module("matplotlib.pyplot")  # Only here, so that a given `ax` needs no GUI.
+    from matplotlib import pyplot  # Only here, so that a given `ax` needs no GUI.
+
     return pyplot.subplots(rows, columns, figsize=(width, height), layout="constrained")[1]
-
-
-def shortened(name: object, most: int = 32) -> str:
-    """One printable line. The middle goes, as long names often differ only at the end."""
-    text = "".join(letter if letter.isprintable() else " " for letter in str(name))
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2) + 1 :]}"
 
 
 def as_typed(text: str) -> dict[str, Any]:

@@ -3,22 +3,22 @@
 import datetime
 import re
 import warnings
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from allsvm.data.cells import listed, shown
-from allsvm.data.readers.grid import CHUNK_CELLS, Row
-from allsvm.data.readers.libsvm import MAX_INDEX, SparseRows
-from allsvm.data.readers.streams import check_memory
-from allsvm.data.table import LARGEST_NUMBER, Table, check_width, column_names
+from allsvm.data.number_cells import LARGEST_NUMBER
+from allsvm.data.raw_table import RawTable, check_width, column_names
+from allsvm.data.readers.libsvm import MAX_INDEX
+from allsvm.data.readers.streams import check_memory, rows_a_chunk
+from allsvm.data.readers.text_rows import TextRow
 from allsvm.errors import InputError
+from allsvm.runtime.messages import listed, shown
 
 _FEATURE_KEYS = ("X", "x", "features", "data", "arr_0")
 _LABEL_KEYS = ("y", "Y", "labels", "label", "target", "arr_1")
@@ -35,11 +35,7 @@ def damage_reported(source: str, kind: str) -> Iterator[None]:
         raise InputError(f"Cannot read {source} as {kind}: {str(error).rstrip('.')}.") from None
 
 
-def check_unpacked_size(archive: zipfile.ZipFile, source: str) -> None:
-    check_memory(source, sum(member.file_size for member in archive.infolist()))
-
-
-def sheet_rows(file: Any, source: str, wanted: str | None) -> tuple[str, Iterator[Row]]:
+def sheet_rows(file: IO[bytes], source: str, wanted: str | None) -> tuple[str, Iterator[TextRow]]:
     """The title of the chosen sheet, and its rows as text."""
     import openpyxl
 
@@ -61,10 +57,10 @@ def sheet_rows(file: Any, source: str, wanted: str | None) -> tuple[str, Iterato
         problem = "several sheets" if chosen else f"no sheet {shown(wanted)}"
         raise InputError(f"{source} has {problem}. Pass --sheet with one of {listed(titles, 20)}.")
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[TextRow]:
         with damage_reported(source, "an Excel workbook"):
             for number, values in enumerate(chosen[0].iter_rows(values_only=True), 1):
-                yield number, [_cell_text(value) for value in values]
+                yield TextRow(number, [_cell_text(value) for value in values])
 
     return chosen[0].title, rows()
 
@@ -73,7 +69,7 @@ def _has_values(sheet: Any) -> bool:
     return any(value is not None for row in sheet.iter_rows(values_only=True) for value in row)
 
 
-def _cell_text(value: Any) -> str:
+def _cell_text(value: object) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         return str(int(value))
     if isinstance(value, float) and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", str(value)):
@@ -83,7 +79,7 @@ def _cell_text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def read_parquet(file: Any, source: str) -> Iterator[Table]:
+def read_parquet(file: IO[bytes], source: str) -> Iterator[RawTable]:
     import pyarrow.parquet as pq
 
     with damage_reported(source, "Parquet"):
@@ -94,13 +90,13 @@ def read_parquet(file: Any, source: str) -> Iterator[Table]:
         index = (schema.pandas_metadata or {}).get("index_columns", [])
         order = sorted(range(len(schema)), key=lambda at: schema.names[at] not in index)
         has_lists = any(pa.types.is_nested(field.type) for field in schema)
-        size = 2_000 if has_lists else min(100_000, max(200, CHUNK_CELLS // len(schema)))
+        size = 2_000 if has_lists else min(100_000, rows_a_chunk(len(schema)))
         start = 1
         for batch in parquet.iter_batches(size):
             pairs = [pair for at in order for pair in _spread(schema.names[at], batch.column(at))]
             names = column_names([name for name, _ in pairs], source)
             columns = dict(zip(names, (column for _, column in pairs), strict=True))
-            yield Table(columns, start + np.arange(len(batch)), source, "row", "Parquet")
+            yield RawTable(columns, start + np.arange(len(batch)), source, "row", "Parquet")
             start += len(batch)
 
 
@@ -115,14 +111,14 @@ def _spread(name: str, column: pa.Array) -> list[tuple[str, pa.Array]]:
     return [(name, column)]
 
 
-def read_arrays(file: Any, source: str) -> Iterator[Table | SparseRows]:
+def read_arrays(file: IO[bytes], source: str) -> Iterator[RawTable]:
     """A .npy matrix, a .npz of X and y, or a .npz from `scipy.sparse.save_npz`."""
     with damage_reported(source, "NumPy arrays"):
         loaded = np.load(file, allow_pickle=False)
         keys = list(getattr(loaded, "files", []))
         if "format" in keys and "shape" in keys:
             file.seek(0)
-            yield _sparse_rows(sparse.load_npz(file), source)
+            yield _sparse_table(sparse.load_npz(file), source)
             return
         X, y = loaded, None
         if not isinstance(loaded, np.ndarray):
@@ -136,7 +132,7 @@ def read_arrays(file: Any, source: str) -> Iterator[Table | SparseRows]:
         if y is not None and y.shape not in ((len(X),), (len(X), 1)):
             raise InputError(f"{source}: X has {len(X):,} rows, but y has shape {y.shape}.")
         names = column_names([""] * X.shape[1], source)
-        size = max(200, CHUNK_CELLS // len(names))
+        size = rows_a_chunk(len(names))
         for start in range(0, len(X), size):
             block = np.ascontiguousarray(X[start : start + size].T, X.dtype.newbyteorder("="))
             columns = dict(zip(names, map(pa.array, block), strict=True))
@@ -145,10 +141,10 @@ def read_arrays(file: Any, source: str) -> Iterator[Table | SparseRows]:
                     y[start : start + size].ravel().astype(y.dtype.newbyteorder("="))
                 )
             places = start + 1 + np.arange(block.shape[1])
-            yield Table(columns, places, source, "row", "NumPy", has_header=False)
+            yield RawTable(columns, places, source, "row", "NumPy", has_header=False)
 
 
-def _sparse_rows(X: Any, source: str) -> SparseRows:
+def _sparse_table(X: Any, source: str) -> RawTable:
     if X.shape[1] > MAX_INDEX:
         raise InputError(f"{source} has {X.shape[1]:,} columns, and the limit is {MAX_INDEX:,}.")
     check_memory(source, 16 * X.shape[0])
@@ -158,4 +154,4 @@ def _sparse_rows(X: Any, source: str) -> SparseRows:
     if not (np.abs(X.data) <= LARGEST_NUMBER).all():
         raise InputError(f"{source} holds NaN or infinity, which a sparse matrix may not.")
     places = 1 + np.arange(X.shape[0])
-    return SparseRows(X, Table({}, places, source, "row", "SciPy sparse", has_header=False), 0)
+    return RawTable({}, places, source, "row", "SciPy sparse", has_header=False, matrix=X)

@@ -15,21 +15,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from allsvm.data.cells import matches, shown
-from allsvm.data.readers.grid import Block, Row
+from allsvm.data.cells import matches
+from allsvm.data.raw_table import MAX_COLUMNS
 from allsvm.data.readers.layout import is_numeric, usual_width
 from allsvm.data.readers.streams import MAX_LINE, next_lines
-from allsvm.data.table import MAX_COLUMNS
+from allsvm.data.readers.text_rows import RegularRows, TextRow, TextRows
 from allsvm.errors import InputError
+from allsvm.runtime.messages import shown
 
 TABS = "\t+"  # as many as it takes to align the columns
 SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " ", "tabs": TABS}
-BLOCK_CHARACTERS = 4_000_000
+# Arrow reads this much in a call. One irregular line sends all of it to the slower `csv`.
+STRETCH_CHARACTERS = 4_000_000
 
 
 def read_rows(
     head: list[str], rest: Iterator[str], source: str, separator: str | None
-) -> tuple[str, Iterator[Row | Block]]:
+) -> tuple[str, TextRows]:
     """The separator, and each row with the number of the line where it starts."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     if hint := re.fullmatch(r'"?sep=(.)"?', head[0].rstrip("\r\n"), re.IGNORECASE):
@@ -51,21 +53,21 @@ def read_rows(
         separator, quoted = forms[scores.index(max(scores))]
     else:
         separator, quoted = ",", True  # one column
-    return separator, _rows_and_blocks(head, rest, source, separator, quoted)
+    return separator, _all_rows(head, rest, source, separator, quoted)
 
 
-def _rows_and_blocks(
+def _all_rows(
     lines: list[str], rest: Iterator[str], source: str, separator: str, quoted: bool
-) -> Iterator[Row | Block]:
+) -> TextRows:
     start = 1
     while lines:
         # The last row with content goes by itself, as it may hold totals.
         last = next((at for at in reversed(range(len(lines))) if re.search(r"\w", lines[at])), 0)
         if start > 1 and (columns := _columns(lines[:last], separator, quoted)):
-            yield Block(start + np.arange(last), columns)
+            yield RegularRows(start + np.arange(last), columns)
             start, lines = start + last, lines[last:]
         start = yield from _rows(lines, rest, start, source, separator, quoted)
-        lines = next_lines(rest, max(BLOCK_CHARACTERS, 200 * min(len(lines[-1]), 400_000)))
+        lines = next_lines(rest, max(STRETCH_CHARACTERS, 200 * min(len(lines[-1]), 400_000)))
 
 
 def _columns(lines: list[str], separator: str, quoted: bool) -> list[pa.Array] | None:
@@ -77,7 +79,7 @@ def _columns(lines: list[str], separator: str, quoted: bool) -> list[pa.Array] |
         cell = rf'("([^"]|"")*"|[^"{mark}]*)'
         if not matches(pa.array(lines), rf"^{cell}({mark}{cell})*[\r\n]*$").all():
             return None
-    width = len(next(_rows(lines[:1], iter(()), 1, "", separator, quoted))[1])
+    width = len(next(_rows(lines[:1], iter(()), 1, "", separator, quoted)).cells)
     if not 0 < width <= MAX_COLUMNS or text.startswith("\ufeff"):
         return None
     names = [str(position) for position in range(width)]
@@ -101,7 +103,7 @@ def _columns(lines: list[str], separator: str, quoted: bool) -> list[pa.Array] |
 
 def _rows(
     lines: list[str], rest: Iterator[str], start: int, source: str, separator: str, quoted: bool
-) -> Generator[Row, None, int]:
+) -> Generator[TextRow, None, int]:
     """The rows that begin in `lines`, the last perhaps ending in `rest`; then the next line."""
     text: Iterator[str] = chain(lines, rest)
     if separator == " ":
@@ -117,7 +119,7 @@ def _rows(
     )
     while (done := reader.line_num) < len(lines):
         try:
-            yield start + done, next(reader)
+            yield TextRow(start + done, next(reader))
         except csv.Error:
             raise InputError(
                 f"{source}, line {start + done}: a quoted value does not end properly. Close the "

@@ -2,7 +2,7 @@
 
 import re
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from allsvm.data.readers import binary, delimited, grid, libsvm, streams
-from allsvm.data.readers.layout import Names
-from allsvm.data.readers.libsvm import SparseRows
-from allsvm.data.table import CellRules, Notation, Table
+from allsvm.data.raw_table import CellRules, Notation, RawTable
+from allsvm.data.readers import binary, delimited, libsvm, streams
+from allsvm.data.readers.layout import ExpectedNames
+from allsvm.data.readers.text_rows import tables_of
 from allsvm.errors import InputError
 
 HEAD_LINES = 400
@@ -33,20 +33,18 @@ class Dialect:
     read_as: Mapping[str, str] = field(default_factory=dict)
 
 
-def read_chunks(path: str, dialect: Dialect, names: Names = ()) -> Iterator[Table | SparseRows]:
+def read_chunks(path: str, dialect: Dialect, names: ExpectedNames = ()) -> Iterator[RawTable]:
     """The file's rows, in order."""
     with streams.open_stream(path) as stream:
         yield from _read_stream(stream, dialect, names)
 
 
-def read_whole(path: str, dialect: Dialect, names: Names = ()) -> Table | SparseRows:
-    tables, matrices, size = [], [], 0
-    for chunk in read_chunks(path, dialect, names):
-        if isinstance(chunk, SparseRows):
-            matrices.append(chunk)
-            size += 12 * chunk.X.nnz
-        tables.append(table := chunk.labels if isinstance(chunk, SparseRows) else chunk)
+def read_whole(path: str, dialect: Dialect, names: ExpectedNames = ()) -> RawTable:
+    tables, size = [], 0
+    for table in read_chunks(path, dialect, names):
+        tables.append(table)
         size += sum(column.nbytes for column in table.columns.values())
+        size += 0 if table.matrix is None else 12 * table.matrix.nnz
         streams.check_memory(table.source, size)  # Joining the chunks takes as much again.
         if list(table.columns) != list(tables[0].columns):
             raise InputError(f"{table.source} has a column of lists that differ in length.")
@@ -57,18 +55,17 @@ def read_whole(path: str, dialect: Dialect, names: Names = ()) -> Table | Sparse
         for name in tables[0].columns
     }
     whole = replace(tables[0], columns=columns, places=np.concatenate([t.places for t in tables]))
-    if not matrices:
+    if not (matrices := [table.matrix for table in tables if table.matrix is not None]):
         return whole
-    width = max(chunk.X.shape[1] for chunk in matrices)
-    for chunk in matrices:
-        chunk.X.resize(len(chunk), width)
-    X = sparse.vstack([chunk.X for chunk in matrices], format="csr")
-    return replace(matrices[0], X=X, labels=whole)
+    width = max(matrix.shape[1] for matrix in matrices)
+    for matrix in matrices:
+        matrix.resize(matrix.shape[0], width)
+    return replace(whole, matrix=sparse.vstack(matrices, format="csr"))
 
 
 def _read_stream(
-    stream: streams.Stream, dialect: Dialect, names: Names
-) -> Iterator[Table | SparseRows]:
+    stream: streams.Stream, dialect: Dialect, names: ExpectedNames
+) -> Iterator[RawTable]:
     if stream.head.startswith(b"PAR1\x15"):
         yield from binary.read_parquet(streams.seekable(stream), stream.name)
     elif stream.head.startswith(b"\x93NUMPY"):
@@ -84,19 +81,18 @@ def _read_stream(
 
 
 def _read_archive(
-    stream: streams.Stream, dialect: Dialect, names: Names
-) -> Iterator[Table | SparseRows]:
+    stream: streams.Stream, dialect: Dialect, names: ExpectedNames
+) -> Iterator[RawTable]:
     file, source = streams.seekable(stream), stream.name
     with binary.damage_reported(source, "a workbook or zip archive"):
         archive = zipfile.ZipFile(file)
-    binary.check_unpacked_size(archive, source)
+    streams.check_memory(source, sum(member.file_size for member in archive.infolist()))
     members = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
     file.seek(0)
     if "[Content_Types].xml" in members:
         title, rows = binary.sheet_rows(file, source, dialect.sheet)
-        notation = Notation(dialect.decimal, dialect.day_first, workbook=True)
-        blank = Table({}, np.empty(0), source, "row", f"Excel, sheet {title}", notation=notation)
-        yield from _tables(rows, blank, dialect, names)
+        template = _template(source, f"Excel, sheet {title}", dialect, separator=None)
+        yield from tables_of(rows, template, dialect.header, names)
     elif members and all(member.endswith(".npy") for member in members):
         yield from binary.read_arrays(file, source)
     elif len(members) == 1:
@@ -109,9 +105,9 @@ def _read_archive(
 
 
 def _read_text(
-    stream: streams.Stream, dialect: Dialect, names: Names
-) -> Iterator[Table | SparseRows]:
-    encoding = dialect.encoding or streams.find_encoding(stream)
+    stream: streams.Stream, dialect: Dialect, names: ExpectedNames
+) -> Iterator[RawTable]:
+    encoding = dialect.encoding or streams.find_text_encoding(stream)
     lines = streams.text_lines(stream, encoding)
     head = streams.next_lines(lines, 4_000_000, most=HEAD_LINES)
     if not any(map(str.strip, head)):
@@ -122,10 +118,15 @@ def _read_text(
         return
     separator, rows = delimited.read_rows(head, lines, stream.name, dialect.separator)
     word = {mark: word for word, mark in delimited.SEPARATORS.items()}.get(separator, separator)
-    notation = Notation(dialect.decimal, dialect.day_first, separator)
-    form = f"{word}-separated, {encoding}"
-    blank = Table({}, np.empty(0), stream.name, "line", form, notation=notation)
-    yield from _tables(rows, blank, dialect, names)
+    template = _template(stream.name, f"{word}-separated, {encoding}", dialect, separator)
+    yield from tables_of(rows, template, dialect.header, names)
+
+
+def _template(source: str, form: str, dialect: Dialect, separator: str | None) -> RawTable:
+    """A table without rows that describes a text file, or with no separator a worksheet."""
+    notation = Notation(dialect.decimal, dialect.day_first, separator, workbook=separator is None)
+    place_name, rules = "row" if notation.workbook else "line", CellRules(dialect.read_as)
+    return RawTable({}, np.empty(0), source, place_name, form, notation=notation, rules=rules)
 
 
 def _refuse_other_formats(stream: streams.Stream, encoding: str) -> None:
@@ -137,10 +138,3 @@ def _refuse_other_formats(stream: streams.Stream, encoding: str) -> None:
             f"{stream.name} is an ARFF file. Save it as CSV: in Weka, or by putting a line of the "
             "@attribute names in place of everything down to @data."
         )
-
-
-def _tables(
-    rows: Iterable[grid.Row | grid.Block], blank: Table, dialect: Dialect, names: Names
-) -> Iterator[Table]:
-    blank = replace(blank, rules=CellRules(dialect.read_as))
-    return grid.tables_of(rows, blank, dialect.header, names)

@@ -1,23 +1,22 @@
-"""Class labels, kept as typed: from a column of the data, or from a file of their own."""
+"""Class labels, kept as typed: which rows have one, and whether they are classes at all."""
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.stats import rankdata
 
-from allsvm.data import cells, columns
-from allsvm.data.cells import listed, shown
+from allsvm.data import cells
+from allsvm.data.number_cells import decimal_mark, parse_numbers, plain_numbers, without_percent
+from allsvm.data.raw_table import RawTable
 from allsvm.data.readers import transposed
-from allsvm.data.readers.formats import Dialect, read_whole
-from allsvm.data.readers.layout import LABEL_NAMES
-from allsvm.data.table import Table
+from allsvm.data.spelling import match_values, spelled_alike, tidy, undecorated
 from allsvm.errors import InputError
 from allsvm.machines import MAX_CLASSES
+from allsvm.runtime.messages import counted, listed, note, shown
 
 MAX_LABEL_LENGTH = 200
 # Up to this many different numbers are classes, such as grades or digits, however they are spread.
@@ -26,11 +25,11 @@ _FEW_CLASSES = 20
 _FEW_STEPS = 30
 
 
-def read_labels(table: Table, name: str) -> np.ndarray:
+def read_labels(table: RawTable, name: str) -> np.ndarray:
     """The column as an array of str, trimmed, with "" where the label is blank."""
 
     def label(text: str) -> str:
-        text = cells.tidy(text)
+        text = tidy(text)
         return "" if text.lower() in cells.SHEET_ERRORS else text
 
     distinct = cells.each_distinct(table.text(name), label).dictionary_encode()
@@ -42,18 +41,17 @@ def read_labels(table: Table, name: str) -> np.ndarray:
             f"to predict. Name the column of classes with --target.{transposed.hint(table)}"
         )
     too_long = pc.utf8_length(distinct.dictionary).to_numpy() > MAX_LABEL_LENGTH
-    if too_long.any():
-        table.refuse(
-            name,
-            too_long[codes],
-            f"the label {{}} has over {MAX_LABEL_LENGTH} characters. If this is not the column "
-            "of classes, name that with --target.",
-        )
+    table.refuse_any(
+        name,
+        too_long[codes],
+        f"the label {{}} has over {MAX_LABEL_LENGTH} characters. If this is not the column of "
+        "classes, name that with --target.",
+    )
     return np.array(distinct.dictionary.to_pylist(), dtype=str)[codes]
 
 
 def labelled_rows(
-    y: np.ndarray, table: Table, marks: Collection[str] | None, classes: Collection[str] = ()
+    y: np.ndarray, table: RawTable, marks: Collection[str] | None, classes: Collection[str] = ()
 ) -> np.ndarray:
     """Which rows have a label. `marks` are the user's words for none; `classes` are a model's."""
     labels = set(y.tolist())
@@ -66,15 +64,15 @@ def labelled_rows(
         )
     if count := int((~labelled).sum()):
         is_assumed = bool(found) and not marks and not classes
-        columns.note(
-            f"Left out {count:,} row{'s' * (count > 1)} with a blank label{or_marks}, the first at "
+        note(
+            f"Left out {counted(count, 'row')} with a blank label{or_marks}, the first at "
             f"{table.place_name} {table.places[~labelled][0]} of {table.source}."
             + ' If that is a class, pass --unlabelled "".'
             * is_assumed
         )
     kept = sorted(labels - {"", *found})
     if not marks and not classes and (odd := [x for x in kept if x.lower() in cells.MISSING]):
-        columns.note(
+        note(
             f"The label {shown(odd[0])} counts as a class. If it means that a row has no label, "
             f"pass --unlabelled {shlex.quote(odd[0])}."
         )
@@ -86,7 +84,7 @@ def _marks(labels: set[str], given: Collection[str] | None) -> set[str]:
     if given and "" in given:
         return set(given)
     missing = {label for label in labels if label.lower() in cells.MISSING_NUMBER - {"none"}}
-    values = cells.plain_numbers(pa.array(labels - missing, pa.large_string()))
+    values = plain_numbers(pa.array(labels - missing, pa.large_string()))
     are_numbers = values is not None and len(set(values.tolist())) == len(values) > 1
     return (missing if are_numbers else cells.BLANK | {"N/A", "n/a"}).union(given or ())
 
@@ -112,9 +110,9 @@ def checked_classes(y: np.ndarray, where: str, label_case: str | None) -> np.nda
             f"{where} has only the class {listed(counts)}, and a classifier needs two. "
             "If the classes are in another column, name it with --target."
         )
-    for group in columns.spelled_alike(counts):
+    for group in spelled_alike(counts):
         if len(set(map(_spelling_key, group))) > 1:
-            columns.note(
+            note(
                 f"The labels {listed(group)} look alike, but count as different classes. "
                 "If they are one, spell them alike."
             )
@@ -122,7 +120,7 @@ def checked_classes(y: np.ndarray, where: str, label_case: str | None) -> np.nda
 
 
 def _spelling_key(label: str) -> str:
-    return cells.undecorated(label).casefold()
+    return undecorated(label).casefold()
 
 
 def mostly_differ(n_values: int, n_rows: int) -> bool:
@@ -132,8 +130,8 @@ def mostly_differ(n_values: int, n_rows: int) -> bool:
 def check_not_measured(y: np.ndarray, where: str, hint: str) -> None:
     """Refuse labels that are an id or a measurement. `hint` ends the message."""
     labels, counts = np.unique(y, return_counts=True)
-    texts = cells.without_percent(pa.array(labels.tolist(), pa.large_string()))
-    values = cells.numbers(texts, cells.decimal_mark(texts) or ".")
+    texts = without_percent(pa.array(labels.tolist(), pa.large_string()))
+    values = parse_numbers(texts, decimal_mark(texts) or ".")
     is_number = np.isfinite(values)
     all_differ = mostly_differ(len(labels), len(y))
     found = f"{where} has {len(labels):,} different labels in {len(y):,} rows"
@@ -150,7 +148,7 @@ def check_not_measured(y: np.ndarray, where: str, hint: str) -> None:
                 f"predict, and allsvm predicts classes. {way_out}{hint}"
             )
         if is_measured or not _count_from_start(values):
-            columns.note(f"{found}. They count as classes, not as a number to predict.")
+            note(f"{found}. They count as classes, not as a number to predict.")
     elif all_differ:
         raise InputError(f"{found}, like an id. {way_out}{hint}")
 
@@ -174,55 +172,15 @@ def _is_measurement(values: np.ndarray, counts: np.ndarray) -> bool:
     return bool(ranks[1:] @ ranks[:-1] / (ranks @ ranks) > min(0.5, 4 / np.sqrt(len(counts))))
 
 
-def labels_from_file(path: str, data: Table, target: str | None, encoding: str | None) -> Table:
-    """One label for each row of `data`, as a table of one column."""
-    table = read_whole(path, Dialect(encoding), [target] if target else [])
-    if not isinstance(table, Table):
-        table = table.labels
-    if not table.columns:
-        raise InputError(f"{table.source} holds no labels.")
-    name = columns.find_column(table, target) if target else list(table.columns)[-1]
-    key = next(iter(table.columns))
-    chosen = replace(table, columns={name: table.columns[name]})
-    shared = [other for other in data.columns if cells.name_key(other) == cells.name_key(key)]
-    if key != name and shared and table.has_header and data.has_header:
-        return _joined(chosen, table.text(key), data, shared[0])
-
-    if len(table.columns) == 1 and table.place_name == "line" and table.form != "LIBSVM":
-        chosen = _with_first_line_settled(chosen, len(data))
-    if len(chosen) != len(data):
-        raise InputError(
-            f"{table.source} has {len(chosen):,} labels, but {data.source} has {len(data):,} rows."
-            + transposed.hint(data)
-        )
-    return chosen
-
-
-def _with_first_line_settled(table: Table, n_rows: int) -> Table:
-    """In a lone column a heading looks like a label, so the count of rows has the last word."""
-    ((name, column),) = table.columns.items()
-    if table.has_header and len(table) == n_rows - 1 and name.lower() not in LABEL_NAMES:
-        column = pa.concat_arrays([pa.array([name], column.type), column])
-        return replace(table, columns={"label": column}, places=np.append(1, table.places))
-    if not table.has_header and len(table) == n_rows + 1:
-        first, *others = column.to_pylist()
-        if first == "0" and first not in others:  # pandas heads an unnamed column with 0.
-            return table.rows(np.arange(len(table)) > 0)
-    return table
-
-
-def _joined(labels: Table, keys: pa.Array, data: Table, key: str) -> Table:
-    """Both files have an id column, so their rows need not be in one order."""
-    offered = cells.each_distinct(keys, cells.tidy)
-    wanted = cells.each_distinct(data.text(key), cells.tidy)
-    if offered.equals(wanted):
-        return labels
-    if pc.count_distinct(offered).as_py() < len(offered):
-        raise InputError(
-            f"{labels.source}: column {shown(key)} repeats an id, so cannot be joined."
-        )
-    rows = pc.index_in(wanted, offered)
-    if rows.null_count:
-        data.refuse(key, rows.is_null().to_numpy(False), f"{{}} has no label in {labels.source}.")
-    taken = {name: column.take(rows) for name, column in labels.columns.items()}
-    return replace(labels, columns=taken, places=labels.places[rows.to_numpy()])
+def spelled_as_known(y: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    """A test file's labels in the model's spelling, so that "1" counts as "+1"."""
+    distinct, codes = np.unique(y, return_inverse=True)
+    pairs = list(zip(distinct.tolist(), match_values(distinct.tolist(), classes), strict=True))
+    if unknown := [label for label, at in pairs if at < 0]:
+        note(f"The model has no class {listed(unknown)}, so those rows count as errors.")
+    if respelled := [
+        (label, classes[at]) for label, at in pairs if at >= 0 and label != classes[at]
+    ]:
+        written, known = zip(*respelled, strict=True)
+        note(f"The labels {listed(written)} were read as the model's {listed(known)}.")
+    return np.array([label if at < 0 else classes[at] for label, at in pairs])[codes]

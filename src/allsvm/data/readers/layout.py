@@ -7,14 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from allsvm.data.cells import MISSING_NUMBER, name_key
+from allsvm.data.cells import MISSING_NUMBER
+from allsvm.data.spelling import name_key
 
 LABEL_NAMES = {"class", "label", "labels", "target", "y", "category", "type", "species", "outcome"}
 _WORDS = re.compile(r"[^\W\d]\S*( \D\S*)*")  # "class 2" or "about 7" could be a faulty number
 _NUMBER_OR_DATE = re.compile(r"([<>≤≥]=? ?)?[-+−(]?[$€£¥₹]?[.,]?\d[\d.,'’\s/:eETZ+-]*[%$€£)]?")
 
 # Names that are expected in a header, which help to find it. None if no header is expected.
-Names = Collection[str] | None
+ExpectedNames = Collection[str] | None
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def usual_width(rows: Sequence[Sequence[str]]) -> int:
     return max(counts, key=lambda width: (counts[width], width))
 
 
-def find_layout(rows: list[list[str]], header: bool | None, names: Names) -> Layout:
+def find_layout(rows: list[list[str]], header: bool | None, names: ExpectedNames) -> Layout:
     """`header` is the user's word on whether there is one."""
     rows = [[cell.strip() for cell in row] for row in rows]
     width = usual_width(rows)

@@ -1,8 +1,7 @@
 """LIBSVM's sparse text format: `label index:value index:value ...`."""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -10,31 +9,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from allsvm.data import cells
-from allsvm.data.cells import shown
-from allsvm.data.table import LARGEST_NUMBER, Table
+from allsvm.data.cells import matches
+from allsvm.data.number_cells import LARGEST_NUMBER
+from allsvm.data.raw_table import RawTable
+from allsvm.data.readers.streams import CHUNK_CHARACTERS, next_lines
 from allsvm.errors import InputError
+from allsvm.runtime.messages import shown
 
+LIBSVM = "LIBSVM"  # as a table's `form`
 MAX_INDEX = 2**24
-CHUNK_CHARACTERS = 8_000_000
 _LINE = re.compile(r"\s*([^\s:;]+\s+)?(qid:\S+\s+)?\d+:[^\s:,;]*(\s+\d+:|\s*$)")
 _PAIR = r"^\d{1,18}:[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _PRECOMPUTED = (
     "holds a precomputed kernel (LIBSVM's -t 4), and the command line takes only features. In "
     'Python, fit allsvm.SVC(kernel="precomputed") to the values after index 0.'
 )
-
-
-@dataclass(frozen=True)
-class SparseRows:
-    """A matrix whose column j is the file's feature j, and the file's labels if it has any."""
-
-    X: sparse.csr_matrix
-    labels: Table  # with one column or none
-    index_base: int | None = None  # None: not stated by the format
-
-    def __len__(self) -> int:
-        return self.X.shape[0]
 
 
 def is_libsvm(head: list[str]) -> bool:
@@ -46,45 +35,41 @@ def is_libsvm(head: list[str]) -> bool:
     return 2 * sum(_LINE.match(line) is not None for line in telling) > len(telling)
 
 
-def refuse_kernel(rows: SparseRows) -> None:
+def refuse_kernel(X: sparse.csr_matrix, source: str) -> None:
     """In LIBSVM's precomputed form, feature 0 numbers the rows and feature j is K(row, row j)."""
-    X = rows.X
+    n_rows = X.shape[0]
     serials = X[:, 0].toarray().ravel()
     is_serial = (serials % 1 == 0) & (serials >= 1) & (serials < X.shape[1])
-    if len(rows) < 2 or not is_serial.all() or len(np.unique(serials)) < len(rows):
+    if n_rows < 2 or not is_serial.all() or len(np.unique(serials)) < n_rows:
         return
     # The file may hold only some rows of the kernel, and then its symmetry tells.
     corner = X[:100][:, serials[:100].astype(int)].toarray()
-    if X.shape[1] == len(rows) + 1 or (corner.any() and np.allclose(corner, corner.T, rtol=1e-3)):
-        raise InputError(f"{rows.labels.source} {_PRECOMPUTED}")
+    if X.shape[1] == n_rows + 1 or (corner.any() and np.allclose(corner, corner.T, rtol=1e-3)):
+        raise InputError(f"{source} {_PRECOMPUTED}")
 
 
-def read_libsvm(lines: Iterable[str], source: str) -> Iterator[SparseRows]:
-    numbers, labels, features, size = [], [], [], 0
-    for number, line in enumerate(lines, 1):
-        line = line.partition("#")[0].strip()
-        if not line or line.startswith("```"):
-            continue
-        label, rest = [*line.split(None, 1), ""][:2]
-        if ":" in label:
-            label, rest = "", line
-        elif "," in label:
-            raise InputError(f"{source}, line {number}: expected one label, found {shown(label)}.")
-        if rest.startswith("qid:"):
-            rest = [*rest.split(None, 1), ""][1]
-        numbers.append(number)
-        labels.append(label)
-        features.append(rest)
-        size += len(line) + 50
-        if size >= CHUNK_CHARACTERS:
-            yield _chunk(source, np.array(numbers), labels, features)
-            numbers, labels, features, size = [], [], [], 0
-    if numbers:
-        yield _chunk(source, np.array(numbers), labels, features)
+def read_libsvm(lines: Iterator[str], source: str) -> Iterator[RawTable]:
+    start = 1
+    while chunk := next_lines(lines, CHUNK_CHARACTERS):
+        numbered = enumerate((line.partition("#")[0].strip() for line in chunk), start)
+        if kept := {n: line for n, line in numbered if line and not line.startswith("```")}:
+            labels, features = zip(*(_parts(kept[n], source, n) for n in kept), strict=True)
+            yield _chunk(source, np.array(list(kept)), labels, features)
+        start += len(chunk)
 
 
-def _chunk(source: str, lines: np.ndarray, labels: list[str], features: list[str]) -> SparseRows:
-    split = pc.utf8_split_whitespace(pa.array(features, pa.large_string()))
+def _parts(line: str, source: str, number: int) -> tuple[str, str]:
+    """The line's label, and its features."""
+    label, rest = [*line.split(None, 1), ""][:2]
+    if ":" in label:
+        label, rest = "", line
+    elif "," in label:
+        raise InputError(f"{source}, line {number}: expected one label, found {shown(label)}.")
+    return label, [*rest.split(None, 1), ""][1] if rest.startswith("qid:") else rest
+
+
+def _chunk(source: str, lines: np.ndarray, labels: Sequence[str], texts: Sequence[str]) -> RawTable:
+    split = pc.utf8_split_whitespace(pa.array(texts, pa.large_string()))
     present = pc.not_equal(split.flatten(), "")
     tokens = split.flatten().filter(present)
     rows = pc.list_parent_indices(split).filter(present).to_numpy()
@@ -96,7 +81,7 @@ def _chunk(source: str, lines: np.ndarray, labels: list[str], features: list[str
         where = f"{source}, line {lines[rows[at]]}" + (f", column {index[1]}" if index else "")
         raise InputError(f"{where}: {complaint.format(shown(token))}")
 
-    if not (valid := cells.matches(tokens, _PAIR)).all():
+    if not (valid := matches(tokens, _PAIR)).all():
         if tokens[int(np.argmin(valid))].as_py() == "0:?":
             raise InputError(f"{source} {_PRECOMPUTED}")
         refuse(~valid, "expected index:number, found {}. Fix it, or remove it to mean zero.")
@@ -114,4 +99,4 @@ def _chunk(source: str, lines: np.ndarray, labels: list[str], features: list[str
         repeats[np.unique(rows * shape[1] + indices, return_index=True)[1]] = False
         refuse(repeats, "{} repeats an index of this line.")
     column = {"label": pa.array(labels, pa.large_string())}
-    return SparseRows(X, Table(column, lines, source, "line", "LIBSVM", has_header=False))
+    return RawTable(column, lines, source, "line", LIBSVM, has_header=False, matrix=X)

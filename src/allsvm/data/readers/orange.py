@@ -13,7 +13,7 @@ _ROLES = {"class": "class", "c": "class"} | dict.fromkeys(
 )
 
 
-def find_layout(rows: Sequence[Sequence[str]]) -> Layout | None:
+def declared_layout(rows: Sequence[Sequence[str]]) -> Layout | None:
     """Where such a header stands among a file's first rows that are not empty, if it has one."""
     for at in range(1, min(len(rows) - 1, _MOST_TITLES + 2)):
         types = [cell.strip() for cell in rows[at]]
@@ -45,7 +45,7 @@ def _are_types_and_roles(types: Sequence[str], below: Sequence[str]) -> bool:
     return are_roles and ("class" in flags or (has_gap and not _TYPES.isdisjoint(types)))
 
 
-def roles(preamble: Sequence[Sequence[str]], names: Sequence[str]) -> dict[str, str]:
+def declared_roles(preamble: Sequence[Sequence[str]], names: Sequence[str]) -> dict[str, str]:
     """The columns that the header says are no features, each as "class" or "other"."""
     if len(preamble) < 3 or not _are_types_and_roles(*preamble[-2:]):
         return {}

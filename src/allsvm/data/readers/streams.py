@@ -13,16 +13,18 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from bs4 import UnicodeDammit
 
-from allsvm.data.cells import shown
 from allsvm.errors import InputError
 from allsvm.runtime.memory import memory
+from allsvm.runtime.messages import shown
 
 MAX_LINE = 64_000_000
 HEAD_BYTES = 4 * 2**20
+# A larger chunk takes more memory, and a smaller one more calls into Arrow.
+CHUNK_CHARACTERS, CHUNK_CELLS = 8_000_000, 1_000_000
 
 # It logs a line for bytes that it cannot decode, which `text_lines` reports better.
 logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
@@ -32,28 +34,18 @@ logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 class Stream:
     name: str
     head: bytes  # the first bytes, which `file` gives again
-    file: Any
-
-
-class _Replay(io.RawIOBase):
-    """Gives bytes that were already read, then the rest, since a pipe cannot go back."""
-
-    def __init__(self, head: bytes, rest: Any) -> None:
-        self._head, self._rest = io.BytesIO(head), rest
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        return self._head.readinto(buffer) or self._rest.readinto(buffer)
+    file: IO[bytes]
+    can_seek: bool
 
 
 def stream_of(name: str, file: Any) -> Stream:
-    head = file.read(HEAD_BYTES)
     if isinstance(file, io.BufferedReader) and file.seekable():
+        head = file.read(HEAD_BYTES)
         file.seek(-len(head), io.SEEK_CUR)
-        return Stream(name, head, file)
-    return Stream(name, head, io.BufferedReader(_Replay(head, file)))
+        return Stream(name, head, file, can_seek=True)
+    # A pipe cannot go back, and a decompressor only by starting again.
+    buffered = io.BufferedReader(file, HEAD_BYTES)
+    return Stream(name, buffered.peek(), buffered, can_seek=False)
 
 
 @contextmanager
@@ -73,9 +65,9 @@ def open_stream(path: str) -> Iterator[Stream]:
         raise InputError(f"Cannot read {name}: {cause}.") from None
 
 
-def seekable(stream: Stream) -> Any:
+def seekable(stream: Stream) -> IO[bytes]:
     """The stream as a file that can seek, which formats with their index at the end need."""
-    if stream.file.seekable():
+    if stream.can_seek:
         return stream.file
     copy = io.BytesIO()
     while block := stream.file.read(16 * HEAD_BYTES):
@@ -83,6 +75,11 @@ def seekable(stream: Stream) -> Any:
         copy.write(block)
     copy.seek(0)
     return copy
+
+
+def rows_a_chunk(n_columns: int) -> int:
+    """Each column of each chunk has a fixed cost, so a wide table gets a minimum of rows."""
+    return max(200, CHUNK_CELLS // n_columns)
 
 
 def check_memory(name: str, n_bytes: int) -> None:
@@ -93,7 +90,7 @@ def check_memory(name: str, n_bytes: int) -> None:
         )
 
 
-def find_encoding(stream: Stream) -> str:
+def find_text_encoding(stream: Stream) -> str:
     end = len(stream.head)
     while len(stream.head) == HEAD_BYTES and end > 4 and stream.head[end - 1] >= 0x80:
         end -= 4  # The sample must not end inside a character.

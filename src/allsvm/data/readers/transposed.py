@@ -8,10 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from allsvm.data import cells
-from allsvm.data.cells import name_key, shown
+from allsvm.data.number_cells import is_number
+from allsvm.data.raw_table import RawTable
 from allsvm.data.readers.layout import LABEL_NAMES, is_numeric
-from allsvm.data.table import Table
+from allsvm.data.spelling import name_key
 from allsvm.errors import InputError
+from allsvm.runtime.messages import shown
 
 WAY_OUT = (
     "transpose the table so that each sample is a row, with Paste Special in a spreadsheet or "
@@ -20,12 +22,12 @@ WAY_OUT = (
 _FEWEST_SAMPLES = 4
 
 
-def hint(table: Table) -> str:
+def hint(table: RawTable) -> str:
     """A sentence for an error that such a table would also cause."""
     return f" If the samples are in columns, {WAY_OUT}." if _has_named_rows(table) else ""
 
 
-def check_samples_are_rows(table: Table, target: str | None) -> None:
+def check_samples_are_rows(table: RawTable, target: str | None) -> None:
     """Refuse a table whose classes are in a row, unless a column is named as holding them."""
     names = list(table.columns)
     keys = {name_key(target)} if target else LABEL_NAMES
@@ -34,7 +36,7 @@ def check_samples_are_rows(table: Table, target: str | None) -> None:
     if keys.intersection(map(name_key, names[1:] if target else names[-1:])):
         return
     last = table.text(names[-1])
-    words = np.flatnonzero(~cells.is_number(last) & cells.without_missing(last).is_valid())
+    words = np.flatnonzero(~is_number(last) & cells.without_missing(last).is_valid())
     if len(words) > max(1, len(table) / 2):
         return
     headings = cells.each_distinct(table.text(names[0]), name_key)
@@ -52,7 +54,7 @@ def check_samples_are_rows(table: Table, target: str | None) -> None:
             )
 
 
-def check_names_are_headings(table: Table, features: Sequence[str]) -> None:
+def check_names_are_headings(table: RawTable, features: Sequence[str]) -> None:
     """Refuse a later file that has the model's features down its first column."""
     first = next(iter(table.columns.values()))
     if len(features) < 2 or set(features) <= set(table.columns) or first.type != pa.large_string():
@@ -61,13 +63,13 @@ def check_names_are_headings(table: Table, features: Sequence[str]) -> None:
         raise InputError(f"{table.source} has its samples in columns. To read it, {WAY_OUT}.")
 
 
-def _has_named_rows(table: Table) -> bool:
+def _has_named_rows(table: RawTable) -> bool:
     if len(table.columns) <= _FEWEST_SAMPLES or table.form == "NumPy":
         return False
     first = next(iter(table.columns.values()))
     if not (pa.types.is_string(first.type) or pa.types.is_large_string(first.type)):
         return False
-    return len(first.unique()) > 0.9 * len(first) and cells.is_number(first[:200]).mean() < 0.5
+    return len(first.unique()) > 0.9 * len(first) and is_number(first[:200]).mean() < 0.5
 
 
 def _are_classes(labels: Sequence[str], is_named: bool) -> bool:

@@ -6,61 +6,63 @@ and every later row lies beyond all that the model has seen.
 
 import shlex
 import warnings
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import ArrayLike
+from scipy import sparse
 
-from allsvm.data.cells import plain_numbers, shown
-from allsvm.data.columns import find_columns, note
-from allsvm.data.table import Table
+from allsvm.data.feature_encoding import FeatureEncoding, FeatureMatrix
+from allsvm.data.frames import table_of
+from allsvm.data.kinds import as_floats, read_values
+from allsvm.data.number_cells import plain_numbers
+from allsvm.data.raw_table import CellRules, RawTable
 from allsvm.errors import InputError
-from allsvm.estimators.svc import SVC
+from allsvm.kernels.kernel import Kernel
+from allsvm.kernels.named import make_kernel
+from allsvm.runtime.messages import note, shown
 from allsvm.training.arrays import on_host
+from allsvm.training.request import Limits, Request
 from allsvm.training.targets import checked_targets
+from allsvm.training.train import train
 from allsvm.tuning.copies import find_copies, row_hashes
-from allsvm.tuning.folds import splits_apart
+from allsvm.tuning.folds import Split, splits_apart
 
 _LEAST_ROWS, _SAMPLE_ROWS = 20, 1500
 _LATEST_SHARE, _N_FOLDS = 0.2, 3
-# Nothing to a birth date, and far beyond the end of a short recording.
+# Moving dates by this much hardly changes an age, but leaves a short recording far behind.
 _A_MONTH = pd.Timedelta(days=30)
 _LONGEST_RECORDING = pd.Timedelta(days=3650)
-_FAR_DEVIATIONS = 4
+# Only which rows come out right matters, so a rough fit will do.
+_ROUGH = Limits(tol=0.05, max_iter=50)
 _FIRST_UNIX_TIME, _LAST_UNIX_TIME = 1e9, 2.5e9  # 2001 and 2049, in seconds
-# Each with what one year is worth in it.
+# Dates written as bare digits, each with the place value of its year.
 _DIGIT_LAYOUTS = {"%Y%m%d": 1e4, "%Y%m%d%H%M": 1e8, "%Y%m%d%H%M%S": 1e10}
 
 
-def without_hurtful_dates(
-    table: Table, kinds: dict[str, str], y: Any, wanted: Iterable[str], encoder: Callable[..., Any]
+def without_timestamps(
+    table: RawTable, kinds: dict[str, str], y: ArrayLike, keep: Collection[str]
 ) -> dict[str, str]:
-    """`kinds` without the dates that hurt later rows, each named in a note. The `wanted` stay.
-
-    `encoder` is the class `TableEncoder`, which calls this.
-    """
-    if y is None:
-        return kinds
-    wanted = find_columns(table, wanted)
-    dates = [name for name in kinds if name not in wanted and _is_time(table, name, kinds[name])]
+    """`kinds` without the dates that make later rows harder to predict, each named in a note."""
+    dates = [name for name in kinds if name not in keep and _is_time(table, name, kinds[name])]
     if not dates or (labels := _class_codes(y, len(table))) is None:
         return kinds
-    values = table.values(kinds, training=True)
+    values = read_values(table, kinds, training=True)
     for name in [name for name in dates if kinds[name] == "number"]:
         if (times := _as_times(values[name])) is None:
             dates.remove(name)
         else:
             values[name] = times
-    days = {name: (values[name] - np.datetime64(0, "D")) / np.timedelta64(1, "D") for name in dates}
+    days = {name: as_floats(values[name]) for name in dates}
     kept = {name: kind for name, kind in kinds.items() if name not in dates}
     # The longest span first, so that a timestamp is judged beside a birth date.
     for name in sorted(dates, key=lambda name: -pd.Series(days[name]).std(ddof=0)):
         rows = _sample(days[name], labels)
         tried = kept | {name: "date"}
         frame = pd.DataFrame({column: values[column].take(rows) for column in tried})
-        if kept and len(rows) >= _LEAST_ROWS and _hurts(frame, tried, labels[rows], encoder):
+        if kept and len(rows) >= _LEAST_ROWS and _hurts(frame, tried, labels[rows]):
             note(
                 f"Left out of the features, {shown(name)}: a date that makes later rows harder to "
                 f"predict (pass --numeric {shlex.quote(name)} to keep it)."
@@ -70,19 +72,7 @@ def without_hurtful_dates(
     return {name: kind for name, kind in kinds.items() if name in kept}
 
 
-def note_far_dates(encoder: Any, numbers: np.ndarray) -> None:
-    """For a date that was kept. `numbers` are a fitted encoder's numeric features, unscaled."""
-    for at, name in enumerate(encoder.numeric_columns_):
-        if encoder.kinds_[name] == "date" and encoder.scale != "none":
-            deviations = np.abs(numbers[:, at] - encoder.offset_[at]) / encoder.scale_[at]
-            if np.count_nonzero(deviations > _FAR_DEVIATIONS) > len(numbers) / 2:
-                note(
-                    f"The dates in column {shown(name)} lie far from those of training, so the "
-                    f"predictions may be poor. Train with --ignore {shlex.quote(name)}."
-                )
-
-
-def _is_time(table: Table, name: str, kind: str) -> bool:
+def _is_time(table: RawTable, name: str, kind: str) -> bool:
     """Of numbers, only the first few are read, which spares a wide table a second pass."""
     if kind != "number":
         return kind == "date"
@@ -105,7 +95,7 @@ def _as_times(numbers: np.ndarray) -> np.ndarray | None:
     return None
 
 
-def _class_codes(y: Any, n_rows: int) -> np.ndarray | None:
+def _class_codes(y: ArrayLike, n_rows: int) -> np.ndarray | None:
     """None if y is not a class for each row, as before a regressor."""
     y = np.ravel(on_host(y))
     if len(y) != n_rows or (y.dtype.kind == "f" and (y != np.round(y)).any()):
@@ -125,49 +115,43 @@ def _sample(days: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return rows[classes.cumcount().to_numpy() % np.ceil(sizes / quota) == 0]
 
 
-def _hurts(
-    frame: pd.DataFrame, kinds: dict[str, str], y: np.ndarray, encoder: Callable[..., Any]
-) -> bool:
-    """Whether the last column does. It is a date, by which the rows are sorted."""
+def _hurts(frame: pd.DataFrame, kinds: dict[str, str], y: np.ndarray) -> bool:
+    """Whether the last column makes later rows harder to predict. The rows are sorted by it.
+
+    Models with and without it are scored on shuffled folds, on the same folds with all dates moved
+    later, and on the latest rows.
+    """
     if len(np.unique(y)) < 2:
         return False
     *others, date = kinds
-    dates = [name for name in kinds if kinds[name] == "date"]
     n_early = round((1 - _LATEST_SHARE) * len(y))
     span = frame[date].max() - frame[date].min()
     # Latest rows of one class flatter a model that gives that class to all that come after them.
     is_recording = span <= _LONGEST_RECORDING and (frame[date] != frame[date].dt.normalize()).any()
     ends_in_one_class = np.bincount(y[n_early:]).max() > 0.9 * (len(y) - n_early)
     delay = max(span, _A_MONTH) if is_recording and ends_in_one_class else _A_MONTH
-    moved = frame.assign(**{name: frame[name] + delay for name in dates})
+    moved = frame.assign(**{name: frame[name] + delay for name in kinds if kinds[name] == "date"})
     with warnings.catch_warnings(action="ignore"):
+        table, dated = table_of(frame), FeatureEncoding("standard", CellRules())
         try:
-            dated = encoder(kinds=kinds).fit(frame)
+            X = dated.fit_table(table, kinds)
         except InputError:  # Such as a text column that has no word in these rows.
             return False
-        X, X_later = dated.transform(frame), dated.transform(moved)
-        X_undated = encoder(kinds={name: kinds[name] for name in others}).fit_transform(frame)
+        X_later = dated.encode_table(table_of(moved))
+        undated_kinds = {name: kinds[name] for name in others}
+        X_undated = FeatureEncoding("standard", CellRules()).fit_table(table, undated_kinds)
         # Ties are broken by content, so that the order of the rows decides nothing.
         order = np.lexsort((row_hashes(X), y, frame[date]))
         X, X_later, X_undated, y = X[order], X_later[order], X_undated[order], y[order]
-        kernel = "linear" if "text" in kinds.values() else "rbf"
-
-        def right(splits: Iterable[Any], fitted: Any, *tested: Any) -> np.ndarray:
-            """Shape (tested, held-out rows): whether each is predicted correctly."""
-            found = []
-            for train, test in splits:
-                svc = SVC(kernel=kernel, tol=0.05, max_iter=50)
-                model = svc.fit(fitted[train], y[train]) if np.ptp(y[train]) else None
-                said = [model.predict(rows[test]) if model else y[train[:1]] for rows in tested]
-                found.append([labels == y[test] for labels in said])
-            return np.concatenate(found, axis=1)
 
         targets = checked_targets(y, None, None, len(y))
         shuffled = splits_apart(targets, None, find_copies(X, targets), _N_FOLDS, 0)
-        latest = [np.split(np.arange(len(y)), [n_early])]
-        now, later = right(shuffled, X, X, X_later)
-        (undated,) = right(shuffled, X_undated, X_undated)
-        (last,), (last_undated,) = right(latest, X, X), right(latest, X_undated, X_undated)
+        latest = [(np.arange(n_early), np.arange(n_early, len(y)))]
+        kernel = make_kernel("linear" if "text" in kinds.values() else "rbf")
+        now, later = _correct(kernel, y, shuffled, X, X_later)
+        (undated,) = _correct(kernel, y, shuffled, X_undated)
+        (last,) = _correct(kernel, y, latest, X)
+        (last_undated,) = _correct(kernel, y, latest, X_undated)
 
     # Over decades, the latest fifth is a generation that the others cannot foretell.
     if span > _LONGEST_RECORDING and _beats(later, undated):
@@ -175,8 +159,25 @@ def _hurts(
     guessed = np.concatenate([y[test] for _, test in shuffled]) == np.bincount(y).argmax()
     if _beats(undated, guessed):
         return _beats(last_undated, last) or _beats(undated, later)
-    # The other columns say nothing, so there is only a false promise to avoid.
+    # The other columns predict nothing, so the date goes only if what it predicts does not last.
     return _beats(now, later) and not _beats(last, last_undated)
+
+
+def _correct(
+    kernel: Kernel, y: np.ndarray, splits: Sequence[Split], *versions: FeatureMatrix
+) -> np.ndarray:
+    """Shape (versions, held-out rows): whether a fit to the first version gets each row right."""
+    Xs = [sparse.csr_array(X).sorted_indices() if sparse.issparse(X) else X for X in versions]
+    found = []
+    for fitted, tested in splits:
+        said = [y[fitted[:1]]] * len(Xs)
+        if np.ptp(y[fitted]):
+            targets = checked_targets(y[fitted], None, None, len(fitted))
+            model = train(Request(Xs[0][fitted], targets, kernel, limits=_ROUGH)).model
+            scores = [model.evaluate(X[tested], model.class_scores) for X in Xs]
+            said = [targets.classes[each.argmax(axis=1)] for each in scores]
+        found.append([labels == y[tested] for labels in said])
+    return np.concatenate(found, axis=1)
 
 
 def _beats(right: np.ndarray, other: np.ndarray) -> bool:

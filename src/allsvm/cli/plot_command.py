@@ -1,14 +1,15 @@
 """`allsvm plot`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from allsvm.cli import terminal
-from allsvm.cli.compare import machine_names
+from allsvm.cli import paths, terminal
 from allsvm.cli.options import ColumnOptions, DataPath, FileOptions, SVMOptions, panel
 from allsvm.errors import InputError
+from allsvm.runtime.atomic import atomic_write
 
 _picture = panel("The picture")
 _FORMATS = ("png", "svg", "pdf")
@@ -42,18 +43,21 @@ def plot(
     reading: FileOptions,
 ) -> None:
     """Draw decision regions, margins and support vectors, or the gap closing over a fit."""
+    import numpy as np
     from matplotlib.figure import Figure
+    from sklearn.pipeline import make_pipeline
 
     from allsvm import plots
-    from allsvm.cli import inputs
+    from allsvm.cli import from_options
+    from allsvm.cli.predictor import Predictor
+    from allsvm.data.readers.labels import spelled_as_known
     from allsvm.plots import regions
-    from allsvm.runtime.atomic import atomic_write
 
     form = Path(output).suffix[1:].lower()
     if form not in _FORMATS:
         raise InputError(f"Cannot write {output}: the name must end in .png, .svg or .pdf.")
-    inputs.check_output(output, data, columns.labels, model)
-    names = machine_names(machines) or ["unified"]
+    paths.check_output(output, data, columns.labels, model)
+    names = from_options.machine_names(machines) or ["unified"]
     if model and (machines or gap or svm != SVMOptions()):
         raise InputError(
             "--model is drawn as it is. Leave out --gap, --machine and the SVM's options."
@@ -65,10 +69,20 @@ def plot(
     drawn = [_line(text) for text in lines or []]
 
     if model:
-        estimator, X, y = _saved(model, data, reading, columns)
+        saved = Predictor.load(model)
+        batch, y = from_options.load_test_set(data, saved.schema, reading, columns)
+        classes = dict(zip(saved.schema.classes, saved.svc.classes_.tolist(), strict=True))
+        labels = spelled_as_known(y, saved.schema.classes).tolist()
+        y = np.array([classes.get(label, label) for label in labels], object)
+        estimator, X = saved.model, saved.named(batch.X)
     else:
-        estimator, X, y = _unfitted(data, reading, columns, svm, features)
-        estimator[-1].set_params(machine=names[0])
+        dataset = from_options.load_dataset(data, reading, columns)
+        svc = from_options.svc_of(svm, dataset, machine=names[0])
+        if features and dataset.schema.kinds:
+            kinds = dict.fromkeys(_axes(features, dataset.X), "number")
+            dataset = replace(dataset, schema=replace(dataset.schema, kinds=kinds))
+        estimator = make_pipeline(from_options.encoder_of(dataset, columns.scale, svc), svc)
+        X, y = dataset.X, dataset.y
     view: dict[str, Any] = {"features": features and _axes(features, X), "lines": drawn}
     size = regions.panel_size(len(names)) if len(names) > 1 else (7.6, 5.2)
     figure = Figure(size, layout="constrained")
@@ -86,55 +100,13 @@ def plot(
     terminal.field("Saved", output)
 
 
-def _unfitted(
-    data: str,
-    reading: FileOptions,
-    columns: ColumnOptions,
-    svm: SVMOptions,
-    features: list[str] | None,
-) -> tuple[Any, Any, Any]:
-    from sklearn.pipeline import make_pipeline
-
-    from allsvm.cli import inputs
-
-    dataset = inputs.load_dataset(data, reading, columns)
-    inputs.describe_dataset(dataset)
-    encoder = dataset.schema.encoder(columns.scale)
-    if features and dataset.schema.kinds:
-        encoder.set_params(kinds=dict.fromkeys(_axes(features, dataset.X), "number"))
-    return make_pipeline(encoder, inputs.svc_of(svm, dataset)), dataset.X, dataset.y
-
-
-def _saved(
-    path: str, data: str, reading: FileOptions, columns: ColumnOptions
-) -> tuple[Any, Any, Any]:
-    import numpy as np
-    import pandas as pd
-
-    import allsvm
-    from allsvm.cli import inputs, scores
-    from allsvm.data.readers.dataset import read_test_set
-    from allsvm.data.readers.schema import Schema
-
-    model = allsvm.load(path)
-    batch, y = read_test_set(
-        data, Schema.of(model), inputs.dialect_of(reading), inputs.roles_of(columns)
-    )
-    classes = {str(label): label for label in model.classes_.tolist()}
-    labels = [classes.get(label, label) for label in scores.as_known(y, list(classes)).tolist()]
-    X = batch.X
-    if isinstance(X, pd.DataFrame) and not hasattr(model, "steps"):
-        X = X.set_axis(model.feature_names_in_, axis="columns")
-    return model, X, np.array(labels, object)
-
-
 def _axes(features: list[str], X: Any) -> list[Any]:
     """The two columns' names, or their positions where they have none."""
     from allsvm.data.columns import find_columns
-    from allsvm.data.table import Table
+    from allsvm.data.frames import table_of
 
     if hasattr(X, "columns"):
-        return find_columns(Table.of(X.iloc[:0]), features)
+        return find_columns(table_of(X.iloc[:0]), features)
     words = ",".join(features).replace(" ", "").split(",")
     if not all(word.isdecimal() and 1 <= int(word) <= X.shape[1] for word in words):
         raise InputError(f"--features takes two positions from 1 to {X.shape[1]:,} for this file.")

@@ -1,34 +1,27 @@
 """From options to a data set and an estimator. Import this inside a command: it is slow to load."""
 
-import os
-from collections import Counter
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import get_scorer_names
 
-import allsvm
 from allsvm import machines
-from allsvm.cli import terminal
+from allsvm.cli import display, terminal
 from allsvm.cli.options import ColumnOptions, FileOptions, LabelOptions, MachineOptions, SVMOptions
-from allsvm.cli.terminal import count
 from allsvm.data import read_as
-from allsvm.data.cells import listed, shown
-from allsvm.data.columns import match_values
-from allsvm.data.readers.dataset import Dataset, Roles, read_dataset
+from allsvm.data.kinds import NUMERIC_KINDS, as_floats
+from allsvm.data.readers.batches import Batch, read_test_set
+from allsvm.data.readers.dataset import Dataset, read_dataset
 from allsvm.data.readers.formats import Dialect
+from allsvm.data.readers.roles import Roles
+from allsvm.data.readers.schema import Schema
+from allsvm.data.spelling import match_values
+from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import InputError
-
-_KIND_NOUNS = {
-    "number": "numeric",
-    "percent": "of percentages",
-    "date": "of dates",
-    "duration": "of durations",
-    "category": "categorical",
-    "text": "of text",
-}
+from allsvm.estimators.svc import SVC
+from allsvm.kernels.named import kernel_class
+from allsvm.runtime.messages import listed, shown
 
 
 def dialect_of(reading: FileOptions) -> Dialect:
@@ -42,40 +35,40 @@ def dialect_of(reading: FileOptions) -> Dialect:
     return replace(Dialect(**asdict(reading)), decimal=mark, read_as=read_as.checked(meanings))
 
 
-def roles_of(columns: LabelOptions) -> Roles:
+def _roles_of(columns: LabelOptions) -> Roles:
     given = {name: value for name, value in asdict(columns).items() if value is not None}
     given.pop("scale", None)
     return Roles(**given)
 
 
-def load_dataset(path: str, reading: FileOptions, columns: ColumnOptions) -> Dataset:
-    """The training rows. `dataset.schema.encoder(columns.scale)` turns its X into features."""
+def load_dataset(
+    path: str, reading: FileOptions, columns: ColumnOptions, describe: bool = True
+) -> Dataset:
     with terminal.status(f"Reading {path}"):
-        return read_dataset(path, dialect_of(reading), roles_of(columns))
+        dataset = read_dataset(path, dialect_of(reading), _roles_of(columns))
+    if describe:
+        display.show_dataset(dataset)
+    return dataset
 
 
-def describe_dataset(dataset: Dataset) -> None:
-    """Say in a few lines how the file was read."""
-    rows = count(len(dataset.y), "row")
-    if dataset.groups is not None:
-        rows += f" in {count(len(set(dataset.groups)), 'group')}"
-    terminal.field("Read", f"{dataset.source}: {rows} ({dataset.form})")
-    sizes = Counter(dataset.y.tolist()).most_common()
-    classes = ", ".join(f"{label} ({size:,})" for label, size in sizes[:6])
-    if len(sizes) > 6:
-        classes += f" and {len(sizes) - 6} more, down to {count(sizes[-1][1], 'row')}"
-    label = dataset.schema.label
-    where = f" in column {shown(label)}" if label else ""
-    terminal.field("Classes", f"{len(sizes):,}{where}: {classes}")
-    terminal.field("Columns", describe_columns(dataset.schema.kinds, dataset.schema.width))
+def load_test_set(
+    path: str, schema: Schema, reading: FileOptions, columns: LabelOptions
+) -> tuple[Batch, np.ndarray]:
+    return read_test_set(path, schema, dialect_of(reading), _roles_of(columns))
 
 
-def describe_columns(kinds: dict[str, str], width: int) -> str:
-    parts = []
-    for kind, noun in _KIND_NOUNS.items():
-        if names := [name for name in kinds if kinds[name] == kind]:
-            parts.append(f"{len(names):,} {noun} ({listed(names, 3)})")
-    return "; ".join(parts) or f"{width:,} numeric"
+def encoder_of(dataset: Dataset, scale: str, svc: SVC) -> TableEncoder:
+    """An unfitted encoder whose features suit the kernel. A sparse file's never change sign."""
+    X, kinds = dataset.X, dataset.schema.kinds
+    if kinds and kernel_class(svc.kernel).needs_non_negative:
+        needs = f"The {svc.kernel} kernel needs features that are not negative"
+        if scale in ("standard", "range"):
+            raise InputError(f"{needs}, and --scale {scale} makes some so. Pass --scale max.")
+        numeric = [name for name, kind in kinds.items() if kind in NUMERIC_KINDS]
+        if signed := [name for name in numeric if (as_floats(np.asarray(X[name])) < 0).any()]:
+            raise InputError(f"{needs}, unlike {listed(signed)}. Use --ignore, or another kernel.")
+        scale = "max" if scale == "auto" else scale
+    return dataset.schema.encoder(scale)
 
 
 def machine_of(options: MachineOptions) -> str | machines.Machine:
@@ -87,7 +80,21 @@ def machine_of(options: MachineOptions) -> str | machines.Machine:
     return machines.Unified(**given) if given else name
 
 
-def svc_of(options: SVMOptions, dataset: Dataset, **more: Any) -> Any:
+def machine_names(given: list[str] | None) -> list[str]:
+    names = [
+        name for word in words(given) for name in (machines.NAMES if word == "all" else [word])
+    ]
+    for name in names:
+        machines.resolve(name)
+    return list(dict.fromkeys(names))
+
+
+def words(given: list[str] | None) -> list[str]:
+    """The names in a repeated or comma-separated option."""
+    return " ".join(given or []).replace(",", " ").replace("_", "-").lower().split()
+
+
+def svc_of(options: SVMOptions, dataset: Dataset, **more: Any) -> SVC:
     """An unfitted SVC. `more` are further parameters of it, such as `machine`."""
     if not 0 <= options.seed < 2**32:
         raise InputError(f"--seed takes a whole number from 0 to {2**32 - 1}.")
@@ -99,7 +106,7 @@ def svc_of(options: SVMOptions, dataset: Dataset, **more: Any) -> Any:
         parameters["gamma"] = number(options.gamma, "--gamma takes a number, scale or auto")
     if options.class_weight not in (None, "balanced"):
         parameters["class_weight"] = _class_weights(options.class_weight, dataset.y)
-    return allsvm.SVC(**{k: v for k, v in parameters.items() if v is not None} | more)
+    return SVC(**{k: v for k, v in parameters.items() if v is not None} | more)
 
 
 def scoring_of(name: str) -> str:
@@ -137,25 +144,3 @@ def _class_weights(text: str, y: np.ndarray) -> dict[str, float]:
     if label:
         raise InputError(f"--class-weight takes balanced or a list such as {classes[0]}=2.")
     return weights
-
-
-def is_same_file(path: str, other: str) -> bool:
-    first, second = Path(path), Path(other)
-    if first.is_file() and second.is_file():
-        return first.samefile(second)
-    return first.resolve() == second.resolve()
-
-
-def check_output(path: str, *inputs: str | None) -> None:
-    """Refuse, before any long work, an output that cannot be written or would replace an input."""
-    output = Path(path)
-    for other in filter(None, inputs):
-        if is_same_file(path, other):
-            raise InputError(f"Writing {path} would overwrite {other}. Choose another name.")
-    if output.is_dir():
-        raise InputError(f"Cannot write {path}: it is a folder.")
-    if output.exists() and not os.access(output, os.W_OK):
-        raise InputError(f"Cannot write {path}: it is read-only.")
-    folder = output.resolve().parent
-    if (output.is_file() or not output.exists()) and not os.access(folder, os.W_OK | os.X_OK):
-        raise InputError(f"Cannot write {path}: its folder is missing or read-only.")

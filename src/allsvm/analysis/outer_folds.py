@@ -9,17 +9,21 @@ from sklearn.model_selection import check_cv
 from allsvm.training.targets import checked_targets
 from allsvm.tuning.folds import keeps_whole, splits_apart
 
-INNER_FOLDS = 3
 
-
-class Fold(NamedTuple):
+class OuterFold(NamedTuple):
     train: np.ndarray
     test: np.ndarray
 
 
 def outer_folds(
-    cv: Any, repeats: int, X: Any, y: np.ndarray, groups: Any, copies: Any, seed: int
-) -> list[Fold]:
+    cv: Any,
+    repeats: int,
+    X: Any,
+    y: np.ndarray,
+    groups: np.ndarray | None,
+    copies: np.ndarray | None,
+    seed: int,
+) -> list[OuterFold]:
     if not (isinstance(repeats, Integral) and repeats >= 1):
         raise ValueError(f"repeats must be a whole number, 1 or more; found {repeats!r}.")
     rows = np.arange(len(y))
@@ -36,7 +40,9 @@ def outer_folds(
     elif repeats > 1:
         raise ValueError("repeats needs cv to be a number. Or pass a splitter that repeats.")
     else:
-        folds = [Fold(rows[train], rows[test]) for train, test in check_cv(cv).split(X, y, groups)]
+        folds = [
+            OuterFold(rows[train], rows[test]) for train, test in check_cv(cv).split(X, y, groups)
+        ]
     folds = [fold for fold in folds if len(fold.test) and len(np.unique(y[fold.train])) > 1]
     if len(folds) < 2:
         raise ValueError(
@@ -51,8 +57,12 @@ def outer_folds(
 
 
 def shuffled_folds(
-    count: int, y: np.ndarray, groups: Any, seed: int, copies: Any = None
-) -> list[Fold]:
+    count: int,
+    y: np.ndarray,
+    groups: np.ndarray | None,
+    seed: int,
+    copies: np.ndarray | None = None,
+) -> list[OuterFold]:
     """Stratified folds: `count` of them, or one for each group if the groups are fewer."""
     targets = checked_targets(y, None, None, len(y))
-    return [Fold(*split) for split in splits_apart(targets, groups, copies, count, seed)]
+    return [OuterFold(*split) for split in splits_apart(targets, groups, copies, count, seed)]

@@ -1,23 +1,20 @@
-"""The result of a comparison: its table, and the figures behind the report."""
+"""The figures of a comparison: its table, its winner, and what the report draws."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from allsvm.analysis import wording
-from allsvm.analysis.folds import Fold
+from allsvm.analysis.contestant import Contestant
+from allsvm.analysis.outer_folds import OuterFold
+from allsvm.analysis.scores import confusion_counts, natural_order
 from allsvm.analysis.statistics import estimate
-from allsvm.analysis.trial import Contestant
-from allsvm.data.cells import natural_order
 from allsvm.machines import Unified
-from allsvm.runtime.atomic import atomic_write
 from allsvm.theory import equivalent_C
 
+SHARES = ("accuracy", "balanced_accuracy")  # the scores that are shown as percentages
 COLUMNS = (
     *("score", "low", "high", "difference", "difference_low", "difference_high", "p_value"),
     *("standing", "support_vectors", "fit_seconds", "predict_seconds", "C", "gamma", "gap"),
@@ -26,25 +23,14 @@ COLUMNS = (
 
 
 @dataclass(eq=False, repr=False)
-class Comparison:
-    """Print it, or leave it last in a notebook's cell. `to_html` writes the full report.
+class Results:
+    """The contestants' scores on each fold, and what follows from them. See `Comparison`."""
 
-    Attributes
-    ----------
-    table : DataFrame, with a row for each machine, the best first
-    scores : DataFrame of each machine's score on each fold
-    verdict : the conclusion, in plain words
-    best : the machine with the highest mean score, however slight its lead
-    winner : `best` if it really beats chance and every other machine, else None
-    chance : the mean score of guessing. NaN, and not tested, if the scorer cannot score a guess.
-    folds : the (train, test) rows of each outer fold
-    """
-
-    entries: list[Contestant]
+    contestants: list[Contestant]
     y: np.ndarray
     groups: np.ndarray | None
     copies: np.ndarray | None
-    folds: list[Fold]
+    folds: list[OuterFold]
     chance_scores: np.ndarray
     scoring: str
     kernel: str
@@ -56,7 +42,7 @@ class Comparison:
     def ranked(self) -> list[Contestant]:
         """The contestants that finished, the best first."""
         return sorted(
-            (e for e in self.entries if e.trials), key=lambda e: -e.scores.mean().round(12)
+            (e for e in self.contestants if e.outcomes), key=lambda e: -e.scores.mean().round(12)
         )
 
     @property
@@ -66,6 +52,17 @@ class Comparison:
     @property
     def chance(self) -> float:
         return float(self.chance_scores.mean())
+
+    @property
+    def metric(self) -> str:
+        return self.scoring.replace("_", " ") if self.scoring in SHARES else self.scoring
+
+    def text(self, score: float) -> str:
+        return f"{score:.1%}" if self.scoring in SHARES else f"{score:z.3f}"
+
+    def digits(self, score: float) -> str:
+        """As `text`, without a percent sign."""
+        return f"{100 * score:z.1f}" if self.scoring in SHARES else f"{score:z.3f}"
 
     @cached_property
     def beats_chance(self) -> bool:
@@ -82,39 +79,30 @@ class Comparison:
         return self.best if self.beats_chance and len(others) and beaten.all() else None
 
     @property
-    def verdict(self) -> str:
-        return " ".join(wording.verdict(self))
-
-    @property
-    def notes(self) -> list[str]:
-        """What a reader of the table should know."""
-        return wording.notes(self)
-
-    @property
     def scores(self) -> pd.DataFrame:
         return pd.DataFrame({entry.name: entry.scores for entry in self.ranked}).rename_axis("fold")
 
     @cached_property
     def table(self) -> pd.DataFrame:
         rows = {}
-        for entry in [*self.ranked, *(entry for entry in self.entries if not entry.trials)]:
+        for entry in [*self.ranked, *(entry for entry in self.contestants if not entry.outcomes)]:
             rows[entry.name] = row = self._row(entry)
-            for name, twin in entry.twins.items():
+            for name, machine in entry.equivalents.items():
                 rows[name] = row | {"same_as": entry.name}
-                if entry.trials and isinstance(entry.machine, Unified):
-                    rows[name]["C"] = equivalent_C(row["C"], entry.machine, twin, self.n_classes)
+                if entry.outcomes and isinstance(entry.machine, Unified):
+                    rows[name]["C"] = equivalent_C(row["C"], entry.machine, machine, self.n_classes)
         return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="machine"), COLUMNS)
 
     def _row(self, entry: Contestant) -> dict[str, Any]:
-        trials = entry.trials
+        outcomes = entry.outcomes
         flags = {
-            "converged": bool(trials) and all(trial.converged for trial in trials),
-            "cut_short": any(trial.cut_short for trial in trials),
+            "converged": bool(outcomes) and all(outcome.converged for outcome in outcomes),
+            "cut_short": any(outcome.cut_short for outcome in outcomes),
         }
-        if not trials:
+        if not outcomes:
             return flags | {"standing": "failed", "failure": entry.failure}
         score = estimate(entry.scores, self.folds)
-        least = 0 if self.scoring in wording.SHARES else -np.inf
+        least = 0 if self.scoring in SHARES else -np.inf
         is_unbounded = self.scoring in ("score", "positive_likelihood_ratio")
         most = np.inf if is_unbounded else 0 if self.scoring.startswith("neg_") else 1
         is_best = entry is self.ranked[0]
@@ -130,32 +118,35 @@ class Comparison:
             "difference_high": np.nan if is_best else behind.mean + behind.radius,
             "p_value": np.nan if is_best else behind.p_value,
             "standing": "best" if is_best else "worse" if behind.is_real else "tied",
-            "support_vectors": np.mean([trial.support_vectors for trial in trials]),
+            "support_vectors": np.mean([outcome.support_vectors for outcome in outcomes]),
             # Medians, as the first fit of a process also loads the compiled code.
-            "fit_seconds": np.median([trial.fit_seconds for trial in trials]),
-            "predict_seconds": np.median([trial.predict_seconds for trial in trials]),
+            "fit_seconds": np.median([outcome.fit_seconds for outcome in outcomes]),
+            "predict_seconds": np.median([outcome.predict_seconds for outcome in outcomes]),
             "C": entry.typical.C,
             "gamma": entry.typical.gamma,
-            "gap": np.max([trial.gap for trial in trials]),
+            "gap": np.max([outcome.gap for outcome in outcomes]),
         }
+
+    def held_out(self, machine: str | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The true classes of all folds' held-out rows, and the predicted ones."""
+        predicted = np.concatenate([outcome.predicted for outcome in self._entry(machine).outcomes])
+        return self.y[np.concatenate([fold.test for fold in self.folds])], predicted
 
     def confusion(self, machine: str | None = None) -> pd.DataFrame:
         """Counts of held-out rows, by true class (rows) and prediction. By default, for `best`."""
-        classes = pd.Index(sorted(np.unique(self.y).tolist(), key=_class_order))
-        counts = np.zeros((len(classes), len(classes)), int)
-        for fold, trial in zip(self.folds, self._entry(machine).trials, strict=True):
-            true, said = map(classes.get_indexer, (self.y[fold.test], trial.predicted))
-            np.add.at(counts, (true, said), 1)
-        return pd.DataFrame(counts, classes.rename("true"), classes.rename("predicted"))
+        labels = sorted(np.unique(self.y).tolist(), key=natural_order)
+        counts = confusion_counts(*self.held_out(machine), labels)
+        return pd.DataFrame(
+            counts, pd.Index(labels, name="true"), pd.Index(labels, name="predicted")
+        )
 
     def decided(self, machine: str | None = None) -> pd.Series:
         """Accuracy on the clearest held-out rows, by the share of rows that is kept."""
-        trials = self._entry(machine).trials
-        right = np.concatenate(
-            [t.predicted == self.y[fold.test] for fold, t in zip(self.folds, trials, strict=True)]
-        )
+        right, outcomes = np.equal(*self.held_out(machine)), self._entry(machine).outcomes
         # Ranked within each fold, since the folds' models score on different scales.
-        ranks = pd.concat(pd.Series(trial.readings.clarity).rank(pct=True) for trial in trials)
+        ranks = pd.concat(
+            pd.Series(outcome.readings.clarity).rank(pct=True) for outcome in outcomes
+        )
         ordered = pd.Series(right).groupby(-ranks.to_numpy()).agg(["sum", "size"]).cumsum()
         shares = pd.Index(ordered["size"] / len(right), name="share decided")
         return pd.Series((ordered["sum"] / ordered["size"]).to_numpy(), shares, name="accuracy")
@@ -166,24 +157,6 @@ class Comparison:
 
     def _entry(self, machine: str | None) -> Contestant:
         for entry in self.ranked:
-            if machine is None or machine == entry.name or machine in entry.twins:
+            if machine is None or machine == entry.name or machine in entry.equivalents:
                 return entry
         raise KeyError(f"{machine!r} is not among the machines that finished.")
-
-    def to_html(self, path: str | os.PathLike[str] | None = None, *, title: str = "") -> str:
-        """The report, as one self-contained page. It is also written to `path`, if given."""
-        page = import_module("allsvm.analysis.report").page(self, title)
-        if path is not None:
-            with atomic_write(path) as file:
-                file.write(page.encode(errors="replace"))
-        return page
-
-    def __repr__(self) -> str:
-        return wording.as_text(self)
-
-    def _repr_html_(self) -> str:
-        return import_module("allsvm.analysis.report").summary(self)
-
-
-def _class_order(label: Any) -> Any:
-    return natural_order(label) if isinstance(label, str) else label

@@ -1,16 +1,13 @@
 """`allsvm predict`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from allsvm.cli import terminal
+from allsvm.cli import paths, terminal
 from allsvm.cli.options import Abstain, DataPath, FileOptions, Jobs, MinProba, ModelPath, Threshold
 from allsvm.errors import InputError
-
-if TYPE_CHECKING:
-    from allsvm.cli.csv_output import FormulaGuard
-    from allsvm.cli.predictor import Answers
+from allsvm.runtime.messages import counted
 
 
 def predict(
@@ -43,18 +40,18 @@ def predict(
     """Write CSV with a prediction for each row of a file, in order."""
     import numpy as np
 
-    from allsvm.cli import csv_output, inputs
-    from allsvm.cli.predictor import Doubt, Predictor
+    from allsvm.cli import csv_output, from_options
+    from allsvm.cli.predictor import Predictor
     from allsvm.data.columns import find_columns
-    from allsvm.data.readers.schema import read_batches
+    from allsvm.data.readers.batches import read_batches
 
     output = None if output == "-" else output
     if output is not None:
-        inputs.check_output(output, model, data)
+        paths.check_output(output, model, data)
     predictor = Predictor.load(model, n_jobs)
-    doubt = Doubt(abstain, threshold, min_proba)
-    if proba or min_proba is not None:
-        predictor.require_probabilities("--proba" if proba else "--min-proba")
+    if proba:
+        predictor.require_probabilities("--proba")
+    doubt = predictor.doubt(abstain, threshold, min_proba)
     if doubt and unknown_label in predictor.classes:
         raise InputError(f"--unknown-label {unknown_label} is one of the model's classes.")
     guard = csv_output.FormulaGuard(csv_output.is_file(output), verbatim)
@@ -62,22 +59,24 @@ def predict(
 
     n_rows = n_undecided = 0
     with csv_output.row_writer(output) as write:
-        batches = read_batches(data, predictor.schema, inputs.dialect_of(reading))
+        batches = read_batches(data, predictor.schema, from_options.dialect_of(reading))
         for batch in (part for whole in batches for part in whole.parts(2**21 // len(labels))):
             answers = predictor.answers(batch)
             decided = answers.decided(doubt)
             result = {"prediction": guard(labels[np.where(decided, answers.winners, -1)].tolist())}
             if top:
-                result |= _top_columns(answers, labels.tolist(), top, guard)
+                measure = "probability" if predictor.svc.probability else "score"
+                positions, values = answers.ranked(top)
+                for at in range(positions.shape[1]):
+                    result[f"top_{at + 1}"] = guard(labels[positions[:, at]].tolist())
+                    result[f"top_{at + 1}_{measure}"] = _figures(values[:, at].tolist())
             if proba:
                 for label, column in zip(predictor.classes, answers.probabilities.T, strict=True):
                     result[f"probability_{label}"] = _figures(column.tolist())
-            kept = {
-                f"input_{name}" if name in result else name: guard(
-                    batch.table.text(name).to_pylist()
-                )
-                for name in find_columns(batch.table, keep or [])
-            }
+            kept = {}
+            for name in find_columns(batch.table, keep or []):
+                heading = f"input_{name}" if name in result else name
+                kept[heading] = guard(batch.table.text(name).to_pylist())
             if not n_rows:
                 write([guard([*kept, *result])])
             write(zip(*kept.values(), *result.values(), strict=True))
@@ -85,25 +84,8 @@ def predict(
             n_undecided += int((~decided).sum())
     if output is not None:
         undecided = f", {n_undecided:,} of them undecided," if doubt else ""
-        written = terminal.count(n_rows, "prediction")
+        written = counted(n_rows, "prediction")
         terminal.say(f"Wrote {written}{undecided} to {output}.", stderr=True)
-
-
-def _top_columns(
-    answers: "Answers", labels: list[str], top: int, guard: "FormulaGuard"
-) -> dict[str, list[str]]:
-    import numpy as np
-
-    measure = "probability" if answers.svc.probability else "score"
-    values = answers.probabilities if answers.svc.probability else answers.scores
-    # Scores settle the order where probabilities round to one value.
-    order = np.lexsort((-answers.scores, -values), axis=1)[:, :top]
-    columns = {}
-    for rank, positions in enumerate(order.T, 1):
-        columns[f"top_{rank}"] = guard([labels[at] for at in positions.tolist()])
-        chosen = values[np.arange(len(values)), positions]
-        columns[f"top_{rank}_{measure}"] = _figures(chosen.tolist())
-    return columns
 
 
 def _figures(values: list[float]) -> list[str]:

@@ -6,34 +6,37 @@ from typing import Any
 import numpy as np
 
 from allsvm.data import read_as
-from allsvm.data.columns import MAX_CATEGORIES
-from allsvm.data.table import KINDS, MAX_COLUMNS, NUMERIC_KINDS, CellRules
+from allsvm.data.feature_encoding import SCALINGS, FeatureEncoding
+from allsvm.data.kinds import KINDS
+from allsvm.data.raw_table import MAX_COLUMNS, CellRules
+from allsvm.data.spelling import MAX_CATEGORIES
 
 
-def pack(encoder: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def state_of(
+    encoding: FeatureEncoding, origin: dict[str, Any] | None
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     meta = {
-        "scale": encoder.scale,
-        "origin": encoder.origin,
-        "version": encoder.rules_.version,
-        "read_as": [list(pair) for pair in encoder.rules_.read_as.items()],
-        "first_year": encoder.rules_.first_year and int(encoder.rules_.first_year),
-        "n_features": int(encoder.n_features_in_),
-        "columns": list(encoder.columns_),
+        "scale": encoding.scaling,
+        "origin": origin,
+        "version": encoding.rules.version,
+        "read_as": [list(pair) for pair in encoding.rules.read_as.items()],
+        "first_year": encoding.rules.first_year and int(encoding.rules.first_year),
+        "n_features": int(encoding.n_features_in),
+        "columns": list(encoding.columns),
         # Pairs, so that the order of the features survives a writer that sorts keys.
-        "kinds": [list(pair) for pair in encoder.kinds_.items()],
-        "categories": list(encoder.categories_.values()),
+        "kinds": [list(pair) for pair in encoding.kinds.items()],
+        "categories": list(encoding.categories.values()),
     }
-    arrays = {"fill": encoder.fill_, "offset": encoder.offset_, "scale": encoder.scale_}
-    for position, (name, terms) in enumerate(encoder.vocabularies_.items()):
+    arrays = {"fill": encoding.fill, "offset": encoding.offset, "scale": encoding.scale}
+    for position, (name, terms) in enumerate(encoding.vocabularies.items()):
         arrays[f"terms{position}"] = np.frombuffer("\n".join(terms).encode(), np.uint8)
-        arrays[f"idf{position}"] = encoder.idf_[name]
+        arrays[f"idf{position}"] = encoding.idf[name]
     return meta, arrays
 
 
-def unpack(meta: Any, arrays: Mapping[str, np.ndarray]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The encoder's parameters and its fitted attributes."""
+def encoding_from_state(meta: Any, arrays: Mapping[str, np.ndarray]) -> FeatureEncoding:
     _require(isinstance(meta, dict), "description")
-    _require(meta.get("scale") in ("auto", "standard", "range", "none"), "scaling")
+    _require(meta.get("scale") in SCALINGS, "scaling")
     _require(isinstance(meta.get("origin"), dict | None), "origin")
     version, meanings = meta.get("version", 1), meta.get("read_as", [])
     _require(type(version) is int and 1 <= version <= CellRules.version, "version")
@@ -46,49 +49,42 @@ def unpack(meta: Any, arrays: Mapping[str, np.ndarray]) -> tuple[dict[str, Any],
     _require(_are_distinct_strings([name for name, _ in pairs], MAX_COLUMNS), "kinds")
     kinds = dict(pairs)
     _require(all(kind in KINDS for kind in kinds.values()) and set(kinds) <= set(columns), "kinds")
+    encoding = FeatureEncoding(meta["scale"], rules, width, columns, kinds)
 
     categorical = [name for name, kind in kinds.items() if kind == "category"]
     categories = meta.get("categories")
     _require(isinstance(categories, list) and len(categories) == len(categorical), "categories")
     _require(all(_are_distinct_strings(c, MAX_CATEGORIES) and c for c in categories), "categories")
+    encoding.categories = dict(zip(categorical, categories, strict=True))
 
-    n_numeric = sum(kind in NUMERIC_KINDS for kind in kinds.values())
-    n_divisors = width if not kinds and meta["scale"] in ("standard", "range") else n_numeric
-    fitted = {
-        "rules_": rules,
-        "columns_": columns,
-        "n_features_in_": width,
-        "kinds_": kinds,
-        "categories_": dict(zip(categorical, categories, strict=True)),
-        "fill_": _floats(arrays, "fill", n_numeric),
-        "offset_": _floats(arrays, "offset", n_numeric),
-        "scale_": _floats(arrays, "scale", n_divisors),
-        "vocabularies_": {},
-        "idf_": {},
-    }
-    _require((fitted["scale_"] > 0).all(), "scale")
+    n_numeric = len(encoding.numeric_columns)
+    divides_a_matrix = not kinds and encoding.scaling not in ("auto", "none")
+    encoding.fill = _floats(arrays, "fill", n_numeric)
+    encoding.offset = _floats(arrays, "offset", n_numeric)
+    encoding.scale = _floats(arrays, "scale", width if divides_a_matrix else n_numeric)
+    _require((encoding.scale > 0).all(), "scale")
     for position, name in enumerate(name for name, kind in kinds.items() if kind == "text"):
         packed = np.asarray(arrays.get(f"terms{position}"))
         _require(packed.dtype == np.uint8 and packed.ndim == 1, "terms")
-        fitted["idf_"][name] = _floats(arrays, f"idf{position}", int((packed == 10).sum()) + 1)
-        fitted["vocabularies_"][name] = terms = packed.tobytes().decode().split("\n")
+        n_terms = int(np.count_nonzero(packed == ord("\n"))) + 1
+        encoding.idf[name] = _floats(arrays, f"idf{position}", n_terms)
+        encoding.vocabularies[name] = terms = packed.tobytes().decode().split("\n")
         _require(len(set(terms)) == len(terms), "terms")
-    parameters = {"scale": meta["scale"], "kinds": kinds or None, "origin": meta.get("origin")}
-    return parameters | {"read_as": rules.read_as or None, "first_year": rules.first_year}, fitted
+    return encoding
 
 
-def _require(holds: Any, part: str) -> None:
+def _require(holds: object, part: str) -> None:
     if not holds:
         raise ValueError(f"the table encoder has invalid {part}")
 
 
-def _are_pairs(pairs: Any) -> bool:
+def _are_pairs(pairs: object) -> bool:
     return isinstance(pairs, list) and all(
         isinstance(pair, list) and list(map(type, pair)) == [str, str] for pair in pairs
     )
 
 
-def _are_distinct_strings(values: Any, most: int) -> bool:
+def _are_distinct_strings(values: object, most: int) -> bool:
     return (
         isinstance(values, list)
         and len(values) <= most

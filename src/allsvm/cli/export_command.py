@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 import typer
 
 import allsvm
-from allsvm.cli import terminal
+from allsvm.cli import paths, terminal
 from allsvm.cli.options import ModelPath
+from allsvm.runtime.messages import counted, listed
 
 
 def export(
@@ -21,11 +22,10 @@ def export(
     ] = "float64",
 ) -> None:
     """Write a saved model as ONNX, with its scaling and labels, to run without Python."""
-    from allsvm.cli import inputs, summary
-    from allsvm.data.cells import listed
+    from allsvm.cli import display
     from allsvm.modelfile.model_file import encoder_and_svc
 
-    inputs.check_output(output, model)
+    paths.check_output(output, model)
     loaded = allsvm.load(model)
     graph = allsvm.export_onnx(loaded, output, precision=precision).graph
     encoder, svc = encoder_and_svc(loaded)
@@ -35,11 +35,11 @@ def export(
         "duration": " (in seconds)",
         "percent": " (as a fraction)",
     }
-    held = summary.training_rows(summary.summarise(svc, encoder))
+    held = display.training_rows(display.summarise(svc, encoder))
     terminal.field("Wrote", f"{output}, which {held}" if held else output)
     for entry in graph.input:
         is_text = entry.name == "categories"
-        width = terminal.count(entry.type.tensor_type.shape.dim[1].dim_value, "column")
+        width = counted(entry.type.tensor_type.shape.dim[1].dim_value, "column")
         names = [n + units.get(k, "") for n, k in kinds.items() if (k == "category") == is_text]
         columns = f": {listed(names, 40)}" if names else ""
         terminal.field(

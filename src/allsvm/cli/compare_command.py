@@ -1,13 +1,13 @@
 """`allsvm compare`."""
 
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-import allsvm
-from allsvm.cli import terminal
+from allsvm.cli import paths, terminal
 from allsvm.cli.options import ColumnOptions, DataPath, FileOptions, Json, SVMOptions, panel
 from allsvm.errors import InputError
 
@@ -67,26 +67,22 @@ def compare(
 ) -> None:
     """Say which machine suits a labelled file, and whether the difference is real."""
     from allsvm.analysis import comparison, wording
-    from allsvm.cli import inputs
+    from allsvm.cli import display, from_options
 
     if output == "-":
         raise InputError("The report is written to a file. Name one after -o, such as report.html.")
     if output is not None:
-        inputs.check_output(output, data, columns.labels)
-    chosen: dict[str, Any] = {
-        name: name for name in machine_names(machines) or comparison.DEFAULT_MACHINES
-    }
-    chosen |= {name: _baseline(name, svm) for name in _words(baselines)}
-    scoring = inputs.scoring_of(scoring)
+        paths.check_output(output, data, columns.labels)
+    names = from_options.machine_names(machines) or comparison.DEFAULT_MACHINES
+    others = {name: _baseline(name, svm) for name in from_options.words(baselines)}
+    scoring = from_options.scoring_of(scoring)
 
-    dataset = inputs.load_dataset(data, reading, columns)
-    if not json:
-        inputs.describe_dataset(dataset)
-    svc = inputs.svc_of(replace(svm, max_time=None), dataset)
-    result = allsvm.compare(
+    dataset = from_options.load_dataset(data, reading, columns, describe=not json)
+    svc = from_options.svc_of(replace(svm, max_time=None), dataset)
+    result = comparison.compare(
         dataset.X,
         dataset.y,
-        chosen,
+        {name: name for name in names} | others,
         cv=folds,
         repeats=repeats,
         groups=dataset.groups,
@@ -94,7 +90,7 @@ def compare(
         C=svm.C,
         gamma=svm.gamma and svc.gamma,
         estimator=svc,
-        encoder=dataset.schema.encoder(columns.scale),
+        encoder=from_options.encoder_of(dataset, columns.scale, svc),
         max_time=comparison.BUDGET_SECONDS if svm.max_time is None else svm.max_time,
         random_state=svm.seed,
     )
@@ -109,7 +105,7 @@ def compare(
         cells = wording.cells(result)
         terminal.field("Method", wording.method(result))
         terminal.say()
-        terminal.table(list(cells.columns), cells.to_numpy())
+        display.show_table(list(cells.columns), cells.to_numpy())
         terminal.say()
         for note in result.notes:
             terminal.field("Note", note)
@@ -120,25 +116,7 @@ def compare(
         terminal.field("Report", output or "pass -o report.html for one, with pictures")
 
 
-def machine_names(given: list[str] | None) -> list[str]:
-    """The names in repeated or comma-separated options, checked."""
-    from allsvm import machines
-
-    names = [
-        name for word in _words(given) for name in (machines.NAMES if word == "all" else [word])
-    ]
-    for name in names:
-        machines.resolve(name)
-    return list(dict.fromkeys(names))
-
-
-def _words(given: list[str] | None) -> list[str]:
-    return " ".join(given or []).replace(",", " ").replace("_", "-").lower().split()
-
-
 def _baseline(name: str, svm: SVMOptions) -> Any:
-    from importlib import import_module
-
     if name not in _BASELINES:
         raise InputError(f"Unknown --baseline {name}. Choose from {', '.join(_BASELINES)}.")
     module, kind, parameters = _BASELINES[name]

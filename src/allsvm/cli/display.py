@@ -1,0 +1,171 @@
+"""What the commands print of a data set, a model and its scores."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from allsvm.analysis.scores import commonest_confusions, mostly_missed
+from allsvm.analysis.wording import aligned
+from allsvm.cli import terminal
+from allsvm.data.readers.dataset import Dataset
+from allsvm.data.table_encoder import TableEncoder
+from allsvm.estimators.svc import SVC
+from allsvm.runtime.messages import counted, first_few, listed, shown
+
+_LARGEST_MATRIX = 12
+_KIND_NOUNS = {
+    "number": "numeric",
+    "percent": "of percentages",
+    "date": "of dates",
+    "duration": "of durations",
+    "category": "categorical",
+    "text": "of text",
+}
+_SCALINGS = {
+    "standard": "standardised",
+    "range": "scaled to [-1, 1]",
+    "max": "divided by their maxima",
+    "none": "as they are",
+}
+
+
+def show_dataset(dataset: Dataset) -> None:
+    """Say in a few lines how the file was read."""
+    rows, schema = counted(len(dataset.y), "row"), dataset.schema
+    if dataset.groups is not None:
+        rows += f" in {counted(len(set(dataset.groups)), 'group')}"
+    terminal.field("Read", f"{dataset.source}: {rows} ({dataset.form})")
+    sizes = Counter(dataset.y.tolist()).most_common()
+    classes = first_few((f"{label} ({size:,})" for label, size in sizes), 6)
+    classes += f", down to {counted(sizes[-1][1], 'row')}" * (len(sizes) > 6)
+    where = f" in column {shown(schema.label)}" if schema.label else ""
+    terminal.field("Classes", f"{len(sizes):,}{where}: {classes}")
+    parts = []
+    for kind, noun in _KIND_NOUNS.items():
+        if names := [name for name in schema.kinds if schema.kinds[name] == kind]:
+            parts.append(f"{len(names):,} {noun} ({listed(names, 3)})")
+    terminal.field("Columns", "; ".join(parts) or f"{schema.width:,} numeric")
+
+
+def summarise(svc: SVC, encoder: TableEncoder | None) -> dict[str, Any]:
+    """A fitted model's facts, under the names that --json gives them."""
+    kernel, certificate = svc.model_.kernel, svc.certificate_
+    scale = "none" if encoder is None or not len(encoder.scale_) else encoder.scale
+    return {
+        "machine": str(svc.machine),
+        "kernel": kernel.name,
+        "C": svc.C,
+        **{name: getattr(kernel, name) for name in kernel.parameters},
+        "n_components": svc.n_components,
+        "class_weight": svc.class_weight,
+        "probability": svc.probability,
+        "scale": "standard" if scale == "auto" else scale,
+        "classes": svc.classes_,
+        "features": svc.n_features_in_,
+        "support_vectors": len(svc.support_),
+        "training_rows": 0 if kernel.is_linear or kernel.is_precomputed else len(svc.support_),
+        "certificate": asdict(certificate),
+    }
+
+
+def show_model(summary: dict[str, Any]) -> None:
+    parts = [f"{summary['machine']} machine", f"{summary['kernel']} kernel"]
+    names = ("C", "gamma", "degree", "coef0", "n_components")
+    parts += [f"{name} = {summary[name]:.6g}" for name in names if summary.get(name) is not None]
+    parts += ["class weights"] * bool(summary["class_weight"])
+    parts += ["probabilities"] * bool(summary["probability"])
+    features = f"{counted(summary['features'], 'feature')}, {_SCALINGS[summary['scale']]}"
+    terminal.field("Model", f"{', '.join(parts)}; {features}")
+
+
+def training_rows(summary: dict[str, Any]) -> str | None:
+    """What to say of a file of this model, if it holds any."""
+    n_rows = summary["training_rows"]
+    return f"holds {counted(n_rows, 'training row')}" if n_rows else None
+
+
+def show_certificate(summary: dict[str, Any]) -> None:
+    proof = summary["certificate"]
+    verdict = "converged" if proof["converged"] else "NOT converged"
+    if math.isfinite(proof["dual"]) and math.isfinite(proof["primal"]):
+        bounds = f"optimum in [{proof['dual']:.7g}, {proof['primal']:.7g}], gap {proof['gap']:.1e}"
+    else:
+        bounds = f"objective {proof['primal']:.7g}, no bound on the gap"
+    approximate = ", for the approximate kernel" if proof["approximate"] else ""
+    violation = f"KKT violation {proof['violation']:.1e}"
+    terminal.field("Certificate", f"{verdict}: {bounds}, {violation}{approximate}")
+
+
+def show_fit(report: dict[str, Any]) -> None:
+    if found := report["tuning"]:
+        best = " ".join(f"-{name[0].lower()} {v:.6g}" for name, v in found["best_params"].items())
+        terminal.field("Tuned", f"{best}, the best {found['scoring']} of {found['points']} tried")
+    show_model(report)
+    vectors = counted(report["support_vectors"], "support vector")
+    seconds = f"{report['fit_seconds']:.2f} s" + " with the search" * bool(found)
+    terminal.field("Fitted", f"all {counted(report['rows'], 'row')} in {seconds}; {vectors}")
+    show_certificate(report)
+    if report["model"] is not None:
+        held = training_rows(report)
+        terminal.field("Saved", report["model"] + f", which {held}" * bool(held))
+
+
+def show_accuracy(scores: dict[str, Any]) -> None:
+    low, high = map(percent, scores["accuracy_interval"])
+    terminal.field(
+        "Accuracy",
+        f"{percent(scores['accuracy'])} (95% interval {low} to {high}; always naming the "
+        f"commonest class gives {percent(scores['majority_share'])})",
+    )
+    terminal.field("Balanced", f"{percent(scores['balanced_accuracy'])} (the mean of the recalls)")
+
+
+def show_missed(scores: dict[str, Any]) -> None:
+    if missed := mostly_missed(scores):
+        rows = scores["per_class"]
+        parts = [
+            f"{label} ({percent(rows[label]['recall'])} of {counted(rows[label]['rows'], 'row')})"
+            for label in missed
+        ]
+        terminal.field("Missed", f"mostly missed, with the share found: {first_few(parts)}")
+
+
+def show_classes(scores: dict[str, Any]) -> None:
+    rows = (
+        [label, f"{row['rows']:,}", percent(row["precision"]), percent(row["recall"])]
+        for label, row in scores["per_class"].items()
+    )
+    terminal.say()
+    show_table(["class", "rows", "precision", "recall"], rows)
+
+
+def show_confusion(scores: dict[str, Any], whole: bool) -> None:
+    labels, counts = scores["confusion_matrix"]["labels"], scores["confusion_matrix"]["counts"]
+    terminal.say()
+    if whole or len(labels) <= _LARGEST_MATRIX:
+        terminal.say("Confusion matrix: each row is a true class, each column a prediction.")
+        names = headings = labels
+        if sum(len(label) + 2 for label in labels) > 64 and max(map(len, labels)) > 4:
+            headings = [f"[{at}]" for at in range(1, len(labels) + 1)]
+            names = [f"{key} {label}" for key, label in zip(headings, labels, strict=True)]
+        rows = ([name, *(n or "." for n in row)] for name, row in zip(names, counts, strict=True))
+        show_table(["", *headings], rows)
+        return
+    terminal.say("The commonest confusions (--confusion prints the whole matrix):")
+    worst = ((c.actual, c.predicted, c.rows) for c in commonest_confusions(counts, labels, 10))
+    show_table(["true class", "predicted", "rows"], worst, n_left=2)
+
+
+def show_table(header: Sequence[str], rows: Iterable[Iterable[object]], n_left: int = 1) -> None:
+    for number, line in enumerate(aligned(header, rows, n_left)):
+        terminal.say(line, "" if number else "bold")
+
+
+def percent(share: float | None) -> str:
+    if share is None or math.isnan(share):
+        return "-"
+    if 0.999 < share < 1:  # Only a perfect score may read 100%.
+        return f"{min(100 * share, 99.99):.2f}%"
+    return f"{100 * share:.1f}%"

@@ -1,0 +1,142 @@
+"""Reading later files, to predict or to score, the way that training read its own."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import _safe_indexing
+
+from allsvm.data.columns import find_column, match_columns, match_positions
+from allsvm.data.frames import TypedRows, count_missing, note_missing, typed_frame
+from allsvm.data.raw_table import RawTable
+from allsvm.data.readers import transposed
+from allsvm.data.readers.formats import Dialect, read_chunks, read_whole
+from allsvm.data.readers.labels import labelled_rows
+from allsvm.data.readers.libsvm import LIBSVM
+from allsvm.data.readers.roles import Roles, labels_of
+from allsvm.data.readers.schema import Schema
+from allsvm.data.spelling import name_key
+from allsvm.errors import InputError
+from allsvm.runtime.messages import listed, note, shown
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows of a later file, ready for the model."""
+
+    X: TypedRows
+    table: RawTable  # the rows as they came, for their labels and ids
+    label: str | None  # the table's column that held the label in training
+    extra: sparse.csr_matrix | None = None  # features that training never saw
+
+    def parts(self, size: int) -> Iterator["Batch"]:
+        for start in range(0, len(self.table), size):
+            span = slice(start, start + size)
+            extra = None if self.extra is None else self.extra[span]
+            yield Batch(_safe_indexing(self.X, span), self.table.rows(span), self.label, extra)
+
+
+def read_batches(path: str, schema: Schema, dialect: Dialect) -> Iterator[Batch]:
+    """The file in batches of a bounded size."""
+    n_rows = n_filled = 0
+    schema, dialect = schema.reading(dialect)
+    for table in read_chunks(path, dialect, schema.expected_names):
+        batch = _as_batch(table, schema)
+        if len(table):
+            yield batch
+        n_rows += len(table)
+        n_filled += count_missing(batch.X, schema.kinds)
+    if not n_rows:
+        raise InputError(f"{path} has no rows of data.")
+    note_missing(n_filled)
+
+
+def read_test_set(
+    path: str, schema: Schema, dialect: Dialect, roles: Roles
+) -> tuple[Batch, np.ndarray]:
+    """A later file's labelled rows, and their labels. Of `roles`, only the label's count."""
+    schema, dialect = schema.reading(dialect)
+    table = read_whole(path, dialect, schema.expected_names)
+    # With no rows, this only matches the columns: a blank-labelled row may hold anything.
+    label = _as_batch(table.rows(slice(0)), schema).label
+    if roles.target and not roles.labels:
+        label = find_column(table, roles.target)
+    elif label is None and schema.label is None and schema.has_header:
+        features = set(match_columns(table, list(schema.kinds)).values())
+        label = next((name for name in list(table.columns)[-1:] if name not in features), None)
+    if label is None and not roles.labels:
+        known = f" {shown(schema.label)}" if schema.label else ""
+        raise InputError(
+            f"{table.source} has no label column{known}. Pass --target COLUMN or --labels FILE."
+        )
+    y = labels_of(table, label, roles, dialect.encoding)
+    marks = roles.unlabelled or schema.unlabelled
+    labelled = labelled_rows(y, table, marks, schema.classes)
+    batch = _as_batch(table.rows(labelled), schema)
+    note_missing(count_missing(batch.X, schema.kinds))
+    return batch, y[labelled]
+
+
+def _as_batch(table: RawTable, schema: Schema) -> Batch:
+    if table.matrix is not None:
+        return _sparse_batch(table, table.matrix, schema)
+    table = replace(table, rules=schema.rules)
+    if not schema.kinds:
+        return _positional_batch(table, schema)
+    transposed.check_names_are_headings(table, list(schema.kinds))
+    label = None
+    if table.has_header and schema.has_header:
+        found = match_columns(table, list(schema.kinds))
+        others = sorted(table.columns.keys() - found.values())
+        key = schema.label and name_key(schema.label)
+        alike = [name for name in others if name_key(name) == key]
+        label = schema.label if schema.label in alike else next(iter(alike), None)
+    else:
+        features = list(schema.kinds)
+        layouts = [schema.columns, [n for n in schema.columns if n != schema.label], features]
+        if schema.label is None:
+            layouts.append([*schema.columns, ""])
+        found = match_positions(table, layouts)
+        label = found.get(schema.label or "")
+        if table.has_header or schema.has_header:
+            unnamed = table.source if schema.has_header else "The training file"
+            note(f"{unnamed} has no column names, so columns are matched by position.")
+    # Converted under the file's own names, which an error must show.
+    X = typed_frame(table, {found[name]: kind for name, kind in schema.kinds.items()})
+    return Batch(X.set_axis(list(schema.kinds), axis="columns"), table, label)
+
+
+def _positional_batch(table: RawTable, schema: Schema) -> Batch:
+    """A table for a model that knows only how many features it has."""
+    names = list(table.columns)
+    if len(names) not in (schema.width, schema.width + 1):
+        raise InputError(
+            f"{table.source} has {len(names)} columns, but the model needs {schema.width} "
+            "columns of numbers, in the order of training, and optionally the label after them."
+        )
+    features = names[: schema.width]
+    X = typed_frame(table, dict.fromkeys(features, "number")).to_numpy()
+    for name, missing in zip(features, np.isnan(X).T, strict=True):
+        table.refuse_any(name, missing, "this model cannot fill in a missing number.")
+    return Batch(X, table, names[-1] if len(names) > schema.width else None)
+
+
+def _sparse_batch(table: RawTable, matrix: sparse.csr_matrix, schema: Schema) -> Batch:
+    if schema.kinds:
+        raise InputError(
+            f"{table.source} is a {table.form} file, but the model was trained on a table with "
+            f"the columns {listed(schema.kinds)}."
+        )
+    base = schema.index_base if table.form == LIBSVM else 0
+    X = matrix.copy()
+    X.resize(len(table), max(X.shape[1], base + schema.width))
+    extra = sparse.hstack([X[:, :base], X[:, base + schema.width :]], format="csr")
+    extra.eliminate_zeros()
+    if extra.nnz:
+        note(
+            f"{table.source} has features outside the training file's {base} to "
+            f"{base + schema.width - 1:,}. They count as zero in every training row."
+        )
+    batch = Batch(X[:, base : base + schema.width], table, next(iter(table.columns), None))
+    return replace(batch, extra=extra) if extra.nnz else batch
