@@ -101,7 +101,7 @@ def test_the_answer_depends_on_neither_order_nor_repeats(machine, kernel, C):
 
 
 def test_sparse_and_shifted_features_give_the_same_scores(machine):
-    X, y = uneven(n_features=8)
+    X, y = uneven(n_features=8, seed=1)  # Its optimum is unique, so rounding breaks no tie.
     X[np.abs(X) < 2] = 0
     model = SVC(machine=machine, kernel="linear", decision_function_shape="ovo")
     expected = model.fit(X, y).decision_function(X)

@@ -22,7 +22,7 @@ LONG_FIT = """
 import os, signal, sys, threading, time
 import numpy as np
 from allsvm import SVC
-from allsvm.solvers.lp import highs
+from allsvm.solvers.lp import generation, highs
 
 def press():
     while not any("highs" in thread.name for thread in threading.enumerate()):
@@ -34,7 +34,7 @@ def press():
 highs._MOST_NON_ZEROS_IN_A_THREAD = float(sys.argv[1])
 threading.Thread(target=press, daemon=True).start()
 X = np.random.default_rng(0).normal(size=(1500, 47))
-sys.modules["allsvm.solvers.lp.rounds"]._FIRST_CONSTRAINTS = 10**6
+generation._FIRST_TERMS = 10**6
 SVC(machine="m-rlp", kernel="linear").fit(X, np.arange(len(X)) % 12)
 """
 
@@ -100,5 +100,5 @@ def test_a_program_built_in_many_pieces_has_the_same_optimum(monkeypatch, kernel
     elif kernel == "words":
         model.kernel = lambda A, B: gram[np.ix_(list(map(int, A)), list(map(int, B)))]
         X = [str(row) for row in range(len(y))]
-    monkeypatch.setattr("allsvm.solvers.lp.rows._VALUES_A_BAND", 300)
+    monkeypatch.setattr("allsvm.runtime.threads.VALUES_A_TASK", 300)
     assert model.fit(X, y).certificate_.primal == pytest.approx(expected)

@@ -1,6 +1,6 @@
 """HiGHS's dual simplex, called so that any thread may use it and any caller can stop it.
 
-Run as a program, this solves the pickled `Program` on its standard input.
+Run as a program, this solves the pickled `LinearProgram` on its standard input.
 """
 
 import os
@@ -24,35 +24,46 @@ _OPTIONS = {
     # such a pool can deadlock. The dual simplex is serial anyway.
     "threads": 1,
 }
+TOLERANCE = 1e-7  # HiGHS's own, for both the primal and the dual.
 _SECONDS_BETWEEN_LOOKS = 0.05
 # HiGHS cannot be stopped before its first step, which takes about a second for 7 million
 # non-zeros. A larger program than this gets a process that can be killed, at a cost of 0.2 s.
 _MOST_NON_ZEROS_IN_A_THREAD = 2_000_000
 
-# The optimal x, and the rows' multipliers.
-Optimum = tuple[np.ndarray, np.ndarray]
+
+class RowRange(NamedTuple):
+    """low ≤ A x ≤ high. A is the arrays of a CSR matrix, so a child process needs no SciPy."""
+
+    low: np.ndarray
+    high: np.ndarray
+    indptr: np.ndarray
+    indices: np.ndarray
+    data: np.ndarray
 
 
-class Program(NamedTuple):
-    """min costs · x, with lower ≤ x ≤ upper and low ≤ A x ≤ high for each of the `blocks`.
-
-    A block is (low, high, indptr, indices, data): two numbers, and A in CSR.
-    """
+class LinearProgram(NamedTuple):
+    """min costs · x, with 0 ≤ x ≤ upper and within all `ranges`."""
 
     costs: np.ndarray
-    lower: np.ndarray
     upper: np.ndarray
-    blocks: list[tuple[float, float, np.ndarray, np.ndarray, np.ndarray]]
+    ranges: list[RowRange]
 
 
-def minimise(program: Program, is_late: Callable[[], bool]) -> Optimum | None:
+class Optimum(NamedTuple):
+    """x, and a multiplier for each row of the ranges."""
+
+    x: np.ndarray
+    multipliers: np.ndarray
+
+
+def minimise(program: LinearProgram, is_late: Callable[[], bool]) -> Optimum | None:
     """None if HiGHS finds no optimum, or as soon as it `is_late`."""
     with ExitStack() as stack:
         # A thread of its own leaves this one free for Ctrl-C, and keeps `threads` from clashing
         # with the caller's own use of HiGHS.
         pool = ThreadPoolExecutor(1, "allsvm-highs")
         stack.callback(pool.shutdown, wait=False)
-        if sum(len(data) for *_, data in program.blocks) <= _MOST_NON_ZEROS_IN_A_THREAD:
+        if sum(len(rows.data) for rows in program.ranges) <= _MOST_NON_ZEROS_IN_A_THREAD:
             abandoned = Event()
             stack.callback(abandoned.set)
             solving = pool.submit(_solve, program, abandoned.is_set)
@@ -66,7 +77,7 @@ def minimise(program: Program, is_late: Callable[[], bool]) -> Optimum | None:
     return None
 
 
-def _solve(program: Program, is_abandoned: Callable[[], bool]) -> Optimum | None:
+def _solve(program: LinearProgram, is_abandoned: Callable[[], bool]) -> Optimum | None:
     import highspy  # Only now, as most fits need none of it.
 
     def after_a_step(_kind: int, _message: str, _state: Any, orders: Any, _own: None) -> None:
@@ -78,18 +89,17 @@ def _solve(program: Program, is_abandoned: Callable[[], bool]) -> Optimum | None
             highs.setOptionValue(name, value)
         highs.setCallback(after_a_step, None)
         highs.startCallback(highspy.cb.HighsCallbackType.kCallbackSimplexInterrupt)
-        highs.addCols(len(program.costs), *program[:3], 0, [], [], [])
-        for low, high, indptr, indices, data in program.blocks:
-            n_rows = len(indptr) - 1
-            ranges = np.full(n_rows, low), np.full(n_rows, high)
-            status = highs.addRows(n_rows, *ranges, len(data), indptr, indices, data)
+        costs, upper, ranges = program
+        highs.addCols(len(costs), costs, np.zeros(len(costs)), upper, 0, [], [], [])
+        for low, high, indptr, indices, data in ranges:
+            status = highs.addRows(len(low), low, high, len(data), indptr, indices, data)
             if status == highspy.HighsStatus.kError:
                 return None
         highs.run()
         if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
             return None
         solution = highs.getSolution()
-        return np.array(solution.col_value), np.array(solution.row_dual)
+        return Optimum(np.array(solution.col_value), np.array(solution.row_dual))
     finally:
         highs.clear()  # It is in a cycle of references, which would hold the matrix for long.
 
@@ -104,18 +114,20 @@ def _start_child() -> subprocess.Popen[bytes]:
     )
 
 
-def _solve_in(child: Any, program: Program) -> Optimum | None:
+def _solve_in(child: subprocess.Popen[bytes], program: LinearProgram) -> Optimum | None:
+    assert child.stdin is not None
     with suppress(OSError):  # If it has died, its status tells.
         pickle.dump(program, child.stdin, protocol=5)
     answer, complaint = child.communicate()
     if child.returncode:
         cause = complaint.decode(errors="replace").strip().rpartition("\n")[2] or "it was killed"
         raise MemoryError(f"HiGHS ended on a large program, most likely out of memory: {cause}")
-    return pickle.loads(answer)
+    arrays = pickle.loads(answer)
+    return arrays and Optimum(*arrays)
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # What Ctrl-C means is for the parent to say.
     parent = os.getppid()
     optimum = _solve(pickle.load(sys.stdin.buffer), is_abandoned=lambda: os.getppid() != parent)
-    pickle.dump(optimum, sys.stdout.buffer)
+    pickle.dump(optimum and tuple(optimum), sys.stdout.buffer)  # The parent lacks this __main__.

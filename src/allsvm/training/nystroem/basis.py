@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from allsvm.backends.rows import TrainingRows
-from allsvm.kernels.spaces import Points, as_floats
+from allsvm.kernels.matrices import as_floats
+from allsvm.kernels.spaces import Points
 from allsvm.runtime.threads import Workers
 
 
@@ -26,4 +27,6 @@ class Basis:
         """k(vector, row), of shape (vectors, rows)."""
         values = np.empty((len(vectors), len(rows)), self.space.dtype)
         self.space.tile(vectors, rows, values)
+        if not np.isfinite(values).all():
+            raise OverflowError
         return values

@@ -12,7 +12,6 @@ import numpy as np
 from allsvm.backends.linear import LinearBackend
 from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.expansion import Expansion
-from allsvm.kernels.kernel import Kernel
 from allsvm.machines import Classes, Unified
 from allsvm.problem.program import Problem, program_of
 from allsvm.runtime.deadline import abandoned_once, check_time
@@ -20,13 +19,17 @@ from allsvm.runtime.threads import Workers, tasks
 from allsvm.solvers.fit import solve
 from allsvm.solvers.settings import Settings
 from allsvm.training.nystroem.basis import Basis
-from allsvm.training.nystroem.features import FeatureRows, NystroemFeatures
-from allsvm.training.nystroem.pursuit import matching_pursuit
+from allsvm.training.nystroem.features import NystroemFeatures
+from allsvm.training.nystroem.pivoted_cholesky import pivoted_cholesky
 
-_CHOOSE_FROM_ROWS, _CANDIDATES_A_LANDMARK, _MOST_PAIRS = 10_000, 8, 50_000_000
-_ROWS_A_LANDMARK, _ENOUGH_ROWS = 200, 50_000
-_ROUGH_TOL, _ROUGH_ROUNDS, _LARGEST_C = 0.5, 2, 100.0
-_USEFUL_MARGINS = 2.0
+# Choosing doubles the time of a fit. On fewer rows than this, more landmarks are the cheaper gain.
+_CHOOSE_FROM_ROWS = 10_000
+# More candidates give better landmarks, and take 8 bytes for each pair of one and a landmark.
+_CANDIDATES_A_LANDMARK, _MOST_PAIRS = 8, 50_000_000
+# What the rough fit gets. More rows or rounds are slower, and choose no better.
+_ROWS_A_LANDMARK, _ROUGH_ROUNDS = 200, 2
+# At a larger C, so few rounds leave multipliers that say little about the optimum.
+_LARGEST_C = 100.0
 
 
 def count_candidates(n_rows: int, n_landmarks: int) -> int:
@@ -57,19 +60,19 @@ def choose_landmarks(
 
     Raises OutOfTime once it has used half of the time that is left.
     """
-    stride = -(-len(data.rows) // max(_ROWS_A_LANDMARK * len(drawn), _ENOUGH_ROWS))
+    stride = -(-len(data.rows) // (_ROWS_A_LANDMARK * len(drawn)))
     places = np.union1d(np.arange(0, len(data.rows), stride), candidates)
     sample, problem = replace(data, rows=data.rows[places]), problem.at(places)
     in_sample = np.searchsorted(places, candidates)
     is_drawn = np.isin(candidates, drawn)
     half_time = (time.monotonic() + settings.deadline) / 2
-    rough = Settings(_ROUGH_TOL, _ROUGH_ROUNDS, half_time, cancelled=settings.cancelled)
+    rough = Settings(max_rounds=_ROUGH_ROUNDS, deadline=half_time, cancelled=settings.cancelled)
     with abandoned_once(rough.is_late):
         check_time()
         coefficients, scores = _rough_fit(sample, problem, in_sample[is_drawn], rough, workers)
         basis = Basis(sample, in_sample, np.float64)
         target = _target(scores[in_sample], _exact_scores(basis, coefficients, workers), is_drawn)
-        chosen = matching_pursuit(basis, target, len(drawn), workers)
+        chosen, _ = pivoted_cholesky(basis, len(drawn), workers, target)
     return np.sort(candidates[chosen]) if len(chosen) else drawn
 
 
@@ -77,8 +80,8 @@ def _rough_fit(
     data: TrainingRows, problem: Problem, landmarks: np.ndarray, rough: Settings, workers: Workers
 ) -> tuple[np.ndarray, np.ndarray]:
     """β and the scores, each of shape (rows, outputs). Its features are freed as it returns."""
-    features = NystroemFeatures(data, landmarks, workers, problem.fit_intercept).matrix
-    rows = FeatureRows(Kernel("linear"), features, np.arange(len(features)))
+    features = NystroemFeatures(data, landmarks, workers, problem.fit_intercept)
+    rows = features.rows_at(np.arange(len(data.rows)))
     solution = solve(problem, LinearBackend(rows, workers), rough)
     return solution.coefficients, solution.scores
 
@@ -88,6 +91,7 @@ def _exact_scores(basis: Basis, coefficients: np.ndarray, workers: Workers) -> n
     support, X = np.flatnonzero(coefficients.any(axis=1)), basis.data.X
     scores = np.zeros((len(basis.points), coefficients.shape[1]))
     for task in tasks(len(support), X.size / X.shape[0]):
+        check_time()
         terms = Expansion(basis.space, basis.embed(support[task]), coefficients[support[task]])
         scores += terms.at(basis.points, workers).T
     if not np.isfinite(scores).all():
@@ -105,4 +109,4 @@ def _target(fitted: np.ndarray, exact: np.ndarray, is_drawn: np.ndarray) -> np.n
     held = fitted + (exact - fitted)[is_drawn].mean(axis=0)
     missed = exact - held
     size = float(np.sqrt((missed**2).sum(axis=1).mean()))
-    return held + missed * (_USEFUL_MARGINS / max(size, _USEFUL_MARGINS))
+    return held + missed * (2 / max(size, 2))  # Twice the margin takes a score from −1 to +1.

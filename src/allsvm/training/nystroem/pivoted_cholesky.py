@@ -1,13 +1,16 @@
-"""Cholesky's method with pivoting on a Gram matrix G, which is Gram–Schmidt in the kernel's space.
+"""Cholesky's method with greedy pivots on a Gram matrix: Gram–Schmidt in the kernel's space.
 
-LAPACK's own cannot be interrupted, takes minutes at the largest `n_components`, and has one rule
-for choosing pivots. Here the caller chooses them, a block at a time.
+Let z_a be the part of point a outside the span of the pivots so far, and call ‖z_a‖² its residual.
+Each step takes the point of the largest gain. That is its residual, or, to pursue a function w,
+⟨z_a, w⟩² / ‖z_a‖²: what it adds to the part of w that the span holds (matching pursuit).
+
+LAPACK's pivoted Cholesky has only the first rule, and cannot be interrupted.
 """
 
 import numpy as np
 from scipy.linalg import lapack
 
-from allsvm.kernels.spaces import Points
+from allsvm.kernels.expansion import ROWS_A_TILE
 from allsvm.runtime.deadline import check_time
 from allsvm.runtime.threads import Workers, spans
 from allsvm.training.nystroem.basis import Basis
@@ -16,71 +19,99 @@ from allsvm.training.nystroem.basis import Basis
 BLOCK_SIZE = 256
 # A point that adds less than this share of the largest kernel value only amplifies rounding.
 _LEAST_RESIDUAL = 1e-10
+# Updating every point after each step is slow, so steps are taken on a shortlist, while its best
+# gain is this share of the best that was left out. A smaller share is faster and picks worse.
+_THRESHOLD = 0.8
 
 
-class PivotedCholesky:
-    """G = RᵀR + S on the points of a basis. R has a row for each pivot, and S is what they miss.
+def pivoted_cholesky(
+    basis: Basis, max_rank: int, workers: Workers, w: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pivots, as places among the basis's points, and R (rank, points) with RᵀR ≈ their Gram.
 
-    pivots : (rank,), places among the points, in the order in which they were added
-    residuals : (points,), the diagonal of S: each point's squared distance from the pivots' span
-    least_residual : a point whose residual is no larger counts as inside that span
+    `w` (points, outputs) are the values of the function to pursue.
     """
-
-    def __init__(self, basis: Basis, max_rank: int, workers: Workers) -> None:
-        self._basis, self._workers = basis, workers
-        self._blocks = spans(len(basis.points), BLOCK_SIZE)
-        self._points_by_block = [basis.points[block] for block in self._blocks]
-        self._factor = np.empty((max_rank, len(basis.points)))
-        self.pivots = np.empty(0, np.int64)
-        diagonals = workers.map(lambda p: self._gram(p, p).diagonal().copy(), self._points_by_block)
-        self.residuals = np.concatenate(diagonals)
-        self.least_residual = _LEAST_RESIDUAL * max(self.residuals.max(), 0.0)
-
-    def shortlist(self, merits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A block of the points outside the span with the highest `merits`, and S among them."""
+    points, blocks = basis.points, spans(len(basis.points), BLOCK_SIZE)
+    residuals = np.concatenate([basis.tile(points[b], points[b]).diagonal() for b in blocks])
+    least = _LEAST_RESIDUAL * max(residuals.max(), 0.0)
+    correlations = np.empty((len(points), 0)) if w is None else w.copy()  # ⟨z_a, w⟩
+    factor, pivots = np.empty((max_rank, len(points))), np.empty(0, np.int64)
+    while len(pivots) < max_rank and residuals.max() > least:
         check_time()
-        outside = np.flatnonzero(self.residuals > self.least_residual)
-        best = outside[np.argsort(-merits[outside], kind="stable")[:BLOCK_SIZE]]
-        points, known = self._basis.points[best], self._factor[: len(self.pivots), best]
-        return best, self._gram(points, points) - known.T @ known
+        old, gains = factor[: len(pivots)], _gains(residuals, correlations, least)
+        shortlist, others = np.split(np.argsort(-gains, kind="stable"), [BLOCK_SIZE])
+        listed, known = points[shortlist], old[:, shortlist]
+        gram = basis.tile(listed, listed) - known.T @ known
+        least_gain = _THRESHOLD * gains[others].max(initial=0.0)
+        taken, corner = _greedy_steps(gram, correlations[shortlist], least, least_gain)
+        if not (rank := min(len(taken), max_rank - len(pivots))):
+            break
+        picks, corner = shortlist[taken[:rank]], corner[:rank, :rank]
+        new = _add_rows(factor, len(pivots), basis, picks, corner, workers)
+        correlations -= new.T @ (_inverse(corner).T @ correlations[picks])
+        residuals -= np.einsum("ij,ij->j", new, new)
+        residuals[picks], pivots = 0.0, np.append(pivots, picks)
+    return pivots, factor[: len(pivots)]
 
-    def is_complete(self) -> bool:
-        """Whether the rank is at its limit, or all points are inside the span."""
-        return len(self.pivots) == len(self._factor) or self.residuals.max() <= self.least_residual
 
-    def add(self, pivots: np.ndarray, corner: np.ndarray) -> np.ndarray:
-        """Returns the new rows of R. `corner` is the upper Cholesky factor of S at `pivots`."""
-        old, new = np.split(self._factor[: len(self.pivots) + len(pivots)], [len(self.pivots)])
-        points, known, inverse = self._basis.points[pivots], old[:, pivots], _inverse(corner)
+def _gains(residuals: np.ndarray, correlations: np.ndarray, least: float) -> np.ndarray:
+    """−1 for the points whose residual is no more than `least`."""
+    gains = residuals
+    if correlations.size:
+        gains = np.vecdot(correlations, correlations) / np.maximum(residuals, least)
+    return np.where(residuals > least, gains, -1.0)
 
-        def fill(number: int) -> None:
-            block, others = self._blocks[number], self._points_by_block[number]
-            new[:, block] = inverse.T @ (self._gram(points, others) - known.T @ old[:, block])
 
-        self._workers.map(fill, range(len(self._blocks)))
-        new[:, pivots] = corner
-        self.residuals -= np.einsum("ij,ij->j", new, new)
-        self.residuals[pivots] = 0.0
-        self.pivots = np.append(self.pivots, pivots)
-        return new
+def _greedy_steps(
+    gram: np.ndarray, correlations: np.ndarray, least: float, least_gain: float
+) -> tuple[list[int], np.ndarray]:
+    """The points that are taken, in order, and the upper Cholesky factor of `gram` among them."""
+    factor, residuals, taken = np.empty_like(gram), gram.diagonal().copy(), list[int]()
+    for step, row in enumerate(factor):
+        gains = _gains(residuals, correlations, least)
+        if not gains[best := int(gains.argmax())] >= least_gain:
+            break
+        length = np.sqrt(residuals[best])
+        row[:] = (gram[best] - factor[:step, best] @ factor[:step]) / length
+        correlations = correlations - row[:, None] * (correlations[best] / length)
+        residuals -= row**2
+        residuals[best] = 0.0
+        taken.append(best)
+    return taken, np.triu(factor[: len(taken), taken])
 
-    def inverse(self) -> np.ndarray:
-        """U⁻¹, of shape (rank, rank), where the triangle U is R at the pivots' own columns."""
-        inverse = np.zeros((len(self.pivots), len(self.pivots)))
-        for new in spans(len(inverse), BLOCK_SIZE):
-            columns = self._factor[: new.stop, self.pivots[new]]
-            inverse[new, new] = _inverse(columns[new])
-            above = columns[: new.start] @ inverse[new, new]
-            for old in spans(new.start, BLOCK_SIZE):
-                check_time()
-                inverse[old, new] = -inverse[old, old.start : new.start] @ above[old.start :]
-        return inverse
 
-    def _gram(self, vectors: Points, rows: Points) -> np.ndarray:
-        values = self._basis.tile(vectors, rows)
-        if not np.isfinite(values).all():
-            raise OverflowError
-        return values
+def _add_rows(
+    factor: np.ndarray,
+    rank: int,
+    basis: Basis,
+    picks: np.ndarray,
+    corner: np.ndarray,
+    workers: Workers,
+) -> np.ndarray:
+    """Fill in and return the rows of R for these pivots, which follow its first `rank`."""
+    old, new = factor[:rank], factor[rank : rank + len(picks)]
+    vectors, known, inverse = basis.points[picks], old[:, picks], _inverse(corner)
+
+    def fill(block: slice) -> None:
+        values = basis.tile(vectors, basis.points[block])
+        new[:, block] = inverse.T @ (values - known.T @ old[:, block])
+
+    workers.map(fill, spans(len(basis.points), ROWS_A_TILE))
+    new[:, picks] = corner
+    return new
+
+
+def inverse_at(pivots: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    """The inverse of the upper triangle factor[:, pivots], a block at a time."""
+    inverse = np.zeros((len(pivots), len(pivots)))
+    for new in spans(len(pivots), BLOCK_SIZE):
+        columns = factor[: new.stop, pivots[new]]
+        inverse[new, new] = _inverse(columns[new])
+        above = columns[: new.start] @ inverse[new, new]
+        for old in spans(new.start, BLOCK_SIZE):
+            check_time()
+            inverse[old, new] = -inverse[old, old.start : new.start] @ above[old.start :]
+    return inverse
 
 
 def _inverse(upper: np.ndarray) -> np.ndarray:
