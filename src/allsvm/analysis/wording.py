@@ -133,16 +133,20 @@ def cells(results: Results) -> pd.DataFrame:
 
 def as_text(results: Results) -> str:
     rows = cells(results)
-    table = aligned(["", *rows.columns[1:]], rows.to_numpy())
+    table = text_table(["", *rows.columns[1:]], rows.to_numpy())
     paragraphs = " ".join(verdict(results)), method(results), *notes(results)
     first, *rest = (textwrap.fill(text, 100) for text in paragraphs)
     return "\n".join([first, "", *table, "", *rest])
 
 
-def aligned(header: Sequence[str], rows: Iterable[Iterable[object]], n_left: int = 1) -> list[str]:
+def text_table(
+    header: Sequence[str], rows: Iterable[Iterable[object]], n_left: int = 1
+) -> list[str]:
     """The lines of a table, with the first `n_left` columns to the left and the others right."""
     frame = pd.DataFrame([header, *map(list, rows)], dtype=object).map(printable)
-    frame.iloc[:, : n_left - 1] += " "  # pandas parts an index's columns by only one space.
+    # The columns to the left are an index, which pandas parts by one space and never prints alone.
+    frame = frame + [" " * (at < n_left - 1) for at in range(len(header))]
+    frame["end"] = ""
     with pd.option_context("display.unicode.east_asian_width", True):
         text = frame.set_index(list(range(n_left))).to_string(
             header=False, index_names=False, sparsify=False, max_colwidth=41

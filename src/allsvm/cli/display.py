@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from allsvm.analysis.scores import commonest_confusions, mostly_missed
-from allsvm.analysis.wording import aligned
+from allsvm.analysis.wording import text_table
 from allsvm.cli import terminal
 from allsvm.data.readers.dataset import Dataset
 from allsvm.data.table_encoder import TableEncoder
@@ -159,7 +159,7 @@ def show_confusion(scores: dict[str, Any], whole: bool) -> None:
 
 
 def show_table(header: Sequence[str], rows: Iterable[Iterable[object]], n_left: int = 1) -> None:
-    for number, line in enumerate(aligned(header, rows, n_left)):
+    for number, line in enumerate(text_table(header, rows, n_left)):
         terminal.say(line, "" if number else "bold")
 
 

@@ -10,7 +10,7 @@ from allsvm import machines
 from allsvm.cli import display, terminal
 from allsvm.cli.options import ColumnOptions, FileOptions, LabelOptions, MachineOptions, SVMOptions
 from allsvm.data import read_as
-from allsvm.data.kinds import NUMERIC_KINDS, as_floats
+from allsvm.data.kinds import NUMERIC_KINDS, as_numbers
 from allsvm.data.readers.batches import Batch, read_test_set
 from allsvm.data.readers.dataset import Dataset, read_dataset
 from allsvm.data.readers.formats import Dialect
@@ -65,7 +65,7 @@ def encoder_of(dataset: Dataset, scale: str, svc: SVC) -> TableEncoder:
         if scale in ("standard", "range"):
             raise InputError(f"{needs}, and --scale {scale} makes some so. Pass --scale max.")
         numeric = [name for name, kind in kinds.items() if kind in NUMERIC_KINDS]
-        if signed := [name for name in numeric if (as_floats(np.asarray(X[name])) < 0).any()]:
+        if signed := [name for name in numeric if (as_numbers(np.asarray(X[name])) < 0).any()]:
             raise InputError(f"{needs}, unlike {listed(signed)}. Use --ignore, or another kernel.")
         scale = "max" if scale == "auto" else scale
     return dataset.schema.encoder(scale)

@@ -13,7 +13,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import StandardScaler
 
 from allsvm.data.columns import match_columns, match_positions
-from allsvm.data.kinds import NUMERIC_KINDS, ColumnValues, as_floats, read_values
+from allsvm.data.kinds import NUMERIC_KINDS, ColumnValues, as_numbers, read_values
 from allsvm.data.raw_table import CellRules, RawTable
 from allsvm.data.spelling import distinct_categories, match_categories
 from allsvm.errors import InputError
@@ -111,7 +111,7 @@ class FeatureEncoding:
         names = self.numeric_columns
         numbers = np.empty((n_rows, len(names)), order="F")
         for position, name in enumerate(names):
-            numbers[:, position] = as_floats(values[name])
+            numbers[:, position] = as_numbers(values[name])
         return numbers
 
     def _fit_numbers(self, numbers: np.ndarray) -> None:

@@ -36,7 +36,7 @@ def read_values(table: RawTable, kinds: Mapping[str, str], training: bool = Fals
     }
 
 
-def as_floats(values: np.ndarray) -> np.ndarray:
+def as_numbers(values: np.ndarray) -> np.ndarray:
     """Dates as days since 1970, durations as seconds, and numbers as they are."""
     if values.dtype.kind == "M":
         return (values - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")

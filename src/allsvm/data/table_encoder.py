@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from allsvm.data import read_as
 from allsvm.data.encoder_state import encoding_from_state, state_of
+from allsvm.data.feature_choice import ColumnUses, choose_features
 from allsvm.data.feature_encoding import SCALINGS, FeatureEncoding, FeatureMatrix
-from allsvm.data.features import ColumnUses, choose_features
 from allsvm.data.frames import table_of
 from allsvm.data.raw_table import CellRules
 from allsvm.errors import InputError

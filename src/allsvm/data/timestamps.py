@@ -16,7 +16,7 @@ from scipy import sparse
 
 from allsvm.data.feature_encoding import FeatureEncoding, FeatureMatrix
 from allsvm.data.frames import table_of
-from allsvm.data.kinds import as_floats, read_values
+from allsvm.data.kinds import as_numbers, read_values
 from allsvm.data.number_cells import plain_numbers
 from allsvm.data.raw_table import CellRules, RawTable
 from allsvm.errors import InputError
@@ -55,7 +55,7 @@ def without_timestamps(
             dates.remove(name)
         else:
             values[name] = times
-    days = {name: as_floats(values[name]) for name in dates}
+    days = {name: as_numbers(values[name]) for name in dates}
     kept = {name: kind for name, kind in kinds.items() if name not in dates}
     # The longest span first, so that a timestamp is judged beside a birth date.
     for name in sorted(dates, key=lambda name: -pd.Series(days[name]).std(ddof=0)):

@@ -10,7 +10,7 @@ from sklearn.utils import _safe_indexing
 
 from allsvm.data import cells
 from allsvm.data.columns import find_column
-from allsvm.data.features import choose_features
+from allsvm.data.feature_choice import choose_features
 from allsvm.data.frames import TypedRows, count_missing, note_missing, typed_frame
 from allsvm.data.raw_table import CellRules, RawTable
 from allsvm.data.readers import libsvm, transposed

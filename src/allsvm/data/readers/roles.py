@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from allsvm.data.columns import find_column, find_columns
-from allsvm.data.features import ColumnUses
+from allsvm.data.feature_choice import ColumnUses
 from allsvm.data.raw_table import RawTable
 from allsvm.data.readers import orange
 from allsvm.data.readers.label_file import labels_from_file
