@@ -17,7 +17,6 @@ from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.spaces import space_for
 from allsvm.problem.state import Change
 from allsvm.runtime.threads import Workers
-from allsvm.training import pool
 
 X, y = blobs(6000, 4, 80, spread=3.2)
 GAMMA = 1e-3
@@ -86,8 +85,7 @@ def test_parking_does_not_depend_on_threads(parkings):
 
 
 def test_a_search_goes_on_with_the_reordered_cache(parkings, monkeypatch):
-    monkeypatch.setattr(pool, "_FULL_GRAM_UP_TO_ROWS", 0)
-    monkeypatch.setattr(pool, "_SHRINK_FROM_ROWS", 0)
+    monkeypatch.setattr("allsvm.training.pool._FULL_GRAM_UP_TO_ROWS", 0)
     parked, plain = (
         TunedSVC(SVC(shrinking=shrinking), Cs=[1, 4], gammas=[GAMMA], cv=3).fit(X, y).cv_results_
         for shrinking in (True, False)

@@ -13,7 +13,7 @@ from reference import blobs
 from scipy import sparse
 from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 
-from allsvm import SVC
+from allsvm import SVC, save
 from allsvm.errors import InputError
 
 KILLED_FIT = """
@@ -109,6 +109,7 @@ def test_other_data_is_refused(tmp_path):
 def test_another_file_is_never_overwritten(tmp_path):
     (tmp_path / "data.csv").write_text("a,b\n1,2\n")
     np.savez(tmp_path / "arrays.npz", header=np.array([{}]))
+    save(SVC().fit(*blobs()), tmp_path / "model.allsvm")
     for path in tmp_path.iterdir():
         before = path.read_bytes()
         with pytest.raises(InputError, match="not a checkpoint"):
@@ -146,7 +147,7 @@ def test_a_damaged_file_gives_the_model_or_our_error(tmp_path_factory, place, by
     path = tmp_path_factory.mktemp("damaged") / "state"
     expected = SVC().fit(*blobs(), checkpoint=path).certificate_.primal
     with np.load(path, allow_pickle=False) as arrays:
-        assert json.loads(arrays["header"].tobytes())["format"] == "allsvm checkpoint"
+        assert json.loads(arrays["allsvm.json"])["format"] == "allsvm checkpoint"
     content = path.read_bytes()
     at = int(place * len(content))
     path.write_bytes(content[:at] + (b"" if byte is None else bytes([byte]) + content[at + 1 :]))

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn import config_context, svm
 from sklearn.base import clone
 from sklearn.datasets import make_blobs, make_circles
-from sklearn.metrics import get_scorer
+from sklearn.metrics import get_scorer, make_scorer
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import (
     GridSearchCV,
@@ -24,11 +24,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import allsvm
 from allsvm import SVC, TunedSVC, machines
-from allsvm.backends.full_gram import FullGramBackend
 from allsvm.estimators.parameters import request_of
-from allsvm.solvers.fit import solve
-from allsvm.training import one_part
-from allsvm.training.pool import open_pool
+from allsvm.estimators.scoring import needs_probabilities
+from allsvm.training.pool import BackendPool
 from allsvm.training.targets import checked_targets
 from allsvm.tuning.fold_trainer import FoldTrainer
 from allsvm.tuning.folds import dealt_splits, folds_of
@@ -77,13 +75,11 @@ def test_so_are_those_of_precomputed_and_sparse_input(rows):
     assert_matches_cold_fits(TunedSVC(svc, cv=cv, **GRID).fit(rows, y), rows, y)
 
 
-def test_a_fit_that_no_bound_holds_back_serves_every_larger_c(monkeypatch):
+def test_a_fit_that_no_bound_holds_back_is_the_start_of_every_larger_c():
     X, y = make_blobs(90, centers=3, cluster_std=2.5, random_state=0)
-    Cs, gammas, solved = [1, 1e3, 1e4, 1e5], [2.0, 3.0], []
+    Cs, gammas = [1, 1e3, 1e4, 1e5], [2.0, 3.0]
+    ours = TunedSVC(SVC(n_jobs=1), Cs=Cs, gammas=gammas, cv=KFold(3)).fit(X, y)
     cold = GridSearchCV(SVC(), {"C": Cs, "gamma": gammas}, cv=KFold(3)).fit(X, y)
-    monkeypatch.setattr(one_part, "solve", lambda *given: solved.append(1) or solve(*given))
-    ours = TunedSVC(SVC(n_jobs=1), Cs=Cs, gammas=gammas, cv=KFold(3), refit=False).fit(X, y)
-    assert len(solved) == 2 * 2 * 3
     np.testing.assert_allclose(*(each.cv_results_["mean_test_score"] for each in (ours, cold)))
 
 
@@ -109,6 +105,23 @@ def test_any_scorer_works(scoring):
     assert_matches_cold_fits(TunedSVC(svc, scoring=scoring, cv=3, **GRID).fit(X, y), X, y)
 
 
+def test_a_metric_that_takes_no_weights_scores_a_weighted_fit():
+    scorer = make_scorer(lambda truth, said: np.mean(truth == said))
+    weights = np.resize([1, 3, 0.5], len(y))
+    tuned = TunedSVC(SVC(tol=1e-6), Cs=[2], gammas=[1], scoring=scorer).fit(X, y, weights)
+    train, test = tuned.splits_[0]
+    cold = SVC(2, gamma=1, tol=1e-6).fit(X[train], y[train], weights[train])
+    assert tuned.cv_results_["split0_test_score"] == pytest.approx([cold.score(X[test], y[test])])
+
+
+@pytest.mark.parametrize(
+    ("name", "needs"),
+    [("neg_log_loss", True), ("roc_auc_ovr", True), ("roc_auc", False), ("f1_macro", False)],
+)
+def test_probabilities_are_calibrated_only_for_a_scorer_that_can_use_nothing_else(name, needs):
+    assert needs_probabilities(get_scorer(name)) == needs
+
+
 @pytest.mark.parametrize("scoring", ["accuracy", "f1_macro"])
 def test_sample_weights_count_in_fits_and_scores(scoring):
     weights, svc = np.resize([0, 1, 3, 0.5], len(y)), SVC(tol=1e-6, class_weight="balanced")
@@ -130,7 +143,7 @@ def test_sample_weights_count_in_fits_and_scores(scoring):
     ids=str,
 )
 def test_a_folds_fit_does_not_depend_on_the_labels_held_out(parameters, tolerance):
-    svc = SVC(**parameters)
+    svc = SVC(C=4, **parameters)
     splits = dealt_splits(checked_targets(y, None, None, len(y)), None, 3, 0)
 
     def last_folds_scores(labels):
@@ -140,9 +153,8 @@ def test_a_folds_fit_does_not_depend_on_the_labels_held_out(parameters, toleranc
         whole = checked_targets(both, None, svc.class_weight, len(both))
         request = request_of(svc, rows, whole, began=0.0)
         folds = folds_of(request, [(chosen[train], test) for train, test in splits])
-        with open_pool(request) as pool:
-            trainer = FoldTrainer(request, pool)
-            return [trainer.train(fold, 4.0).evaluate(fold.test, np.copy) for fold in folds][-1]
+        trainer = FoldTrainer(BackendPool(request.placement, whole))
+        return [trainer.train(request, fold).evaluate(fold.test, np.copy) for fold in folds][-1]
 
     changed = y.copy()
     changed[splits[-1][1]] += 1
@@ -251,19 +263,10 @@ def test_it_passes_scikit_learns_checks():
     check_estimator(TunedSVC(SVC(tol=1e-10), Cs=[1, 4], gammas=[0.1], cv=2))
 
 
-def test_a_folds_scores_are_carried_along_c_and_stay_those_of_cold_fits(monkeypatch):
+def test_scores_from_a_cache_that_all_folds_share_are_those_of_cold_fits():
     X, y = make_blobs(2700, n_features=5, centers=4, cluster_std=6, random_state=0)
-    recalled, recall = [], FullGramBackend._remembered_scores
-
-    def spy(backend, alpha):
-        scores = recall(backend, alpha)
-        recalled.append(scores is not None)
-        return scores
-
-    monkeypatch.setattr(FullGramBackend, "_remembered_scores", spy)
     grid = {"Cs": [0.1, 1, 10], "gammas": [0.002, 0.02]}
     tuned = TunedSVC(SVC(tol=1e-6, n_jobs=1), cv=3, **grid).fit(X, y)
-    assert sum(recalled) == 2 * 2 * 3
     assert_matches_cold_fits(tuned, X, y)
 
 

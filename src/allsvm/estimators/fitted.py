@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from allsvm.kernels.given_rows import as_given
-from allsvm.machines import Argmax, Votes
 from allsvm.training.assembly import Trained
 
 # By what stopped the solver.
@@ -64,19 +63,9 @@ def warn_unless_optimal(trained: Trained) -> None:
 
 def _margin_widths(trained: Trained) -> np.ndarray:
     """Shape (classes, classes): 2M / ‖w_r − w_s‖, or NaN where no one hyperplane parts the two."""
-    decoder, present, pieces = trained.model.decoder, trained.model.present, trained.parts
-    n_classes = int(present.sum())
-    squares = np.full((n_classes, n_classes), np.nan)
-    own = np.concatenate([piece.products.diagonal() for piece in pieces])
-    if isinstance(decoder, Votes):
-        squares[tuple(decoder.pairs.T)] = squares[tuple(decoder.pairs.T[::-1])] = own
-    elif isinstance(decoder, Argmax) and len(pieces) == 1:
-        products = pieces[0].products
-        squares[:] = own if len(own) == 1 else own[:, None] + own - products - products.T
-    np.fill_diagonal(squares, np.nan)
-    widths = np.full((len(present), len(present)), np.nan)
+    decoder, present = trained.model.decoder, trained.model.present
+    squares = np.full((len(present), len(present)), np.nan)
+    products = [part.products for part in trained.parts]
+    squares[np.ix_(present, present)] = decoder.squared_normals(products, int(present.sum()))
     with np.errstate(divide="ignore"):
-        widths[np.ix_(present, present)] = (
-            2 * getattr(decoder, "margin", 1.0) / np.sqrt(np.maximum(squares, 0))
-        )
-    return widths
+        return 2 * decoder.margin / np.sqrt(np.maximum(squares, 0))

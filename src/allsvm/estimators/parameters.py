@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from allsvm.kernels.given_rows import OnGivenRows
-from allsvm.kernels.kernel import KERNEL_NAMES, Kernel
+from allsvm.kernels.named import KERNEL_NAMES, make_kernel
 from allsvm.machines import resolve
 from allsvm.training.placement import Placement
 from allsvm.training.request import Limits, Request
@@ -83,12 +82,7 @@ def check_parameters(estimator: BaseEstimator) -> None:
 
 def request_of(estimator: BaseEstimator, X: Any, targets: Targets, began: float) -> Request:
     """For checked parameters and a checked X. `max_time` counts from `began`."""
-    if callable(estimator.kernel):
-        kernel = Kernel("callable", function=OnGivenRows(estimator.kernel))
-    elif estimator.kernel in ("linear", "precomputed"):
-        kernel = Kernel(estimator.kernel)
-    else:
-        kernel = Kernel(estimator.kernel, 1.0, int(estimator.degree), float(estimator.coef0))
+    kernel = make_kernel(estimator.kernel, degree=estimator.degree, coef0=estimator.coef0)
     if kernel.is_precomputed and X.shape[0] != X.shape[1]:
         raise ValueError(f"A precomputed kernel must be a square matrix; found {X.shape}.")
     seconds = estimator.max_time or math.inf

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from allsvm.backends.optional import optional_backend
-from allsvm.estimators.features import checked_features, is_narrow_map
+from allsvm.estimators.input_checks import checked_features, is_narrow_map
 from allsvm.runtime.resources import thread_count
 from allsvm.runtime.threads import tasks
 from allsvm.training.arrays import is_lazy

@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.metrics import get_scorer
 
-from allsvm.estimators.features import checked_features
 from allsvm.estimators.fitted import fitted_attributes
+from allsvm.estimators.input_checks import checked_features
 from allsvm.estimators.svc import SVC
 from allsvm.kernels.given_rows import as_given
-from allsvm.kernels.spaces import as_floats
+from allsvm.kernels.matrices import as_floats
 from allsvm.training.assembly import Trained
 from allsvm.training.pool import BackendPool
 from allsvm.training.targets import Targets

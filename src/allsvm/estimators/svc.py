@@ -12,11 +12,13 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from allsvm.estimators.features import checked_features, unchanged_on_error
 from allsvm.estimators.fitted import fitted_attributes, warn_unless_optimal
+from allsvm.estimators.input_checks import checked_features, unchanged_on_error
 from allsvm.estimators.parameters import check_parameters, request_of
 from allsvm.estimators.prediction import evaluate
-from allsvm.machines import Machine, Votes
+from allsvm.kernels.kernel import Kernel
+from allsvm.kernels.named import KERNEL_NAMES, kernel_class
+from allsvm.machines import Machine
 from allsvm.model.probabilities import deciding_scores, lead_of
 from allsvm.training.arrays import in_one_order, is_lazy
 from allsvm.training.placement import cluster_kept_busy
@@ -42,9 +44,10 @@ class SVC(ClassifierMixin, BaseEstimator):
         The cost of a margin error. `inf` is the hard margin.
     machine : str or allsvm.machines.Machine
         What is minimised: one of `allsvm.machines.NAMES`, or an object.
-    kernel : "rbf", "linear", "poly", "laplacian", "sigmoid", "precomputed" or callable
+    kernel : "rbf", "linear", "poly", "laplacian", "sigmoid", "chi2", "precomputed" or callable
     gamma : "scale", "auto" or float
         "scale" is 1 / (features × their variance), counting sample weights; "auto" is 1 / features.
+        For "chi2", "scale" is 2 / the mean χ² distance of two rows.
     degree, coef0 : int, float
         As in (gamma·x·z + coef0)^degree and tanh(gamma·x·z + coef0).
     fit_intercept : bool
@@ -153,9 +156,12 @@ class SVC(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.kernel == "precomputed"
+        # `fit` names a kernel that is unknown, and tags are asked for before that.
+        kernel = kernel_class(self.kernel) if self.kernel in KERNEL_NAMES else Kernel
         on_torch = str(self.backend).startswith("torch")
-        tags.input_tags.sparse = self.kernel != "precomputed" and not on_torch
+        tags.input_tags.pairwise = kernel.is_precomputed
+        tags.input_tags.sparse = not (kernel.is_precomputed or on_torch)
+        tags.input_tags.positive_only = kernel.needs_non_negative
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -222,7 +228,7 @@ class SVC(ClassifierMixin, BaseEstimator):
 
     def _decision(self, outputs: np.ndarray) -> np.ndarray:
         model, pairwise = self.model_, self.decision_function_shape == "ovo"
-        if pairwise and isinstance(model.decoder, Votes) and model.present.all():
+        if pairwise and model.decoder.pairs is not None and model.present.all():
             return outputs
         scores = model.class_scores(outputs)
         if scores.shape[1] == 2:

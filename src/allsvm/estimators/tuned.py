@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import wraps
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from allsvm.estimators.features import checked_features
+from allsvm.estimators.input_checks import checked_features
 from allsvm.estimators.parameters import check_parameters, request_of
 from allsvm.estimators.scoring import fold_scorer
 from allsvm.estimators.svc import SVC
@@ -29,14 +30,21 @@ from allsvm.tuning.grid import grid_for
 from allsvm.tuning.search import Search
 
 
-def _refitted(method: str) -> Callable[["TunedSVC"], bool]:
-    def check(tuned: "TunedSVC") -> bool:
-        if not tuned.refit:
-            raise AttributeError(f"{method} needs refit=True.")
-        getattr(getattr(tuned, "best_estimator_", tuned._template()), method)
-        return True
+def _of_best_estimator(method: Callable[..., Any]) -> Any:
+    """A method of `SVC`, as one of `TunedSVC` that it has only if its best estimator does."""
+    name = method.__name__
 
-    return check
+    def is_available(tuned: "TunedSVC") -> bool:
+        if not tuned.refit:
+            raise AttributeError(f"{name} needs refit=True.")
+        return bool(getattr(getattr(tuned, "best_estimator_", tuned._template()), name))
+
+    @wraps(method)
+    def call(tuned: "TunedSVC", *arguments: Any, **named: Any) -> Any:
+        check_is_fitted(tuned, "best_estimator_")
+        return getattr(tuned.best_estimator_, name)(*arguments, **named)
+
+    return available_if(is_available)(call)
 
 
 class TunedSVC(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
@@ -202,31 +210,9 @@ class TunedSVC(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         self.splits_ = [(fold.train, fold.test) for fold in search.folds]
         self.n_splits_, self.timed_out_ = len(search.folds), search.timed_out
 
-    def _best(self) -> SVC:
-        check_is_fitted(self, "best_estimator_")
-        return self.best_estimator_
-
-    @available_if(_refitted("predict"))
-    def predict(self, X: Any) -> np.ndarray:
-        return self._best().predict(X)
-
-    @available_if(_refitted("score"))
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows, by weight, whose class `predict` gets right."""
-        return self._best().score(X, y, sample_weight)
-
-    @available_if(_refitted("decision_function"))
-    def decision_function(self, X: Any) -> np.ndarray:
-        return self._best().decision_function(X)
-
-    @available_if(_refitted("is_decided"))
-    def is_decided(self, X: Any, threshold: float = 1.0) -> np.ndarray:
-        return self._best().is_decided(X, threshold)
-
-    @available_if(_refitted("predict_proba"))
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return self._best().predict_proba(X)
-
-    @available_if(_refitted("predict_log_proba"))
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        return self._best().predict_log_proba(X)
+    predict = _of_best_estimator(SVC.predict)
+    score = _of_best_estimator(SVC.score)
+    decision_function = _of_best_estimator(SVC.decision_function)
+    is_decided = _of_best_estimator(SVC.is_decided)
+    predict_proba = _of_best_estimator(SVC.predict_proba)
+    predict_log_proba = _of_best_estimator(SVC.predict_log_proba)

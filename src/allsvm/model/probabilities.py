@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from allsvm.machines import CodeLoss, Decoder, Votes
+from allsvm.machines import Decoder
 from allsvm.model.model import Model
 
 # Enough for the predicted class to stay ahead when probabilities are rounded to float32.
 LEAST_LEAD = 1e-5
-# Of one class of a pair against the other. Sums of such odds stay finite in float32.
-MOST_LOG_ODDS = 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,23 +58,13 @@ def lead_of(model: Model, calibration: Calibration | None, outputs: np.ndarray) 
 
 
 def lifted(logits: np.ndarray, winners: np.ndarray) -> np.ndarray:
+    """A copy in which each row's winner is just ahead of all other classes."""
     logits = logits.copy()
     logits[np.arange(len(logits)), winners] = logits.max(axis=1) + LEAST_LEAD
     return logits
 
 
 def evidence(decoder: Decoder, outputs: np.ndarray, sigmoids: np.ndarray | None) -> np.ndarray:
-    """Class scores that vary smoothly, as counts do not, and that sum to zero in each row."""
-    if isinstance(decoder, CodeLoss):
-        scores = CodeLoss(decoder.code).scores(outputs)
-    elif not isinstance(decoder, Votes):
-        scores = decoder.scores(outputs)
-    elif sigmoids is None:
-        first, second = decoder.sides
-        scores = -(np.maximum(0, 1 - outputs) @ first + np.maximum(0, 1 + outputs) @ second)
-    else:
-        first, second = decoder.sides
-        odds = np.exp(np.clip(sigmoids[0] * outputs + sigmoids[1], -MOST_LOG_ODDS, MOST_LOG_ODDS))
-        # Pairwise coupling in closed form: 1 / p_r = 1 + Σ_s p_s / p_r.
-        scores = -np.log1p((1 / odds) @ first + odds @ second)
+    """The decoder's, of shape (rows, classes), moved to sum to zero in each row."""
+    scores = decoder.evidence(outputs, sigmoids)
     return scores - scores.mean(axis=1, keepdims=True)

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from allsvm.kernels.spaces import as_floats
-from allsvm.machines import Argmax
+from allsvm.kernels.matrices import as_floats
 from allsvm.model.certificate import Certificate
 from allsvm.model.model import Model
 from allsvm.runtime.threads import tasks
@@ -62,13 +61,13 @@ class Trained:
 def assemble(plan: Plan, parts: Sequence[SolvedPart]) -> Trained:
     """Outputs follow the parts' order, and each support vector is stored once."""
     X, kernel, decoder = plan.data.X, plan.data.kernel, plan.request.decoder
-    places, coefficients = _stacked_coefficients(parts)
+    places, dual_coef = _stacked_coefficients(parts)
     intercept = np.concatenate([part.intercept for part in parts])
     weights = _stacked([part.weights for part in parts]) if kernel.is_linear else None
     outputs = _by_row_of_X(plan, parts[0].outputs)
-    if isinstance(decoder, Argmax) and len(intercept) == 2:
+    if decoder.has_class_outputs and len(intercept) == 2:
         # Only the difference decides between two classes, and it takes half the work to predict.
-        coefficients, intercept = coefficients[1:] - coefficients[:1], np.diff(intercept)
+        dual_coef, intercept = dual_coef[1:] - dual_coef[:1], np.diff(intercept)
         weights = None if weights is None else weights[1:] - weights[:1]
         outputs = None if outputs is None else np.diff(outputs)
 
@@ -77,26 +76,15 @@ def assemble(plan: Plan, parts: Sequence[SolvedPart]) -> Trained:
         support_vectors = np.empty((0, 0))
     elif support_vectors is None:
         support_vectors = as_floats(X[support])
-    vectors = support if kernel.is_precomputed else support_vectors
-    in_float64 = kernel.is_linear or any(part.precision == "float64" for part in parts)
-    model = Model(
-        kernel=kernel,
-        vectors=vectors if weights is None else weights,
-        coefficients=coefficients if weights is None else _identity(len(intercept)),
-        intercept=intercept,
-        decoder=decoder,
-        present=plan.targets.present,
-        precision="float64" if in_float64 else "float32",
-        centre=plan.data.shift,
-    )
+    if weights is not None:
+        model = Model.of_weights(kernel, weights, intercept)
+    else:
+        vectors = support if kernel.is_precomputed else support_vectors
+        precision = "float64" if any(part.precision == "float64" for part in parts) else "float32"
+        model = Model.of_outputs(kernel, vectors, dual_coef, intercept, precision, plan.data.shift)
+    model = replace(model, decoder=decoder, present=plan.targets.present)
     proof = _summed([part.certificate for part in parts], plan.approximation is not None)
-    return Trained(
-        plan.request, model, proof, parts, support, support_vectors, coefficients, outputs
-    )
-
-
-def _identity(size: int) -> sparse.csr_array:
-    return sparse.eye_array(size, format="csr")
+    return Trained(plan.request, model, proof, parts, support, support_vectors, dual_coef, outputs)
 
 
 def _summed(proofs: Sequence[Certificate], approximate: bool) -> Certificate:

@@ -9,11 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from allsvm.backends.rows import TrainingRows
+from allsvm.kernels.matrices import sample_of
 from allsvm.solvers.settings import Round, Settings
 from allsvm.training.arrays import row_width
 from allsvm.training.one_part import solve_part
-from allsvm.training.placement import Placement, open_resources
+from allsvm.training.placement import Placement
 from allsvm.training.plan import Plan
+from allsvm.training.pool import BackendPool
 
 # Seconds: of a fit that is worth a warning, and of rounds by which its pace is judged.
 _VERY_LONG, _WATCH_FOR = 600.0, 5.0
@@ -91,10 +93,9 @@ def _expected_support(plan: Plan, number: int) -> float:
     """A part's support vectors, by the power law through those of rough fits of two samples."""
     places, counts = plan.rows_of(plan.parts[number])[0], []
     for size in _SAMPLE_ROWS:
-        sample = np.sort(places[:: -(-len(places) // size)])
-        with open_resources(Placement(n_jobs=1, cache_size=64)) as resources:
-            rough = Settings(tol=0.1, max_rounds=12)
-            solved = solve_part(_plan_of_sample(plan, sample), number, rough, resources, None)
+        sample = np.sort(sample_of(places, size))
+        rough = Settings(tol=0.1, max_rounds=12)
+        solved = solve_part(_plan_of_sample(plan, sample), number, rough, None)
         counts.append(max(1, len(solved.support)))
     power = math.log(counts[1] / counts[0]) / math.log(_SAMPLE_ROWS[1] / _SAMPLE_ROWS[0])
     return counts[1] * (len(places) / len(sample)) ** min(max(power, 0.0), 1.0)
@@ -105,7 +106,8 @@ def _plan_of_sample(plan: Plan, places: np.ndarray) -> Plan:
     whole, rows = plan.targets, np.arange(len(places))
     targets = replace(whole, rows=rows, labels=whole.labels[places], weights=whole.weights[places])
     data = TrainingRows(plan.data.kernel, plan.data.X[whole.rows[places]], rows)
-    return Plan(replace(plan.request, C=min(plan.request.C, 1e3)), targets, data, plan.parts)
+    pool = BackendPool(Placement(n_jobs=1, cache_size=64))
+    return Plan(replace(plan.request, C=min(plan.request.C, 1e3)), targets, data, plan.parts, pool)
 
 
 def _in_words(seconds: float) -> str:

@@ -1,12 +1,10 @@
 """Solves one part of a machine, and keeps what the model needs of its solution."""
 
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from allsvm.backends.base import Backend
 from allsvm.backends.rows import TrainingRows
 from allsvm.machines import Part
 from allsvm.model.certificate import Certificate
@@ -17,7 +15,6 @@ from allsvm.solvers.fit import solve
 from allsvm.solvers.lp.solve import solve_lp
 from allsvm.solvers.settings import Settings
 from allsvm.solvers.solution import Solution
-from allsvm.training.placement import Resources, open_backend
 from allsvm.training.plan import Plan
 from allsvm.training.warm_start import WarmStart
 
@@ -32,7 +29,7 @@ class SolvedPart(NamedTuple):
     products : (outputs, outputs), ⟨w_r, w_s⟩
     precision : that in which the model must predict
     vectors : (support vectors, features), if the solver has fetched them
-    outputs : (rows of the fit, outputs), if a pool's fit has this part alone
+    outputs : (rows of the fit, outputs), if the pool keeps its backends and this is the only part
     """
 
     support: np.ndarray
@@ -50,62 +47,35 @@ class SolvedPart(NamedTuple):
     outputs: np.ndarray | None = None
 
 
-def solve_part(
-    plan: Plan, number: int, settings: Settings, resources: Resources, start: WarmStart | None
-) -> SolvedPart:
+def solve_part(plan: Plan, number: int, settings: Settings, start: WarmStart | None) -> SolvedPart:
     """Raises OutOfTime if there is no time to begin, and no `start` to return instead."""
-    part, intercept = plan.parts[number], plan.request.fit_intercept
-    table, (places, labels) = part.table, plan.rows_of(part)
-    n_classes = (
-        np.count_nonzero(plan.targets.present) if part.classes is None else len(part.classes)
-    )
-    if table.n_classes != n_classes:
-        raise ValueError(f"The machine's table has {table.n_classes} of {n_classes} classes.")
+    part, pool, request = plan.parts[number], plan.pool, plan.request
+    places, labels = plan.rows_of(part)
     weights = plan.targets.weights[places]
     bounds = np.where(weights > 0, plan.C_of(part), 0.0) * weights  # C may be infinite.
-    kept = plan.pool and plan.pool.kept(number, part)
-    data = kept.data if kept else plan.data_at(places)
+    key, state = (number, part.classes), None
+    data = pool.kept[key].data if key in pool.kept else plan.data_at(places)
     try:
         if part.penalty == "l1":
-            penalised = plan.is_penalised(part)
-            solution = solve_lp(table, data, labels, bounds, intercept, settings, penalised)
+            intercept, penalised = request.fit_intercept, plan.is_penalised(part)
+            solution = solve_lp(part.table, data, labels, bounds, intercept, settings, penalised)
         else:
-            problem = Problem(program_of(table), labels, bounds, intercept)
-            solution = _solve_quadratic(plan, number, problem, data, settings, resources, start)
+            problem = Problem(program_of(part.table), labels, bounds, request.fit_intercept)
+            if start is not None and start.shape == (len(places), problem.program.n_constraints):
+                state = start.state_at(request.C)
+            if key in pool.need_float64:
+                settings = replace(settings, precision="float64")
+            with pool.open(key, part.table, data, len(plan.parts), settings) as backend:
+                solution = solve(problem, backend, settings, state)
+            if pool.whole is not None and solution.precision == "float64":
+                pool.need_float64.add(key)
     except OverflowError:
         raise data.kernel.overflow() from None
-    return _solved_part(plan, part, places, data, solution)
-
-
-def _solve_quadratic(
-    plan: Plan,
-    number: int,
-    problem: Problem,
-    data: TrainingRows,
-    settings: Settings,
-    resources: Resources,
-    start: WarmStart | None,
-) -> Solution:
-    fits = start is not None and start.shape == (len(data.rows), problem.program.n_constraints)
-    state = start.state_at(plan.request.C) if start is not None and fits else None
-    opened: AbstractContextManager[Backend]
-    try:
-        if (pool := plan.pool) is None:
-            opened = open_backend(data, settings, resources)
-        else:
-            kept = pool.kept(number, plan.parts[number])
-            opened = nullcontext(kept or pool.add(number, plan.parts, data, settings))
-            if number in pool.float64:
-                settings = replace(settings, precision="float64")
-        with opened as backend:
-            solution = solve(problem, backend, settings, state)
-            if pool and solution.precision == "float64":
-                pool.float64.add(number)
-            return solution
     except OutOfTime:
         if state is None:
             raise
-        return unchecked(problem, data, state)
+        solution = unchecked(problem, data, state)
+    return _solved_part(plan, part, places, data, solution)
 
 
 def _solved_part(
@@ -123,7 +93,7 @@ def _solved_part(
     dual = np.nan if plan.data.kernel.is_indefinite and part.penalty == "l2" else proof.dual
     objectives = part.objective_scale * proof.primal, part.objective_scale * dual
     is_whole = len(plan.parts) == 1 and part.classes is None
-    has_outputs = is_whole and plan.pool is not None and len(solution.scores) > 0
+    has_outputs = is_whole and plan.pool.whole is not None and len(solution.scores) > 0
     return SolvedPart(
         support=support,
         coefficients=coefficients,

@@ -7,7 +7,6 @@ from dataclasses import replace
 from allsvm.runtime.deadline import OutOfTime, abandoned_once, check_time
 from allsvm.solvers.settings import Round, Settings
 from allsvm.training.one_part import SolvedPart, solve_part
-from allsvm.training.placement import Resources
 from allsvm.training.plan import Plan
 from allsvm.training.warm_start import WarmStarts
 from allsvm.training.zero_models import with_zero_models
@@ -18,9 +17,7 @@ _LEAST_SECONDS = 0.02
 _SECONDS_A_PART = 2e-6
 
 
-def solve_parts(
-    plan: Plan, settings: Settings, resources: Resources, starts: WarmStarts = ()
-) -> list[SolvedPart]:
+def solve_parts(plan: Plan, settings: Settings, starts: WarmStarts = ()) -> list[SolvedPart]:
     """One result for each part, even for those that the time does not reach."""
     n_parts = len(plan.parts)
     starts = starts if len(starts) == n_parts else [None] * n_parts
@@ -29,7 +26,7 @@ def solve_parts(
         plan, settings = _with_features(plan, settings)
     except OutOfTime:
         return with_zero_models(plan, [None] * n_parts, starts)
-    solved = _solve_in_time(plan, settings, resources, starts)
+    solved = _solve_in_time(plan, settings, starts)
     return with_zero_models(plan, solved, starts)
 
 
@@ -48,12 +45,9 @@ def _with_features(plan: Plan, settings: Settings) -> tuple[Plan, Settings]:
     return replace(plan, features=features), settings
 
 
-def _solve_in_time(
-    plan: Plan, settings: Settings, resources: Resources, starts: WarmStarts
-) -> list[SolvedPart | None]:
-    """One part gets all the threads. Many parts get one each, and run side by side."""
-    n_parts, workers = len(plan.parts), resources.workers
-    own_resources = resources if n_parts == 1 else resources.for_one_of(workers.count)
+def _solve_in_time(plan: Plan, settings: Settings, starts: WarmStarts) -> list[SolvedPart | None]:
+    """Parts run side by side, a thread each. None stands for one that the time did not reach."""
+    n_parts, workers = len(plan.parts), plan.pool.workers
     solved: list[SolvedPart | None] = [None] * n_parts
     waiting, lock, failed = iter(range(n_parts)), threading.Lock(), threading.Event()
 
@@ -70,7 +64,7 @@ def _solve_in_time(
             cancelled=lambda: failed.is_set() or settings.cancelled(),
         )
         try:
-            solved[number] = solve_part(plan, number, own_settings, own_resources, starts[number])
+            solved[number] = solve_part(plan, number, own_settings, starts[number])
         except OutOfTime:
             pass
         except BaseException:

@@ -1,7 +1,6 @@
 """Where a fit runs: its threads, its memory and its backend."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -27,7 +26,7 @@ _WAKE_AFTER_DEADLINE = 2e10
 
 @dataclass(frozen=True)
 class Placement:
-    """What the user asked for. The fields are `SVC`'s parameters."""
+    """The fields are `SVC`'s parameters."""
 
     backend: str = "cpu"
     n_jobs: int | None = None
@@ -40,61 +39,44 @@ class Placement:
         is_driver = self.backend == "dask" and self.n_jobs is None
         return thread_count(-1 if is_driver else self.n_jobs)
 
+    def cache_bytes(self, threads: int) -> int:
+        if self.backend == "cpu" or isinstance(self.cache_size, str):
+            return cache_bytes(self.cache_size, threads)
+        return int(self.cache_size * 2**20)  # The memory here does not limit a GPU's or a worker's.
+
     def shared_among(self, n_fits: int) -> Self:
         """That of each of so many fits that run side by side."""
         if n_fits == 1:
             return self
         threads = self.threads // n_fits
-        budget = cache_bytes(self.cache_size, threads * n_fits) / n_fits
+        budget = self.cache_bytes(threads * n_fits) / n_fits
         return replace(self, n_jobs=threads, cache_size=budget / 2**20)
 
 
-@dataclass(frozen=True)
-class Resources:
-    """What a placement comes to on this machine, now."""
-
-    placement: Placement
-    workers: Workers
-    cache_bytes: int
-
-    def for_one_of(self, n_parts: int) -> Self:
-        """One thread, and its share of a cache that so many parts hold at once."""
-        return replace(self, workers=Workers(1), cache_bytes=self.cache_bytes // n_parts)
-
-
-@contextmanager
-def open_resources(placement: Placement) -> Iterator[Resources]:
-    with Workers(placement.threads) as workers:
-        size = placement.cache_size
-        if placement.backend == "cpu" or isinstance(size, str):
-            yield Resources(placement, workers, cache_bytes(size, workers.count))
-        else:  # This machine's free memory does not limit a GPU's or a cluster's.
-            yield Resources(placement, workers, int(size * 2**20))
-
-
 def open_backend(
-    data: TrainingRows, settings: Settings, resources: Resources
+    placement: Placement, data: TrainingRows, workers: Workers, budget: int, settings: Settings
 ) -> AbstractContextManager[Backend]:
-    """The backend that the placement names. What it holds elsewhere is freed with the `with`."""
-    placement = resources.placement
+    """With a cache of `budget` bytes. What it holds elsewhere is freed when the `with` ends."""
     if placement.backend == "cpu":
-        return nullcontext(cpu_backend(data, settings, resources))
-    # With "auto", a GPU or a Dask worker sizes its cache by its own memory.
-    cache = resources.cache_bytes, placement.cache_size == "auto"
+        return nullcontext(cpu_backend(placement, data, workers, budget, settings))
+    is_automatic = placement.cache_size == "auto"  # Then a GPU or a worker goes by its own memory.
     if placement.backend == "dask":
         dask = optional_backend("dask.backend")
-        return dask.DaskBackend(data, resources.workers, *cache, placement.shrinking)
-    return optional_backend("torch.backend").TorchBackend(data, placement.backend, *cache)
+        return dask.DaskBackend(data, workers, budget, is_automatic, placement.shrinking)
+    torch = optional_backend("torch.backend")
+    return torch.TorchBackend(data, placement.backend, budget, is_automatic)
 
 
-def cpu_backend(data: TrainingRows, settings: Settings, resources: Resources) -> Backend:
-    n_rows, workers, budget = len(data.rows), resources.workers, resources.cache_bytes
+def cpu_backend(
+    placement: Placement, data: TrainingRows, workers: Workers, budget: int, settings: Settings
+) -> Backend:
+    n_rows = len(data.rows)
     if n_rows <= _FULL_GRAM_UP_TO_ROWS and 8 * n_rows**2 <= budget:
         return FullGramBackend(data, workers)
     if data.kernel.is_linear and row_width(data.X) <= n_rows:
         return LinearBackend(data, workers)
     longest_wake = _WAKE_AFTER_DEADLINE if settings.deadline < np.inf else np.inf
-    return CpuBackend(data, workers, budget, resources.placement.shrinking, longest_wake)
+    return CpuBackend(data, workers, budget, placement.shrinking, longest_wake)
 
 
 def cluster_kept_busy(backend: str) -> AbstractContextManager[None]:

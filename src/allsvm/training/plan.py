@@ -8,14 +8,14 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from allsvm.backends.rows import TrainingRows
-from allsvm.kernels.spaces import centre_of
+from allsvm.kernels.matrices import centre_of
 from allsvm.machines import Part
 from allsvm.runtime.resources import thread_count
-from allsvm.training.gamma import kernel_with_gamma
 from allsvm.training.nystroem.approximation import Approximation
 from allsvm.training.nystroem.features import NystroemFeatures
 from allsvm.training.pool import BackendPool
 from allsvm.training.request import Request
+from allsvm.training.scale_gamma import kernel_with_gamma
 from allsvm.training.targets import Targets
 
 
@@ -23,7 +23,7 @@ from allsvm.training.targets import Targets
 class Plan:
     """What the steps of `train` read. A *place* is an index into the rows of the fit.
 
-    targets : the request's. With a `pool` they are padded to all its rows.
+    targets : the request's. If the pool keeps its backends, they are padded to all its rows.
     data : X[targets.rows], under the kernel with its gamma
     approximation, features : with `n_components`, the landmarks as drawn, and once there has been
         time to compute them, the features that the parts are solved on
@@ -33,7 +33,7 @@ class Plan:
     targets: Targets
     data: TrainingRows
     parts: Sequence[Part]
-    pool: BackendPool | None = None
+    pool: BackendPool
     approximation: Approximation | None = None
     features: NystroemFeatures | None = None
 
@@ -65,12 +65,11 @@ class Plan:
 
 
 def plan_for(request: Request, pool: BackendPool | None = None) -> Plan:
-    kernel, targets, parts = kernel_with_gamma(request), request.targets, request.parts
-    if pool is not None and pool.serves(request):
-        padded = targets.padded_to(pool.whole.targets)
-        return Plan(request, padded, pool.rows_under(kernel), parts, pool)
-    data = TrainingRows(kernel, request.X, targets.rows)
-    return Plan(request, targets, data, parts, approximation=_approximation_for(request))
+    if pool is None or not pool.can_keep_for(request):
+        pool = BackendPool(request.placement)
+    targets = request.targets if pool.whole is None else request.targets.padded_to(pool.whole)
+    data = pool.rows_under(kernel_with_gamma(request), request)
+    return Plan(request, targets, data, request.parts, pool, _approximation_for(request))
 
 
 def _approximation_for(request: Request) -> Approximation | None:

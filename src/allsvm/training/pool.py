@@ -1,8 +1,7 @@
-"""Backends that outlive a fit, so that folds and values of C share their kernel values."""
+"""The threads and the backends of a fit. Folds and values of C share theirs."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Hashable
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
@@ -10,91 +9,75 @@ from allsvm.backends.base import Backend
 from allsvm.backends.full_gram import FullGramBackend
 from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.kernel import Kernel
-from allsvm.machines import Part
+from allsvm.machines import Table
+from allsvm.runtime.threads import Workers
 from allsvm.solvers.settings import Settings
 from allsvm.training.arrays import row_width
-from allsvm.training.placement import Resources, cpu_backend, open_resources
+from allsvm.training.placement import Placement, cpu_backend, open_backend
 from allsvm.training.request import Request
+from allsvm.training.targets import Targets
 
-# Many fits share the cost of a whole Gram matrix, so it pays on more rows than for one.
+# Many fits share the cost of a whole Gram matrix, so it pays on more rows than for one. Wider rows
+# make the values that no fit needs too costly.
 _FULL_GRAM_UP_TO_ROWS, _FULL_GRAM_UP_TO_FEATURES = 6_000, 1024
-# Shrinking empties the cache. It pays only where rows are many and their kernel values cheap.
-_SHRINK_FROM_ROWS, _SHRINK_UP_TO_FEATURES = 8_000, 100
 
 
 class BackendPool:
-    """A backend for each part of the machine, on all the rows of `whole`.
+    """Opens a backend for each part of a machine, within one budget of threads and memory.
 
-    A fit of some of those rows gives the others weight zero. So one backend serves every fold, and
-    has the scores of the rows held out when it is done. One fit at a time may use a pool.
+    Given the targets of the `whole` data set, it keeps them, with their kernel values, for the next
+    fit. A fold is then solved on all the rows, with weight zero on those held out, whose scores
+    come for free. One fit at a time may use a pool, and all must have the same X.
     """
 
-    def __init__(
-        self, whole: Request, resources: Resources, memory: dict[int, np.ndarray] | None = None
-    ) -> None:
-        self.whole, self.resources = whole, resources
-        self._data = TrainingRows(whole.kernel, whole.X, whole.targets.rows)
-        # By a part's number and its classes, which decide its rows.
-        self._backends: dict[tuple[int, tuple[int, ...] | None], Backend] = {}
-        self.memory = {} if memory is None else memory
-        self.float64: set[int] = set()
+    def __init__(self, placement: Placement, whole: Targets | None = None) -> None:
+        self.placement, self.whole = placement, whole
+        self.workers = Workers(placement.threads)
+        self.kept: dict[Hashable, Backend] = {}
+        # The parts that outgrew float32 once. Trying it again would cost rounds and the cache.
+        self.need_float64: set[Hashable] = set()
+        self._cache_bytes = placement.cache_bytes(self.workers.count)
+        self._data: TrainingRows | None = None
 
-    def serves(self, request: Request) -> bool:
-        """Whether it can run this request, which is `whole` but for its weights, gamma and C."""
+    def can_keep_for(self, request: Request) -> bool:
         return (
-            request.placement.backend == "cpu"
+            self.whole is not None
+            and self.placement.backend == "cpu"
             and not request.is_approximate
             and all(part.penalty == "l2" for part in request.parts)
-            and np.array_equal(request.targets.present, self.whole.targets.present)
+            and np.array_equal(request.targets.present, self.whole.present)
         )
 
-    def rows_under(self, kernel: Kernel) -> TrainingRows:
-        """All the rows. Another kernel than the last empties the pool."""
-        if kernel != self._data.kernel:
-            self._data = TrainingRows(kernel, self._data.X, self._data.rows)
-            self.clear()
+    def rows_under(self, kernel: Kernel, request: Request) -> TrainingRows:
+        """All the rows of the fit. Another kernel than the last one empties the pool."""
+        if self._data is None or self._data.kernel != kernel:
+            self._data = TrainingRows(kernel, request.X, (self.whole or request.targets).rows)
+            self.kept.clear()
         return self._data
 
-    def clear(self) -> None:
-        self._backends.clear()
-
-    def kept(self, number: int, part: Part) -> Backend | None:
-        return self._backends.get((number, part.classes))
-
-    def add(
-        self, number: int, parts: Sequence[Part], data: TrainingRows, settings: Settings
-    ) -> Backend:
-        """A new backend for a part. It is kept, unless the parts together would not fit."""
-        resources, part, n_parts = self.resources, parts[number], len(parts)
-        n_rows, width = len(data.rows), row_width(data.X)
-        fits = 8 * n_rows * (n_rows + width) <= resources.cache_bytes // n_parts
-        if n_parts > 1:
-            resources = resources.for_one_of(n_parts if fits else resources.workers.count)
-        if fits and (n_rows < _SHRINK_FROM_ROWS or width > _SHRINK_UP_TO_FEATURES):
-            resources = replace(resources, placement=replace(resources.placement, shrinking=False))
-        backend: Backend
-        if fits and _suits_full_gram(part, data):
-            if number not in self.memory:
-                self.memory[number] = np.empty(n_rows**2)
-            backend = FullGramBackend(data, resources.workers, self.memory[number])
-        else:
-            backend = cpu_backend(data, settings, resources)
-        if fits or n_parts == 1:
-            self._backends[number, part.classes] = backend
-        return backend
+    def open(
+        self, key: Hashable, table: Table, data: TrainingRows, n_parts: int, settings: Settings
+    ) -> AbstractContextManager[Backend]:
+        """A part's backend. One part gets all the threads, and many get one each."""
+        workers, n_rows = self.workers if n_parts == 1 else Workers(1), len(data.rows)
+        share = self._cache_bytes // n_parts
+        holds_gram = 8 * n_rows * (n_rows + row_width(data.X)) <= share
+        if self.whole is None or not (holds_gram or n_parts == 1):
+            budget = self._cache_bytes // (1 if n_parts == 1 else self.workers.count)
+            return open_backend(self.placement, data, workers, budget, settings)
+        if key not in self.kept and holds_gram and _suits_full_gram(table, data):
+            self.kept[key] = FullGramBackend(data, workers)
+        elif key not in self.kept:
+            self.kept[key] = cpu_backend(self.placement, data, workers, share, settings)
+        return nullcontext(self.kept[key])
 
 
-@contextmanager
-def open_pool(whole: Request, memory: dict[int, np.ndarray] | None = None) -> Iterator[BackendPool]:
-    with open_resources(whole.placement) as resources:
-        yield BackendPool(whole, resources, memory)
-
-
-def _suits_full_gram(part: Part, data: TrainingRows) -> bool:
+def _suits_full_gram(table: Table, data: TrainingRows) -> bool:
     kernel = data.kernel
-    if kernel.is_linear or kernel.function is not None or len(data.rows) > _FULL_GRAM_UP_TO_ROWS:
-        return False
-    # Where codes have a constant, as Lee–Lin–Wahba's, one large block is tens of times as slow.
-    if part.table.codes.constant:
-        return False
-    return kernel.is_precomputed or row_width(data.X) <= _FULL_GRAM_UP_TO_FEATURES
+    is_cheap = kernel.is_precomputed or (
+        not kernel.is_given and row_width(data.X) <= _FULL_GRAM_UP_TO_FEATURES
+    )
+    # Steps on w need no Gram matrix. Codes with a constant, such as Lee–Lin–Wahba's, take tens of
+    # times as long in one large block as in small ones.
+    has_better_way = kernel.is_linear or table.codes.constant != 0
+    return len(data.rows) <= _FULL_GRAM_UP_TO_ROWS and is_cheap and not has_better_way

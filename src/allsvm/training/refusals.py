@@ -24,6 +24,9 @@ def check_plan(plan: Plan) -> None:
 def _check_machine(plan: Plan) -> None:
     """A user's own machine may not hold together."""
     n_classes = int(plan.targets.present.sum())
+    for part in plan.parts:
+        if (found := part.table.n_classes) != (seen := len(part.classes or range(n_classes))):
+            raise ValueError(f"The machine's table has {found} of {seen} classes.")
     n_outputs = sum(part.table.n_outputs for part in plan.parts)
     if not plan.request.decoder.fits(n_outputs, n_classes):
         raise ValueError(

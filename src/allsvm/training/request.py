@@ -20,7 +20,7 @@ class Limits:
     """When a fit stops. `max_iter` counts rounds, and is negative for no limit.
 
     A fit keeps to `deadline`, on the clock of `time.monotonic`, and ends at once if `cancelled()`.
-    `max_time` is the seconds that each of several fits may take: see `for_a_fit_from`.
+    Each of its folds may take `max_time` seconds of that.
     """
 
     tol: float = 1e-3
@@ -28,9 +28,6 @@ class Limits:
     max_time: float = math.inf
     deadline: float = math.inf
     cancelled: Callable[[], bool] = lambda: False
-
-    def for_a_fit_from(self, began: float) -> Self:
-        return replace(self, deadline=min(self.deadline, began + self.max_time))
 
     def is_late(self) -> bool:
         return time.monotonic() >= self.deadline or self.cancelled()
@@ -43,7 +40,7 @@ class Request:
     X : (rows, features), checked: a finite float array, a canonical CSR matrix, `GivenRows` for a
         callable kernel, or `DaskRows`
     gamma : takes the place of the kernel's own. It is apart, as "scale" depends on the targets.
-    returns_model : false for a fold, whose fit is wanted for its scores and not for its certificate
+    returns_model : false for a fold, which needs neither a narrow gap nor a warning that it is long
     """
 
     X: Any
@@ -59,6 +56,12 @@ class Request:
     limits: Limits = Limits()
     placement: Placement = Placement()
     returns_model: bool = True
+
+    def for_fold(self, targets: Targets) -> Self:
+        """A fit that begins now, and is wanted for its scores alone."""
+        deadline = min(self.limits.deadline, time.monotonic() + self.limits.max_time)
+        limits = replace(self.limits, deadline=deadline)
+        return replace(self, targets=targets, limits=limits, returns_model=False)
 
     @property
     def parts(self) -> Sequence[Part]:

@@ -10,7 +10,6 @@ from allsvm.training.assembly import Trained, assemble
 from allsvm.training.checkpoint import Checkpoint
 from allsvm.training.long_fit import long_fit_notice
 from allsvm.training.parts import solve_parts
-from allsvm.training.placement import open_resources
 from allsvm.training.plan import plan_for
 from allsvm.training.pool import BackendPool
 from allsvm.training.progress import progress_bar
@@ -37,28 +36,26 @@ def train(
     """Solve each part of the machine, and put them together as a model.
 
     starts : an earlier fit's `Trained.starts`, at any C. Those of another shape are ignored.
-    pool : backends that earlier fits of these rows have left, used where they can serve
+    pool : one that keeps its backends between fits of these rows, used if it can serve this one
     checkpoint : a file that is kept up to date. What it holds takes the place of `starts`.
     callback, verbose : hear of each round of the solver; show a progress bar
     """
     plan = plan_for(request, pool)
     check_plan(plan)
     with ExitStack() as stack:
-        resources = (
-            pool.resources if pool else stack.enter_context(open_resources(request.placement))
-        )
+        stack.enter_context(plan.pool.workers)
         saver = None if checkpoint is None else stack.enter_context(Checkpoint(checkpoint, plan))
         if saver is not None and any(saver.starts):
-            starts = saver.starts
+            starts = list(saver.starts)
         bar = stack.enter_context(progress_bar(request.limits.tol)) if verbose else None
         listeners = [each for each in (saver, long_fit_notice(plan), bar, callback) if each]
 
-        solved = solve_parts(plan, _settings_for(request, listeners), resources, starts)
+        solved = solve_parts(plan, _settings_for(request, listeners), starts)
 
         if saver is not None:
             saver.finish([part.start for part in solved])
-        if pool and any(part.stopped_by == "max_time" for part in solved):
-            pool.clear()  # A backend that was cut short may be half written.
+        if any(part.stopped_by == "max_time" for part in solved):
+            plan.pool.kept.clear()  # A backend that was cut short may be half written.
         return assemble(plan, solved)
 
 

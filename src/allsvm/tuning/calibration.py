@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,9 @@ from allsvm.model.model import Model
 from allsvm.model.probabilities import Calibration
 from allsvm.runtime.threads import Workers
 from allsvm.training.assembly import Trained
-from allsvm.training.pool import BackendPool, open_pool
+from allsvm.training.pool import BackendPool
 from allsvm.training.targets import Targets
-from allsvm.tuning.calibration_fits import HeldOutLabels, best_calibration
+from allsvm.tuning.calibration_fits import Observed, best_calibration
 from allsvm.tuning.copies import copy_numbers
 from allsvm.tuning.fold_trainer import FoldTrainer
 from allsvm.tuning.folds import Fold, Split, folds_of, splits_apart
@@ -33,12 +32,12 @@ def calibrate(final: Trained, groups: Any, pool: BackendPool | None = None) -> C
     copies = copy_numbers(request.X, whole, request.kernel.is_precomputed)
     splits = splits_apart(whole, groups, copies, _N_FOLDS, request.random_state)
     folds = folds_of(request, _with_every_class(splits, whole))
-    with nullcontext(pool) if pool else open_pool(request) as opened:
-        rows, outputs = _held_out_outputs(final, folds, FoldTrainer(request, opened))
+    trainer = FoldTrainer(pool or BackendPool(request.placement, whole))
+    rows, outputs = _held_out_outputs(final, folds, trainer)
     if len(rows):
-        labels = _held_out_labels(rows, whole, copies)
+        observed = _observed(rows, whole, copies)
         with Workers():  # BLAS's threads would only slow the optimiser's small steps.
-            return best_calibration(decoder, outputs, labels, request.limits.deadline)
+            return best_calibration(decoder, outputs, observed, request.limits.deadline)
     if folds:
         cause = "max_time was reached first. Raise it"
     else:
@@ -48,7 +47,7 @@ def calibrate(final: Trained, groups: Any, pool: BackendPool | None = None) -> C
         f"The probabilities only rank the classes. They are not calibrated, as {cause}.",
         stacklevel=3,
     )
-    return Calibration(float(getattr(decoder, "margin", 1.0)))
+    return Calibration(float(decoder.margin))
 
 
 def _held_out_outputs(
@@ -60,7 +59,7 @@ def _held_out_outputs(
     for fold in folds:
         if len(rows) >= min(_ENOUGH_ROWS, most) or request.limits.is_late():
             break
-        trained = trainer.train(fold, request.C)
+        trained = trainer.train(request, fold)
         if trained.is_optimal or not request.limits.is_late():
             test = _spaced(fold.test, whole, most - len(rows))
             anchors = _spaced(fold.train, whole, min(_ANCHOR_ROWS, most // 2))
@@ -110,7 +109,7 @@ def _on_scale_of(
     return (outputs - their_mean) * np.copysign(scale, shares @ (theirs * ours)) + our_mean
 
 
-def _held_out_labels(rows: np.ndarray, whole: Targets, copies: np.ndarray) -> HeldOutLabels:
+def _observed(rows: np.ndarray, whole: Targets, copies: np.ndarray) -> Observed:
     """Weights set the rows' shares, but neither they nor copies make more observations."""
     codes = whole.codes[rows]
     labels = (np.cumsum(whole.present) - 1)[codes]
@@ -118,6 +117,4 @@ def _held_out_labels(rows: np.ndarray, whole: Targets, copies: np.ndarray) -> He
     counts = np.bincount(labels[distinct], minlength=np.count_nonzero(whole.present))
     weights = whole.sample_weight[rows] * whole.class_weight[codes]
     totals = np.bincount(whole.labels, whole.weights)
-    return HeldOutLabels(
-        labels, weights * len(distinct) / weights.sum(), counts, totals / totals.sum()
-    )
+    return Observed(labels, weights * len(distinct) / weights.sum(), counts, totals / totals.sum())

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import expit, log_softmax, softmax
 
-from allsvm.machines import Decoder, Votes
+from allsvm.machines import Decoder
+from allsvm.machines.decoders import pair_signs
 from allsvm.model.probabilities import Calibration, evidence, lifted
 from allsvm.runtime.threads import tasks
 
@@ -21,7 +22,7 @@ _PRICE_OF_AGREEING = 0.01
 
 
 @dataclass(frozen=True, eq=False)
-class HeldOutLabels:
+class Observed:
     """Held-out rows. `weights` sum to the number of observations, which `counts` has by class.
 
     `shares` are the classes' shares of all training rows, by weight.
@@ -45,9 +46,9 @@ class HeldOutLabels:
 
 
 def best_calibration(
-    decoder: Decoder, outputs: np.ndarray, sample: HeldOutLabels, deadline: float
+    decoder: Decoder, outputs: np.ndarray, sample: Observed, deadline: float
 ) -> Calibration:
-    sigmoids = _pair_sigmoids(decoder, outputs, sample) if isinstance(decoder, Votes) else None
+    sigmoids = None if decoder.pairs is None else _pair_sigmoids(decoder.pairs, outputs, sample)
     batches = [outputs[at] for at in tasks(*outputs.shape)]
     scores = np.vstack([evidence(decoder, batch, sigmoids) for batch in batches])
     temperature = _best_temperature(scores, sample)
@@ -57,7 +58,7 @@ def best_calibration(
     return replace(found, sigmoids=sigmoids, overrules=overrules)
 
 
-def _best_temperature(scores: np.ndarray, sample: HeldOutLabels) -> float:
+def _best_temperature(scores: np.ndarray, sample: Observed) -> float:
     """The loss is convex in 1/temperature, so this finds the root of its slope."""
     gaps = scores - scores.max(axis=1, keepdims=True)
     widest = -gaps.min(initial=0.0) or 1.0
@@ -73,7 +74,7 @@ def _best_temperature(scores: np.ndarray, sample: HeldOutLabels) -> float:
 
 
 def _by_class(
-    scores: np.ndarray, sample: HeldOutLabels, temperature: float, deadline: float
+    scores: np.ndarray, sample: Observed, temperature: float, deadline: float
 ) -> Calibration | None:
     """A temperature and an offset for each class, if by Akaike's criterion they earn their place.
 
@@ -131,29 +132,26 @@ def _by_class(
     return Calibration(spread / slopes, offsets - slopes * means / spread)
 
 
-def _costs_much(logits: np.ndarray, winners: np.ndarray, sample: HeldOutLabels) -> bool:
+def _costs_much(logits: np.ndarray, winners: np.ndarray, sample: Observed) -> bool:
     """Whether lifting the `winners` does, in expectation, as a few labels would be luck."""
     logs = log_softmax(logits, axis=1)
     costs = np.einsum("ik,ik->i", np.exp(logs), logs - log_softmax(lifted(logits, winners), axis=1))
     return bool(sample.weights @ (costs - _PRICE_OF_AGREEING * sample.losses(logits)) > 0)
 
 
-def _pair_sigmoids(decoder: Votes, outputs: np.ndarray, sample: HeldOutLabels) -> np.ndarray:
+def _pair_sigmoids(pairs: np.ndarray, outputs: np.ndarray, sample: Observed) -> np.ndarray:
     """Platt's sigmoid for each pair, on its own classes' rows, blended with one that all share."""
-    first, second = decoder.sides
-    entries = (first - second).T.tocsr()[sample.labels].tocoo()
-    rows, pairs, is_first = entries.row, entries.col, entries.data > 0
-    values, weights = outputs[rows, pairs].astype(np.float64), sample.weights[rows]
+    entries = pair_signs(pairs).T.tocsr()[sample.labels].tocoo()
+    rows, columns, is_first = entries.row, entries.col, entries.data > 0
+    values, weights = outputs[rows, columns].astype(np.float64), sample.weights[rows]
     halves = np.full(2, 0.5)
-    both_ways = HeldOutLabels(
-        np.where(is_first, 0, 1), weights, halves * sample.counts.sum(), halves
-    )
+    both_ways = Observed(np.where(is_first, 0, 1), weights, halves * sample.counts.sum(), halves)
     shared = 1 / _best_temperature(values[:, None] * [0.5, -0.5], both_ways)
 
     doubts = 1 / (sample.counts[sample.labels[rows]] + 2)
     targets = np.where(is_first, 1 - doubts, doubts)
-    own = _logistic_fits(pairs, len(decoder.pairs), values, targets, weights)
-    fewest = sample.counts[decoder.pairs].min(axis=1)
+    own = _logistic_fits(columns, len(pairs), values, targets, weights)
+    fewest = sample.counts[pairs].min(axis=1)
     trust = fewest / (fewest + _ROWS_FOR_A_SIGMOID)
     return trust * own + (1 - trust) * np.array([[shared], [0.0]])
 

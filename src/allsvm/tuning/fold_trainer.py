@@ -1,11 +1,7 @@
 """Trains folds one after another, each from the best start that the earlier fits offer."""
 
 import math
-import time
-from collections.abc import Mapping
-from dataclasses import replace
-
-import numpy as np
+from dataclasses import dataclass, field
 
 from allsvm.training.assembly import Trained
 from allsvm.training.pool import BackendPool
@@ -18,50 +14,29 @@ from allsvm.tuning.folds import Fold
 _TOL_THAT_FORGETS = 1e-3
 
 
+@dataclass
 class FoldTrainer:
-    """Trains the request `whole` on folds of its rows, at any C.
+    """A fold begins from its own last fit, in `starts`, or else from the last fold's at this C."""
 
-    `starts` has each fold's last multipliers, which serve it better than another fold's.
-    """
+    pool: BackendPool
+    starts: dict[Fold, WarmStarts] = field(default_factory=dict)
+    _last: Trained | None = None
 
-    def __init__(
-        self, whole: Request, pool: BackendPool, starts: Mapping[Fold, WarmStarts] | None = None
-    ) -> None:
-        self.whole, self.pool, self.starts = whole, pool, dict(starts or {})
-        self._last: Trained | None = None
-        self._hard_margins: dict[Fold, Trained] = {}
-
-    def train(self, fold: Fold, C: float) -> Trained:
-        limits = self.whole.limits.for_a_fit_from(time.monotonic())
-        request = replace(self.whole, targets=fold.targets, C=C, limits=limits, returns_model=False)
-        if (hard := self._hard_margins.get(fold)) and hard.request.C <= C:
-            return replace(hard, request=request)
-        own = self.starts.get(fold, ())
-        borrowed = () if own else self._starts_of_another_fold(request)
+    def train(self, whole: Request, fold: Fold) -> Trained:
+        request, own = whole.for_fold(fold.targets), self.starts.get(fold, ())
+        borrowed = () if own else self._starts_of_last_fold(request)
         trained = train(request, own or borrowed, pool=self.pool)
         if borrowed and not trained.is_optimal:
             trained = train(request, pool=self.pool)
         self.starts[fold], self._last = trained.starts, trained
-        if trained.is_optimal and trained.outputs is not None and self._is_hard_margin(trained):
-            self._hard_margins[fold] = trained
         return trained
 
-    def _starts_of_another_fold(self, request: Request) -> WarmStarts:
-        """They have seen the held-out rows, and only the optimum is sure to forget those."""
+    def _starts_of_last_fold(self, request: Request) -> WarmStarts:
+        """They have seen this fold's held-out rows, and only the optimum is sure to forget them."""
         last, limits = self._last, request.limits
         if last is None or not last.is_optimal or last.request.C != request.C:
             return ()
-        has_same_rows = self.pool.serves(last.request) and self.pool.serves(request)
+        has_same_rows = self.pool.can_keep_for(last.request) and self.pool.can_keep_for(request)
         is_unlimited = limits.max_iter < 0 and math.isinf(limits.max_time)
         forgets = limits.tol <= _TOL_THAT_FORGETS and not request.kernel.is_indefinite
         return last.starts if has_same_rows and is_unlimited and forgets else ()
-
-    def _is_hard_margin(self, trained: Trained) -> bool:
-        """Whether no multiplier is at its upper bound, so that a larger C has the same optimum."""
-        request, [part], [start] = trained.request, trained.request.parts, trained.starts
-        assert start is not None
-        weights = request.targets.padded_to(self.pool.whole.targets).weights
-        least_cost = part.table.cost[part.table.cost > 0].min(initial=1.0)
-        used = np.bincount(start.places // start.shape[1], start.amounts, len(weights))
-        bounds = request.C * part.c_scale * least_cost * weights[used > 0]
-        return bool((used[used > 0] <= 0.99 * bounds).all())

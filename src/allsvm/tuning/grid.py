@@ -8,19 +8,17 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import pairwise_distances
 
 from allsvm.backends.rows import TrainingRows
+from allsvm.kernels.gamma import typical_gamma
 from allsvm.kernels.gram import gram_matrix
-from allsvm.kernels.kernel import Kernel
-from allsvm.kernels.spaces import as_floats
+from allsvm.kernels.matrices import SAMPLE_ROWS, as_floats
 from allsvm.runtime.threads import Workers
-from allsvm.training.gamma import kernel_with_gamma
 from allsvm.training.request import Request
+from allsvm.training.scale_gamma import kernel_with_gamma
 
 # The factor between neighbouring values of the default grid. A finer one takes more fits.
 _STEP = 4.0
-_SAMPLE_ROWS = 256
 
 
 class GridPoint(NamedTuple):
@@ -99,27 +97,19 @@ class Grid:
 
 def grid_for(request: Request, Cs: Any, gammas: Any) -> Grid:
     """The given values, or where those are None, values that suit the spread of the rows."""
-    X, targets, kernel = request.X, request.targets, request.kernel
-    rows = np.sort(targets.rows)
-    rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLE_ROWS)).astype(int)]
-    shares = targets.sample_weight[rows] / targets.sample_weight[rows].sum()
-    sample = X[np.ix_(rows, rows)] if kernel.is_precomputed else as_floats(X[rows])
-    gamma_axis, gamma = Axis.given([None]), None
-    if not (kernel.is_linear or kernel.is_given):
-        if gammas is not None:
-            gamma_axis = Axis.given(_checked("gammas", gammas, ("scale", "auto")))
-        # Without coef0, a polynomial's gamma only multiplies the kernel, as C does.
-        elif kernel.name != "poly" or kernel.coef0 != 0:
-            guess = _gamma_for(kernel.name, sample, shares)
-            gamma_axis = Axis.around(guess, range(-2, 2), range(-7, 8))
-        gamma = gamma_axis.values[gamma_axis.guess]
+    kernel, rows = request.kernel, request.targets.rows
+    weights, gamma_axis = request.targets.sample_weight[rows], Axis.given([None])
+    if "gamma" in kernel.parameters and gammas is not None:
+        gamma_axis = Axis.given(_checked("gammas", gammas, ("scale", "auto")))
+    elif "gamma" in kernel.parameters and not kernel.gamma_only_scales:
+        guess = typical_gamma(kernel, request.X, rows, weights)
+        gamma_axis = Axis.around(guess, first=range(-2, 2), limits=range(-7, 8))
     if Cs is not None:
         return Grid(Axis.given(_checked("Cs", Cs)), gamma_axis)
-    at_guess = request if gamma is None else replace(request, gamma=gamma)
-    spread = _spread(kernel_with_gamma(at_guess), sample, shares)
+    at_guess = replace(request, gamma=gamma_axis.values[gamma_axis.guess] or request.gamma)
     # Weights that sum to 1, say, are a smaller C.
-    guess = 1 / (spread * min(1.0, targets.sample_weight[targets.rows].mean()))
-    return Grid(Axis.around(guess, range(3), range(-6, 9)), gamma_axis)
+    guess = 1 / (_variance(at_guess) * min(1.0, weights.mean()))
+    return Grid(Axis.around(guess, first=range(3), limits=range(-6, 9)), gamma_axis)
 
 
 def _checked(name: str, values: Any, words: tuple[str, ...] = ()) -> list[Any]:
@@ -132,24 +122,14 @@ def _checked(name: str, values: Any, words: tuple[str, ...] = ()) -> list[Any]:
     return [*sorted(set(numbers)), *sorted(set(named))]
 
 
-def _gamma_for(kernel: str, sample: Any, shares: np.ndarray) -> float:
-    """One that suits a typical pair of rows. For RBF on standardised rows, it is "scale"."""
-    sample = sample.astype(np.float64)
-    if kernel in ("poly", "sigmoid"):
-        typical = 2 * shares @ (sample * sample).sum(axis=1)
-    else:
-        metric = "manhattan" if kernel == "laplacian" else "euclidean"
-        if isinstance(sample, np.ndarray):
-            sample = sample - sample[0]
-        distances = pairwise_distances(sample, metric=metric) ** (2 if kernel == "rbf" else 1)
-        typical = shares @ distances @ shares
-    return 2 / typical if typical > 0 else 1.0
-
-
-def _spread(kernel: Kernel, sample: Any, shares: np.ndarray) -> float:
-    """The rows' variance in the kernel's space. C times this is what shapes a fit."""
-    if kernel.is_radial or kernel.name == "sigmoid":
+def _variance(request: Request) -> float:
+    """That of a sample of the rows, in the kernel's space. C times this is what shapes a fit."""
+    if request.kernel.is_bounded:
         return 1.0
+    kernel, X, rows = kernel_with_gamma(request), request.X, np.sort(request.targets.rows)
+    rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), SAMPLE_ROWS), dtype=int)]
+    shares = request.targets.sample_weight[rows] / request.targets.sample_weight[rows].sum()
+    sample = X[np.ix_(rows, rows)] if kernel.is_precomputed else as_floats(X[rows])
     data = TrainingRows(kernel, sample, np.arange(len(shares)))
     space = data.space(np.dtype(np.float64))
     try:

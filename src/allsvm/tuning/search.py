@@ -3,7 +3,8 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from scipy.stats import rankdata
 from allsvm.runtime.threads import Workers
 from allsvm.training.assembly import Trained
 from allsvm.training.placement import Placement
-from allsvm.training.pool import BackendPool, open_pool
+from allsvm.training.pool import BackendPool
 from allsvm.training.request import Request
 from allsvm.training.warm_start import WarmStarts
 from allsvm.tuning.fold_trainer import FoldTrainer
@@ -64,8 +65,7 @@ class Search:
         self._request = replace(
             request, limits=replace(request.limits, cancelled=self._failed.is_set)
         )
-        self._starts_by_gamma: dict[int, dict[Fold, WarmStarts]] = {}
-        self._lane = threading.local()
+        self._starts: dict[int, dict[Fold, WarmStarts]] = {}  # By gamma, where its last path ended.
 
     @property
     def means(self) -> dict[GridPoint, float]:
@@ -73,7 +73,11 @@ class Search:
 
     def run(self) -> None:
         while self.folds and not self.timed_out and (points := self.grid.next_points(self.means)):
-            self._run_paths(self._paths_of(points))
+            paths, placement = self._paths_of(points), self._request.placement
+            at_once = min(placement.threads, len(paths)) if placement.backend == "cpu" else 1
+            with Workers(at_once) as workers, self._cancelling_on_error():
+                ends = workers.map(partial(self._run_path, placement.shared_among(at_once)), paths)
+            self._starts.update(zip((path[0].gamma for path in paths), ends, strict=True))
 
     def table(self) -> dict[str, Any]:
         """The columns of `GridSearchCV.cv_results_`, with a row for each point tried, in order."""
@@ -104,54 +108,44 @@ class Search:
             return [[point] for point in points]
         return [[point for point in points if point.gamma == gamma] for gamma in gammas]
 
-    def _run_paths(self, paths: list[list[GridPoint]]) -> None:
-        placement = self._request.placement
-        at_once = min(placement.threads, len(paths)) if placement.backend == "cpu" else 1
-        with Workers(at_once) as workers:
-            try:
-                starts = workers.map(
-                    partial(self._run_path, placement.shared_among(at_once)), paths
-                )
-            except BaseException:  # Ctrl-C reaches only this thread.
-                self._failed.set()
-                raise
-        self._lane = threading.local()
-        self._starts_by_gamma.update(zip((path[0].gamma for path in paths), starts, strict=True))
-
-    def _run_path(self, placement: Placement, path: list[GridPoint]) -> dict[Fold, WarmStarts]:
-        """Returns each fold's last multipliers."""
-        request = replace(self._request, placement=placement, **self.grid.parameters(path[0]))
+    @contextmanager
+    def _cancelling_on_error(self) -> Iterator[None]:
+        """An error, or Ctrl-C, reaches only one thread, and must end the others' fits too."""
         try:
-            with open_pool(request, vars(self._lane).setdefault("memory", {})) as pool:
-                trainer = FoldTrainer(request, pool, self._starts_by_gamma.get(path[0].gamma))
-                for point in path:
-                    result = self._score_point(trainer, self.grid.Cs.values[point.C])
-                    if result is None:
-                        self.timed_out = True
-                        break
-                    self.results[point] = result
-                    if self._verbose:
-                        self._print(point, result)
+            yield
         except BaseException:
             self._failed.set()
             raise
+
+    def _run_path(self, placement: Placement, path: list[GridPoint]) -> dict[Fold, WarmStarts]:
+        pool = BackendPool(placement, self._request.targets)
+        trainer = FoldTrainer(pool, dict(self._starts.get(path[0].gamma, {})))
+        with self._cancelling_on_error():
+            for point in path:
+                request = replace(self._request, placement=placement, **self.grid.parameters(point))
+                result = self._score_point(request, trainer)
+                if request.limits.is_late():  # A fit that was cut short says nothing of its point.
+                    self.timed_out = True
+                    break
+                self.results[point] = result
+                if self._verbose:
+                    self._print(point, result)
         return trainer.starts
 
-    def _score_point(self, trainer: FoldTrainer, C: float) -> PointScores | None:
-        """None if the time ran out, as a fit that it cut short says nothing of the point."""
-        result, limits = PointScores(), self._request.limits
+    def _score_point(self, request: Request, trainer: FoldTrainer) -> PointScores:
+        result = PointScores()
         for fold in self.folds:
+            if request.limits.is_late():
+                break
             began = time.monotonic()
-            if limits.is_late():
-                return None
             try:
-                trained = trainer.train(fold, C)
+                trained = trainer.train(request, fold)
                 result.scores.append(self._score(trained, fold, trainer.pool))
             except ValueError as error:  # Such as an overflow, which other points may not have.
                 return replace(result, error=error.with_traceback(None), converged=False)
             result.seconds.append(time.monotonic() - began)
             result.converged &= trained.is_optimal
-        return None if limits.is_late() else result
+        return result
 
     def _print(self, point: GridPoint, result: PointScores) -> None:
         values = "  ".join(f"{name}={value}" for name, value in self.grid.parameters(point).items())

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from allsvm.kernels.gamma import typical_gamma
 from allsvm.kernels.kernel import Kernel
 from allsvm.training.arrays import per_row
 from allsvm.training.request import Request
@@ -15,9 +16,12 @@ from allsvm.training.targets import Targets
 def kernel_with_gamma(request: Request) -> Kernel:
     """The request's kernel, with its `gamma` as a number."""
     kernel, gamma = request.kernel, request.gamma
-    if kernel.is_linear or kernel.is_given:
+    if "gamma" not in kernel.parameters:
         return kernel
-    if gamma == "scale":
+    if gamma == "scale" and not kernel.scales_by_variance:
+        rows = request.targets.rows
+        gamma = typical_gamma(kernel, request.X, rows, request.targets.sample_weight[rows])
+    elif gamma == "scale":
         gamma = _scale(request.X, request.targets)
     elif gamma == "auto":
         gamma = 1 / request.X.shape[1]

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from allsvm.kernels.given_rows import as_given, given_rows
+from allsvm.kernels.named import kernel_class
 from allsvm.training.arrays import in_one_order, is_lazy, is_on_cluster, is_tensor, on_host
 
 _FLOATS = (np.float64, np.float32)
@@ -46,6 +47,7 @@ def checked_features(
     if is_on_cluster(X):
         checked_features(estimator, X.example, reset)
         return X
+    kernel = kernel_class(estimator.kernel)
     if callable(estimator.kernel):
         return _rows_for_callable(estimator, X, reset)
     if is_tensor(X):
@@ -53,13 +55,13 @@ def checked_features(
             checked_features(estimator, X[:1], reset)
             return X
         return checked_features(estimator, on_host(X), reset)
-    is_formula = estimator.kernel not in ("linear", "precomputed")
+    is_formula = not (kernel.is_linear or kernel.is_given)
     if reset and is_narrow_map(X) and estimator.n_components and is_formula:
         return validate_data(estimator, X, dtype=None)
     X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=_FLOATS)
     if not sparse.issparse(X):
         return X
-    if estimator.kernel == "precomputed":
+    if kernel.is_precomputed:
         raise TypeError("Sparse precomputed kernels are not supported. Pass a dense array.")
     X = sparse.csr_array(X)
     if not X.has_canonical_format:
