@@ -1,7 +1,7 @@
 """LIBSVM's sparse text format: `label index:value index:value ...`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NoReturn
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy import sparse
 from allsvm.data.cells import matches
 from allsvm.data.number_cells import LARGEST_NUMBER
 from allsvm.data.raw_table import RawTable
-from allsvm.data.readers.streams import CHUNK_CHARACTERS, next_lines
+from allsvm.data.readers.streams import CHUNK_CHARACTERS
 from allsvm.errors import InputError
 from allsvm.runtime.messages import shown
 
@@ -48,28 +48,32 @@ def refuse_kernel(X: sparse.csr_matrix, source: str) -> None:
         raise InputError(f"{source} {_PRECOMPUTED}")
 
 
-def read_libsvm(lines: Iterator[str], source: str) -> Iterator[RawTable]:
-    start = 1
-    while chunk := next_lines(lines, CHUNK_CHARACTERS):
-        numbered = enumerate((line.partition("#")[0].strip() for line in chunk), start)
-        if kept := {n: line for n, line in numbered if line and not line.startswith("```")}:
-            labels, features = zip(*(_parts(kept[n], source, n) for n in kept), strict=True)
-            yield _chunk(source, np.array(list(kept)), labels, features)
-        start += len(chunk)
+def read_libsvm(lines: Iterable[str], source: str) -> Iterator[RawTable]:
+    numbers, labels, features, size = [], [], [], 0
+    for number, line in enumerate(lines, 1):
+        line = line.partition("#")[0].strip()
+        if not line or line.startswith("```"):
+            continue
+        label, rest = [*line.split(None, 1), ""][:2]
+        if ":" in label:
+            label, rest = "", line
+        elif "," in label:
+            raise InputError(f"{source}, line {number}: expected one label, found {shown(label)}.")
+        if rest.startswith("qid:"):
+            rest = [*rest.split(None, 1), ""][1]
+        numbers.append(number)
+        labels.append(label)
+        features.append(rest)
+        size += len(line) + 50  # Each row has a cost of its own, however short.
+        if size >= CHUNK_CHARACTERS:
+            yield _chunk(source, np.array(numbers), labels, features)
+            numbers, labels, features, size = [], [], [], 0
+    if numbers:
+        yield _chunk(source, np.array(numbers), labels, features)
 
 
-def _parts(line: str, source: str, number: int) -> tuple[str, str]:
-    """The line's label, and its features."""
-    label, rest = [*line.split(None, 1), ""][:2]
-    if ":" in label:
-        label, rest = "", line
-    elif "," in label:
-        raise InputError(f"{source}, line {number}: expected one label, found {shown(label)}.")
-    return label, [*rest.split(None, 1), ""][1] if rest.startswith("qid:") else rest
-
-
-def _chunk(source: str, lines: np.ndarray, labels: Sequence[str], texts: Sequence[str]) -> RawTable:
-    split = pc.utf8_split_whitespace(pa.array(texts, pa.large_string()))
+def _chunk(source: str, lines: np.ndarray, labels: list[str], features: list[str]) -> RawTable:
+    split = pc.utf8_split_whitespace(pa.array(features, pa.large_string()))
     present = pc.not_equal(split.flatten(), "")
     tokens = split.flatten().filter(present)
     rows = pc.list_parent_indices(split).filter(present).to_numpy()
