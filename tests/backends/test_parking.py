@@ -85,7 +85,7 @@ def test_parking_does_not_depend_on_threads(parkings):
 
 
 def test_a_search_goes_on_with_the_reordered_cache(parkings, monkeypatch):
-    monkeypatch.setattr("allsvm.training.pool._FULL_GRAM_UP_TO_ROWS", 0)
+    monkeypatch.setattr("allsvm.training.pool._SHARED_GRAM_UP_TO_ROWS", 0)
     parked, plain = (
         TunedSVC(SVC(shrinking=shrinking), Cs=[1, 4], gammas=[GAMMA], cv=3).fit(X, y).cv_results_
         for shrinking in (True, False)

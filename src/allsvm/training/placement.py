@@ -4,24 +4,9 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
-
-from allsvm.backends.base import Backend
-from allsvm.backends.cpu.backend import CpuBackend
-from allsvm.backends.full_gram import FullGramBackend
-from allsvm.backends.linear import LinearBackend
 from allsvm.backends.optional import optional_backend
-from allsvm.backends.rows import TrainingRows
 from allsvm.errors import InputError
 from allsvm.runtime.resources import cache_bytes, thread_count
-from allsvm.runtime.threads import Workers
-from allsvm.solvers.settings import Settings
-from allsvm.training.arrays import row_width
-
-# The whole Gram matrix spares a fit its rounds, but computes values that it may never need.
-_FULL_GRAM_UP_TO_ROWS = 2500
-# Multiply-adds in about half a second: all that a fit may spend on waking rows after its deadline.
-_WAKE_AFTER_DEADLINE = 2e10
 
 
 @dataclass(frozen=True)
@@ -51,32 +36,6 @@ class Placement:
         threads = self.threads // n_fits
         budget = self.cache_bytes(threads * n_fits) / n_fits
         return replace(self, n_jobs=threads, cache_size=budget / 2**20)
-
-
-def open_backend(
-    placement: Placement, data: TrainingRows, workers: Workers, budget: int, settings: Settings
-) -> AbstractContextManager[Backend]:
-    """With a cache of `budget` bytes. What it holds elsewhere is freed when the `with` ends."""
-    if placement.backend == "cpu":
-        return nullcontext(cpu_backend(placement, data, workers, budget, settings))
-    is_automatic = placement.cache_size == "auto"  # Then a GPU or a worker goes by its own memory.
-    if placement.backend == "dask":
-        dask = optional_backend("dask.backend")
-        return dask.DaskBackend(data, workers, budget, is_automatic, placement.shrinking)
-    torch = optional_backend("torch.backend")
-    return torch.TorchBackend(data, placement.backend, budget, is_automatic)
-
-
-def cpu_backend(
-    placement: Placement, data: TrainingRows, workers: Workers, budget: int, settings: Settings
-) -> Backend:
-    n_rows = len(data.rows)
-    if n_rows <= _FULL_GRAM_UP_TO_ROWS and 8 * n_rows**2 <= budget:
-        return FullGramBackend(data, workers)
-    if data.kernel.is_linear and row_width(data.X) <= n_rows:
-        return LinearBackend(data, workers)
-    longest_wake = _WAKE_AFTER_DEADLINE if settings.deadline < np.inf else np.inf
-    return CpuBackend(data, workers, budget, placement.shrinking, longest_wake)
 
 
 def cluster_kept_busy(backend: str) -> AbstractContextManager[None]:

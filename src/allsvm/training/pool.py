@@ -6,20 +6,25 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 
 from allsvm.backends.base import Backend
+from allsvm.backends.cpu.backend import CpuBackend
 from allsvm.backends.full_gram import FullGramBackend
+from allsvm.backends.linear import LinearBackend
+from allsvm.backends.optional import optional_backend
 from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.kernel import Kernel
 from allsvm.machines import Table
 from allsvm.runtime.threads import Workers
 from allsvm.solvers.settings import Settings
 from allsvm.training.arrays import row_width
-from allsvm.training.placement import Placement, cpu_backend, open_backend
+from allsvm.training.placement import Placement
 from allsvm.training.request import Request
 from allsvm.training.targets import Targets
 
-# Many fits share the cost of a whole Gram matrix, so it pays on more rows than for one. Wider rows
-# make the values that no fit needs too costly.
-_FULL_GRAM_UP_TO_ROWS, _FULL_GRAM_UP_TO_FEATURES = 6_000, 1024
+# The whole Gram matrix spares a fit its rounds, but computes values that it may never need. Many
+# fits share that cost, so for them it pays on more rows, unless those are very wide.
+_FULL_GRAM_UP_TO_ROWS, _SHARED_GRAM_UP_TO_ROWS, _SHARED_GRAM_UP_TO_FEATURES = 2500, 6000, 1024
+# Multiply-adds in about half a second: all that a fit may spend on waking rows after its deadline.
+_WAKE_AFTER_DEADLINE = 2e10
 
 
 class BackendPool:
@@ -58,26 +63,46 @@ class BackendPool:
     def open(
         self, key: Hashable, table: Table, data: TrainingRows, n_parts: int, settings: Settings
     ) -> AbstractContextManager[Backend]:
-        """A part's backend. One part gets all the threads, and many get one each."""
+        """A part's backend. What it holds on a GPU or a cluster is freed when the `with` ends."""
+        if self.placement.backend != "cpu":
+            return self._remote_backend(data)
+        if key in self.kept:
+            return nullcontext(self.kept[key])
+        # One part gets all the threads and the cache. Many share the cache: all of them if they
+        # are kept, and else those that run at once.
         workers, n_rows = self.workers if n_parts == 1 else Workers(1), len(data.rows)
-        share = self._cache_bytes // n_parts
-        holds_gram = 8 * n_rows * (n_rows + row_width(data.X)) <= share
-        if self.whole is None or not (holds_gram or n_parts == 1):
-            budget = self._cache_bytes // (1 if n_parts == 1 else self.workers.count)
-            return open_backend(self.placement, data, workers, budget, settings)
-        if key not in self.kept and holds_gram and _suits_full_gram(table, data):
-            self.kept[key] = FullGramBackend(data, workers)
-        elif key not in self.kept:
-            self.kept[key] = cpu_backend(self.placement, data, workers, share, settings)
-        return nullcontext(self.kept[key])
+        has_room = 8 * n_rows * (n_rows + row_width(data.X)) <= self._cache_bytes // n_parts
+        keeps = self.whole is not None and (has_room or n_parts == 1)
+        budget = self._cache_bytes // (n_parts if keeps or n_parts == 1 else self.workers.count)
+        is_small = n_rows <= _FULL_GRAM_UP_TO_ROWS and 8 * n_rows**2 <= budget
+        backend: Backend
+        if is_small or (keeps and has_room and _suits_shared_gram(table, data)):
+            backend = FullGramBackend(data, workers)
+        elif data.kernel.is_linear and row_width(data.X) <= n_rows:
+            backend = LinearBackend(data, workers)
+        else:
+            longest_wake = _WAKE_AFTER_DEADLINE if settings.deadline < np.inf else np.inf
+            backend = CpuBackend(data, workers, budget, self.placement.shrinking, longest_wake)
+        if keeps:
+            self.kept[key] = backend
+        return nullcontext(backend)
+
+    def _remote_backend(self, data: TrainingRows) -> AbstractContextManager[Backend]:
+        """With `cache_size="auto"`, a GPU or a Dask worker sizes its cache by its own memory."""
+        name = self.placement.backend
+        cache = self._cache_bytes, self.placement.cache_size == "auto"
+        if name == "dask":
+            dask = optional_backend("dask.backend")
+            return dask.DaskBackend(data, self.workers, *cache, self.placement.shrinking)
+        return optional_backend("torch.backend").TorchBackend(data, name, *cache)
 
 
-def _suits_full_gram(table: Table, data: TrainingRows) -> bool:
+def _suits_shared_gram(table: Table, data: TrainingRows) -> bool:
     kernel = data.kernel
     is_cheap = kernel.is_precomputed or (
-        not kernel.is_given and row_width(data.X) <= _FULL_GRAM_UP_TO_FEATURES
+        not kernel.is_given and row_width(data.X) <= _SHARED_GRAM_UP_TO_FEATURES
     )
     # Steps on w need no Gram matrix. Codes with a constant, such as Lee–Lin–Wahba's, take tens of
     # times as long in one large block as in small ones.
     has_better_way = kernel.is_linear or table.codes.constant != 0
-    return len(data.rows) <= _FULL_GRAM_UP_TO_ROWS and is_cheap and not has_better_way
+    return len(data.rows) <= _SHARED_GRAM_UP_TO_ROWS and is_cheap and not has_better_way

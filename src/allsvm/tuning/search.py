@@ -62,9 +62,8 @@ class Search:
         self.folds, self.grid, self._score, self._verbose = folds, grid, score, verbose
         self.results: dict[GridPoint, PointScores] = {}
         self.timed_out, self._failed = False, threading.Event()
-        self._request = replace(
-            request, limits=replace(request.limits, cancelled=self._failed.is_set)
-        )
+        limits = replace(request.limits, cancelled=self._failed.is_set)
+        self._request = replace(request, limits=limits)
         self._starts: dict[int, dict[Fold, WarmStarts]] = {}  # By gamma, where its last path ended.
 
     @property
