@@ -19,11 +19,12 @@ from allsvm.model.model import Model
 from allsvm.runtime.threads import VALUES_A_TASK, Workers, spans, tasks
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class TrainingRows:
     """X[rows] − origin, under a kernel. Row i of a problem is X[rows[i]].
 
-    A radial kernel has no origin. It takes any `centre` off the rows, to round less.
+    origin : (features,) or None. For the linear kernel; `linear_model` moves it to the intercept.
+    centre : (features,) or None. For a radial kernel, whose values it only makes more exact.
     """
 
     kernel: Kernel
@@ -42,15 +43,12 @@ class TrainingRows:
 
     def sizes(self, workers: Workers) -> RowSizes:
         """Measured once, with the first caller's threads."""
-        if self._sizes is not None:
-            return self._sizes
-        if self.kernel.is_given:
+        if self._sizes is None and self.kernel.is_given:
             space = GivenSpace(self.kernel, np.dtype(np.float64))
-            sizes = space.sizes(Selection(self.X, self.rows))
-        else:
-            sizes = sizes_of(self.kernel, self.X, self.rows, self.shift, workers)
-        object.__setattr__(self, "_sizes", sizes)
-        return sizes
+            self._sizes = space.sizes(Selection(self.X, self.rows))
+        elif self._sizes is None:
+            self._sizes = sizes_of(self.kernel, self.X, self.rows, self.shift, workers)
+        return self._sizes
 
     @property
     def has_far_rows(self) -> bool:

@@ -10,6 +10,7 @@ Rounding errors grow with it: see rounding.py.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, ClassVar
@@ -17,11 +18,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy import ndarray
 
-from allsvm.kernels.formulas import FORMULA_NAMES
-
 # Beyond this size, two rows' distance is lost in the rounding of their scaled features.
 FAR_SIZE = 1e6
-KERNEL_NAMES = (*FORMULA_NAMES, "precomputed")
 
 
 class _ByName(type):
@@ -31,8 +29,6 @@ class _ByName(type):
         from importlib import import_module
 
         named = import_module("allsvm.kernels.named")
-        if "function" in options:
-            return named.CallableKernel(**options)
         return named.make_kernel(*arguments, **options)
 
 
@@ -40,10 +36,10 @@ class _ByName(type):
 class Kernel(metaclass=_ByName):
     """A kernel's parameters, and as class attributes its facts. `function` is a user's own."""
 
-    gamma: Any = 1.0
-    degree: Any = 3
+    gamma: float = 1.0
+    degree: int = 3
     coef0: float = 0.0
-    function: Any = None
+    function: Callable[[Any, Any], Any] | None = None
 
     name: ClassVar[str]
     parameters: ClassVar[tuple[str, ...]] = ()  # Those of gamma, degree and coef0 that it reads.

@@ -90,13 +90,16 @@ class Terms:
         self._of_sums = 0.45 * math.sqrt((squares * (2 + in_a_chunk + self._additions)).max() / 2)
 
     def deviations(self, depth: float, share_of_sums: float = 1.0) -> ndarray:
-        """For each row, in roundings, if every kernel value is as large as it can be."""
+        """Each row's error, in roundings of 1, if every kernel value is as large as it can be.
+
+        `depth` is that of the `Space`. `share_of_sums` of the additions' errors are counted.
+        """
         of_kernel = self._rows.growth(depth) * self._merged_length
         of_sums = share_of_sums * self._of_sums
         return self._rows.amplitudes * np.sqrt(of_kernel * of_kernel + of_sums * of_sums)
 
     def nearness(self, sums_of_squares: ndarray) -> ndarray:
-        """What is left of those under a distance kernel, from each row's largest Σ β_a² k(a, x)."""
+        """The share of `deviations` that a distance kernel leaves, given Σ_a β_a² k(a, x)."""
         return np.sqrt(sums_of_squares.clip(0) / (self.length**2 or 1.0)).clip(max=1.0)
 
     def of_totals(self, values: ndarray) -> ndarray:
@@ -121,7 +124,7 @@ def _sum_terms(
 
 
 def bound_of(roundings: Any, dtype: np.dtype) -> Any:
-    """From a standard deviation in roundings of the number 1."""
+    """A bound on an error whose standard deviation is so many roundings of the number 1."""
     return DEVIATIONS * float(np.finfo(dtype).eps) / 2 * roundings
 
 

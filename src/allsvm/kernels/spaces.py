@@ -11,7 +11,6 @@ from allsvm.kernels.far_rows import FarRowSpace
 from allsvm.kernels.features import Features, FeatureSpace  # noqa: F401
 from allsvm.kernels.given import GivenSpace
 from allsvm.kernels.kernel import Kernel
-from allsvm.kernels.matrices import as_floats, centre_of  # noqa: F401
 from allsvm.runtime.threads import Workers
 
 

@@ -129,7 +129,7 @@ class _FeatureMap(Basis):
         return matrix
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _FeatureRows(TrainingRows):
     """Features for the linear solver. Their models are kernel models of the original rows."""
 
