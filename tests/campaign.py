@@ -99,6 +99,8 @@ def draw(seed, seconds=4.0, most_rows=4000):
     X = HABITS[habit](centres[y] + random.normal(size=(n_rows, n_features)), random)
     if sparse.issparse(X) and (backend == "torch" or kernel == "precomputed"):
         X = X.toarray()
+    if kernel == "laplacian" and seed % 2:  # The two share their loops, and so their draws.
+        kernel, X = "chi2", abs(X)
     settings = {
         "machine": machine,
         "kernel": kernel,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import chi2_kernel
 
 from allsvm.machines import OutputCodes
 
@@ -31,6 +32,8 @@ def gram_of(X, Z, settings):
     X, Z, gamma = dense(X), dense(Z), settings["gamma"]
     if settings["kernel"] == "poly":
         return (gamma * (X @ Z.T) + settings["coef0"]) ** settings["degree"]
+    if settings["kernel"] == "chi2":
+        return chi2_kernel(X, Z, gamma=gamma) if len(Z) else np.empty((len(X), 0))
     return np.exp(
         -gamma * cdist(X, Z, "sqeuclidean" if settings["kernel"] == "rbf" else "cityblock")
     )

@@ -29,6 +29,13 @@ def clouds(n_rows, n_features, n_classes, spread=1.0):
     return centres[y] + random.normal(size=(n_rows, n_features)), y
 
 
+def histograms(n_rows, n_classes=3, n_bins=12, seed=0):
+    """Rows that sum to 1, and are mostly zero in the later bins. Each class favours some bins."""
+    random, y = np.random.default_rng(seed), np.arange(n_rows) % n_classes
+    odds = 0.6 ** np.arange(n_bins) * (1 + 2 * (np.arange(n_bins) % n_classes == y[:, None]))
+    return random.multinomial(20, odds / odds.sum(axis=1, keepdims=True)) / 20, y
+
+
 def features_of(gram):
     """Rows whose products are `gram`, so that a kernel machine can be written as a linear one."""
     values, vectors = np.linalg.eigh(gram)

@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 
 from allsvm import SVC, export_onnx
 from allsvm.backends.rows import TrainingRows
-from allsvm.kernels.kernel import Kernel
+from allsvm.kernels.named import make_kernel
 from allsvm.kernels.rounding import Terms, bound_of
 from allsvm.runtime.threads import Workers
 
@@ -107,7 +107,7 @@ def test_a_slightly_unsymmetric_kernel_meets_tol_as_it_is_given():
 
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(
-    name=st.sampled_from(["rbf", "laplacian", "poly"]),
+    name=st.sampled_from(["rbf", "laplacian", "poly", "chi2"]),
     width=st.sampled_from([2, 20, 200, 1500]),
     gamma=st.floats(-6, 1),
     tails=st.floats(0, 2),
@@ -117,10 +117,11 @@ def test_a_slightly_unsymmetric_kernel_meets_tol_as_it_is_given():
 def test_the_bound_on_float32_holds_at_every_row(name, width, gamma, tails, n_kinds, seed):
     random = np.random.default_rng(seed)
     kinds = random.normal(size=(n_kinds, width)) * np.exp(tails * random.normal(size=(n_kinds, 1)))
+    kinds = abs(kinds) if name == "chi2" else kinds
     picks = random.integers(n_kinds, size=600)
     # Copies have weights of one sign, as copies with one label do.
     weights = np.where(picks % 2, 1.0, -1.0)[:, None] * random.uniform(0.5, 1, (600, 1))
-    kernel, X, rows = Kernel(name, 10**gamma / width, 2, 1.0), kinds[picks], np.arange(600)
+    kernel, X, rows = make_kernel(name, 10**gamma / width, 2, 1.0), kinds[picks], np.arange(600)
     data = TrainingRows(kernel, X, rows)
     model = data.kernel_model(weights, "float32", Workers())
     exact = gram_of(X, X, {**vars(kernel), "kernel": name}) @ weights
