@@ -9,9 +9,10 @@ import allsvm
 from allsvm import SVC
 
 
-@pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "chi2"])
 def test_features_that_training_never_had_count_as_zeros_there(run, kernel):
     X, y = blobs(90, 3, 6)
+    X = np.abs(X)
     narrow = X[:, :4]
     svc = SVC(kernel=kernel, gamma=0.1, tol=1e-6)
     allsvm.save(svc.fit(sparse.csr_array(narrow), y), "model")
