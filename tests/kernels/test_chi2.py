@@ -10,6 +10,7 @@ from reference import features_of, histograms, unified_primal
 from scipy import sparse
 from sklearn import svm
 from sklearn.metrics.pairwise import additive_chi2_kernel, chi2_kernel
+from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 import allsvm
@@ -120,3 +121,12 @@ def test_torch_refuses_a_negative_feature_too():
         model.fit(X, y).predict(-X)
     with pytest.raises(ValueError, match="no negative features"):
         model.set_params(gamma=1).fit(-X, y)
+
+
+def test_a_searchs_scores_are_those_of_cold_fits_on_scikit_learns_values():
+    tuned = TunedSVC(SVC(kernel="chi2", tol=1e-6), cv=3).fit(X, y)
+    cold = SVC(tuned.best_params_["C"], kernel="precomputed", tol=1e-6)
+    gram = chi2_kernel(X, gamma=tuned.best_params_["gamma"])
+    assert tuned.best_score_ == pytest.approx(
+        cross_val_score(cold, gram, y, cv=tuned.splits_).mean()
+    )
