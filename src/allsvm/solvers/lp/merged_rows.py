@@ -52,10 +52,12 @@ class MergedRows:
             whole = sparse.vstack([*map(_canonical, _in_pieces(X, rows))], format="csr")
             every = np.arange(len(rows))
             self.centre = fit_intercept * centre_of(whole, every)
-            pieces = [centred(piece, self.centre) for piece in _in_pieces(whole, every)]
+            pieces, scales = [], np.zeros(X.shape[1])
+            for piece in _in_pieces(whole, every):
+                pieces.append(piece := centred(piece, self.centre))
+                np.maximum.at(scales, piece.indices, np.abs(piece.data))
             del whole
             self.features = sparse.vstack(pieces, format="csr").tocsc()
-            scales = abs(self.features).max(axis=0).toarray().ravel()
         else:
             self.features = X[np.ix_(rows, rows)] if is_gram else _gram(data, rows)
             self.centre, scales = np.zeros(len(rows)), np.abs(self.features).max(axis=0)

@@ -30,6 +30,8 @@ _CANDIDATES_A_LANDMARK, _MOST_PAIRS = 8, 50_000_000
 _ROWS_A_LANDMARK, _ROUGH_ROUNDS = 200, 2
 # At a larger C, so few rounds leave multipliers that say little about the optimum.
 _LARGEST_C = 100.0
+# A change of score that takes a row from one margin to the other.
+_USEFUL_CHANGE = 2.0
 
 
 def count_candidates(n_rows: int, n_landmarks: int) -> int:
@@ -109,4 +111,4 @@ def _target(fitted: np.ndarray, exact: np.ndarray, is_drawn: np.ndarray) -> np.n
     held = fitted + (exact - fitted)[is_drawn].mean(axis=0)
     missed = exact - held
     size = float(np.sqrt((missed**2).sum(axis=1).mean()))
-    return held + missed * (2 / max(size, 2))  # Twice the margin takes a score from −1 to +1.
+    return held + missed * (_USEFUL_CHANGE / max(size, _USEFUL_CHANGE))

@@ -4,7 +4,7 @@ Let z_a be the part of point a outside the span of the pivots so far, and call �
 Each step takes the point of the largest gain. That is its residual, or, to pursue a function w,
 ⟨z_a, w⟩² / ‖z_a‖²: what it adds to the part of w that the span holds (matching pursuit).
 
-LAPACK's pivoted Cholesky has only the first rule, and cannot be interrupted.
+LAPACK has only the first rule, and cannot be interrupted, so it gets a block of points at a time.
 """
 
 import numpy as np
@@ -66,6 +66,9 @@ def _greedy_steps(
     gram: np.ndarray, correlations: np.ndarray, least: float, least_gain: float
 ) -> tuple[list[int], np.ndarray]:
     """The points that are taken, in order, and the upper Cholesky factor of `gram` among them."""
+    if not correlations.size:
+        upper, order, rank, _ = lapack.dpstrf(gram, tol=max(least, least_gain))
+        return list(order[:rank] - 1), np.triu(upper[:rank, :rank])
     factor, residuals, taken = np.empty_like(gram), gram.diagonal().copy(), list[int]()
     for step, row in enumerate(factor):
         gains = _gains(residuals, correlations, least)
