@@ -41,7 +41,7 @@ class Run:
     repeats: tuple[int, ...] = ()
 
 
-def best_time(function, repeats=3, for_seconds=REPEAT_FOR_SECONDS):
+def best_time(function, repeats=3, for_seconds=REPEAT_FOR_SECONDS, once_after=ONCE_AFTER_SECONDS):
     """The least of several times, in seconds, and the last result."""
     times, total = [], 0.0
     while len(times) < repeats or total < for_seconds:
@@ -49,7 +49,7 @@ def best_time(function, repeats=3, for_seconds=REPEAT_FOR_SECONDS):
         result = function()
         times.append(time.perf_counter() - began)
         total += times[-1]
-        if times[-1] > ONCE_AFTER_SECONDS:
+        if times[-1] > once_after:
             break
     return min(times), result
 
@@ -162,11 +162,15 @@ def _tiny() -> dict[str, dict[str, float]]:
     }
 
 
-def _apart(function, *arguments):
+def fresh_process():
     # These pin OpenBLAS to an old processor's code on some hosts.
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def _apart(function, *arguments):
+    with fresh_process() as pool:
         return pool.submit(function, *arguments).result()
 
 

@@ -1,0 +1,166 @@
+"""Times allsvm and its peers on workloads drawn at random. docs/speed.md has the method.
+
+    python benchmarks/survey.py DATA_FOLDER --draws 100 --save survey.json
+
+To judge a change, time allsvm alone on the draws of a saved run, beside that run's figures:
+
+    python benchmarks/survey.py DATA_FOLDER --against survey.json
+"""
+
+import argparse
+import json
+import signal
+import subprocess
+import warnings
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+from draws import draw
+from measure import PEERS, best_time, estimator_for, fresh_process
+
+STOP_SECONDS, ONCE_AFTER_SECONDS = 30, 5
+MACHINES = {"default": {}, "one-vs-one": {"machine": "ovo"}}
+# The best ratio that a fit which did not converge can count as.
+UNCONVERGED = 0.1
+
+
+def _time(contestant: str, seed: int, folder: Path) -> dict:
+    warnings.simplefilter("ignore")
+    data = draw(seed, folder)[1]
+    X, X_test = data.X, data.X_test
+    if contestant.endswith("float32"):
+        X, X_test = X.astype(np.float32), X_test.astype(np.float32)
+    library = "allsvm" if contestant in MACHINES else contestant
+    parameters = data.parameters | MACHINES.get(contestant, {})
+
+    def fit(rows=slice(None), **more):
+        return estimator_for(library, parameters | more).fit(X[rows], data.y[rows])
+
+    def fit_or_stop():
+        signal.alarm(STOP_SECONDS)  # Ends this process.
+        model = fit()
+        signal.alarm(0)
+        return model
+
+    # The warm-up loads libraries and compiled code.
+    fit(slice(300), max_iter=3).predict(X_test[:10])
+    for precision in ("float32", "float64") if library == "allsvm" else ():
+        fit(slice(2600), max_iter=3, precision=precision).predict(X_test[:10])
+    fit_seconds, model = best_time(fit_or_stop, 3, 0, ONCE_AFTER_SECONDS)
+    seconds, predicted = best_time(lambda: model.predict(X_test), 3, 0, ONCE_AFTER_SECONDS)
+    return {
+        "fit": fit_seconds,
+        "predict": seconds,
+        "accuracy": 100 * float(np.mean(predicted == data.y_test)),
+        "converged": library != "allsvm" or model.certificate_.converged,
+    }
+
+
+class Contestants:
+    """Each has a process of its own, which is replaced when a fit in it is stopped."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._processes = folder, {}
+
+    def time(self, contestant: str, seed: int) -> dict:
+        if contestant not in self._processes:
+            self._processes[contestant] = fresh_process()
+        try:
+            return self._processes[contestant].submit(_time, contestant, seed, self.folder).result()
+        except BrokenProcessPool:
+            del self._processes[contestant]
+            return {"fit": STOP_SECONDS, "converged": False}
+
+
+def ratio(results: dict, machine: str, peers: tuple[str, ...], step: str) -> float | None:
+    """The fastest peer's time for "fit" or "predict" over ours, if both sides have one."""
+    ours = results[machine]
+    times = [results[peer][step] for peer in peers if step in results.get(peer, ())]
+    if not times or step not in ours:
+        return None
+    value = min(times) / ours[step]
+    return value if ours["converged"] or step == "predict" else min(value, UNCONVERGED)
+
+
+def summary(run: list[dict]) -> str:
+    kernel = [one for one in run if "LinearSVC" not in one]
+    linear = [one for one in run if "LinearSVC" in one]
+    comparisons = [
+        (f"{step}, {kind}, {machine}, against {against}", some, machine, peers, step)
+        for step in ("fit", "predict")
+        for kind, some, against, peers in (
+            ("kernels", kernel, "the fastest peer", PEERS),
+            ("linear", linear, "the fastest peer", PEERS),
+            ("linear", linear, "LinearSVC", ("LinearSVC",)),
+        )
+        for machine in MACHINES
+    ]
+    table = ["| Ratio | Draws | Geometric mean | Worst tenth | Under 1× |", "|---|---|---|---|---|"]
+    worst = []
+    for title, some, machine, peers, step in comparisons:
+        pairs = [(ratio(one, machine, peers, step), one) for one in some]
+        pairs = sorted((pair for pair in pairs if pair[0]), key=lambda pair: pair[0])
+        if not (ratios := [value for value, _ in pairs]):
+            continue
+        table.append(
+            f"| {title} | {len(ratios)} | {geometric_mean(ratios):.2f}× "
+            f"| {np.quantile(ratios, 0.1):.2f}× | {sum(value < 1 for value in ratios)} |"
+        )
+        if step == "fit":
+            worst += ["", f"The worst of {title}:"]
+            worst += [_case(value, one, machine, peers) for value, one in pairs[:5]]
+    return "\n".join(table + worst)
+
+
+def _case(value: float, results: dict, machine: str, peers: tuple[str, ...]) -> str:
+    def accuracy(of: dict) -> str:
+        return f"{of['accuracy']:.1f} %" if "accuracy" in of else "stopped"
+
+    fastest = min((results[peer] for peer in peers), key=lambda of: of["fit"])
+    return (
+        f"- {value:.2f}× {results['name']} (seed {results['seed']}); "
+        f"accuracy {accuracy(results[machine])}, the peer's {accuracy(fastest)}"
+    )
+
+
+def _commit_seed() -> int:
+    command = ["git", "-C", str(Path(__file__).parent), "rev-parse", "HEAD"]
+    return int(subprocess.check_output(command)[:8], 16)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("folder", type=Path, help="the folder of the data sets")
+    parser.add_argument("--draws", type=int, default=25)
+    parser.add_argument("--seed", type=int, help="the first draw's; by default from the commit")
+    parser.add_argument("--save", type=Path, help="write every figure to this JSON file")
+    parser.add_argument("--against", type=Path, help="take the draws and peers' times from this")
+    options = parser.parse_args()
+
+    if options.against:
+        earlier = json.loads(options.against.read_text("utf-8"))
+    else:
+        first = _commit_seed() if options.seed is None else options.seed
+        earlier = [{"seed": first + number} for number in range(options.draws)]
+    contestants, run = Contestants(options.folder), []
+    for before in earlier:
+        name, data = draw(before["seed"], options.folder)
+        peers = (*PEERS, "LinearSVC") if data.parameters["kernel"] == "linear" else PEERS
+        timed = [*MACHINES, *(peer for peer in peers if peer not in before)]
+        results = {contestant: contestants.time(contestant, before["seed"]) for contestant in timed}
+        run.append(before | {"name": name} | results)
+        times = ", ".join(f"{who} {of['fit']:.3g} s" for who, of in results.items())
+        print(f"{before['seed']} {name}: {times}", flush=True)
+        if options.save:
+            options.save.write_text(json.dumps(run, indent=1), "utf-8")
+    if options.against:
+        print("\nBefore:\n" + summary(earlier).partition("\n\n")[0])
+    print("\n" + summary(run))
+
+
+if __name__ == "__main__":
+    main()
