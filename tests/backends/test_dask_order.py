@@ -14,7 +14,7 @@ distributed = pytest.importorskip("distributed")
 import dask  # noqa: E402
 import dask.dataframe as dd  # noqa: E402
 
-from allsvm.training.arrays import in_one_order  # noqa: E402
+from allsvm.training.user_arrays import in_one_order  # noqa: E402
 
 FEATURES = list("wxyz")
 X, Y = blobs(600, spread=0.5)

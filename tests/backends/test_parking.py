@@ -10,11 +10,13 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from allsvm import SVC, TunedSVC
 from allsvm.backends.cpu import backend as cpu
-from allsvm.backends.cpu import parking
+from allsvm.backends.cpu import shrinking
 from allsvm.backends.cpu.cache import ColumnCache
 from allsvm.backends.cpu.shard import Shard
-from allsvm.kernels.kernel import Kernel
+from allsvm.backends.scored_rows import ScoredRows
+from allsvm.kernels.named import make_kernel
 from allsvm.kernels.spaces import space_for
+from allsvm.problem.program import Problem
 from allsvm.problem.state import Change
 from allsvm.runtime.threads import Workers
 
@@ -32,7 +34,7 @@ def parkings(monkeypatch):
         reorder(cache, order, workers)
 
     monkeypatch.setattr(ColumnCache, "reorder_rows", counted)
-    monkeypatch.setattr(parking, "_READS_TO_PARK", 0.01)
+    monkeypatch.setattr(shrinking, "_READINGS_TO_PARK", 0.01)
     return counts
 
 
@@ -59,21 +61,20 @@ def test_a_fit_that_parks_is_optimal_on_all_rows(parkings, form, options):
 
 @pytest.mark.parametrize("cache_size", [30, 35, 40, 1000])
 def test_rows_that_were_parked_too_soon_come_back(parkings, monkeypatch, cache_size):
-    monkeypatch.setattr(parking, "_CLEAR", 0.0)
+    monkeypatch.setattr(shrinking, "_CLEAR", 0.0)
     model = SVC(gamma=GAMMA, cache_size=cache_size).fit(X, y)
     assert parkings and violation_of(model) <= 1e-3
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_a_fit_that_parks_again_and_again_is_optimal(parkings, monkeypatch, form):
-    monkeypatch.setattr(parking, "_WORTH_PARKING_AGAIN", 0.01)
-    monkeypatch.setattr(parking, "_WORTH_PARKING", 0.01)
+    monkeypatch.setattr(shrinking, "_WORTH_SHRINKING", 0.01)
     model = SVC(gamma=GAMMA).fit(form(X), y)
     assert len(parkings) > 2 and violation_of(model) <= 1e-3
 
 
 def test_parked_rows_are_set_aside_once_reading_has_cost_enough(parkings, monkeypatch):
-    monkeypatch.setattr(cpu.CpuBackend, "_is_dear_to_give_up", lambda _: not parkings)
+    monkeypatch.setattr(cpu.CpuBackend, "_prefers_parking", lambda _: not parkings)
     assert violation_of(SVC(gamma=GAMMA).fit(X, y)) <= 1e-3
     assert len(parkings) == 1
 
@@ -98,23 +99,26 @@ def test_a_search_goes_on_with_the_reordered_cache(parkings, monkeypatch):
 @given(seed=st.integers(0, 999), capacity=st.integers(1, 40), spare_share=st.sampled_from([0, 0.5]))
 def test_no_order_of_parking_sparing_and_evicting_loses_a_change(seed, capacity, spare_share):
     random, rows, workers = np.random.default_rng(seed), np.arange(40), Workers()
-    space = space_for(Kernel("rbf", GAMMA), X, rows, np.float64)
+    space = space_for(make_kernel("rbf", GAMMA), X, rows, np.float64)
     points, cache = space.embed(X, rows, workers), ColumnCache(np.empty(40 * capacity), 40, 40)
     alpha, scores = np.zeros((2, 2, 40))
-    lot = parking.Parking(Shard(space, None, rows, points, y[rows], rows, alpha, scores, cache))
+    scored = ScoredRows(rows, Problem(None, y[rows], rows, False), alpha, scores)
+    lot = shrinking.Parking(Shard(space, scored, points, cache))
     weights = np.zeros((40, 2))
     for number in range(60):
         changed = np.unique(random.integers(0, 4 + number // 2, 6))
         steps = random.normal(size=(len(changed), 2))
         weights[changed] += steps
         lot.apply(Change(changed, weights[changed], steps), points, workers)
-        lot.shard.violations = random.uniform(-3 if number % 2 else -6, 0, lot.shard.n_active)
-        if lot.is_awake:
+        lot.shard.scored.violations = random.uniform(
+            -3 if number % 2 else -6, 0, lot.shard.scored.n_active
+        )
+        if lot.is_empty:
             cached = np.flatnonzero(cache.slot_of >= 0)
-            cache.spare(cached[random.random(len(cached)) < spare_share])
+            cache.release(cached[random.random(len(cached)) < spare_share])
         lot.park_if_it_pays(1.0, workers)
         if number % 25 == 24:
             lot.wake(workers)
     expected = rbf_kernel(X[rows], gamma=GAMMA) @ weights
     np.testing.assert_allclose(lot.scores(workers).T, expected, atol=1e-10)
-    np.testing.assert_array_equal(lot.shard.alpha.T, weights[lot.shard.rows])
+    np.testing.assert_array_equal(lot.shard.scored.alpha.T, weights[lot.shard.scored.rows])

@@ -22,17 +22,17 @@ from allsvm import SVC, NotSeparableError
 from allsvm.backends.base import BlockRequest
 from allsvm.backends.cpu.backend import CpuBackend
 from allsvm.backends.rows import TrainingRows
-from allsvm.kernels.kernel import Kernel
+from allsvm.kernels.named import make_kernel
 from allsvm.machines import Table
 from allsvm.problem.program import Problem, program_of
 from allsvm.problem.state import State
 from allsvm.runtime.threads import Workers
-from allsvm.solvers.finish import feasible_start
 
 torch = pytest.importorskip("torch")
 
 from allsvm.backends.torch import backend as torch_backend  # noqa: E402
 from allsvm.backends.torch import space as torch_space  # noqa: E402
+from allsvm.backends.torch.scan import scan  # noqa: E402
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
@@ -89,7 +89,7 @@ def test_any_table_and_state_give_the_cpus_violation_and_block(device, seed, los
     table = Table(random.integers(-1, 2, (3, 4, 3)), random.normal(size=(3, 4)), costs, loss)
     problem = Problem(program_of(table), np.sort(y), random.choice([0, 0.5, 1.0], 40), True)
     start = State(random.choice([0, 0, 0.1, 5], (40, 4)), random.normal(size=3))
-    state, data = feasible_start(problem, start), TrainingRows(Kernel("rbf"), X, np.argsort(y))
+    state, data = start.feasible_for(problem), TrainingRows(make_kernel("rbf"), X, np.argsort(y))
     blocks = []
     with torch_backend.TorchBackend(data, f"torch:{device}", 2**20, False) as on_device:
         for backend in (on_device, CpuBackend(data, Workers(), 2**20)):
@@ -98,7 +98,12 @@ def test_any_table_and_state_give_the_cpus_violation_and_block(device, seed, los
             blocks.append(
                 backend.step(None, BlockRequest(state.intercept, np.array([3]), 40, False))
             )
+        outputs = on_device.scores.T + on_device.space.put(state.intercept)
+        rows = on_device.labels, on_device.row_costs, on_device.alpha
+        by_row = scan(on_device.constraints, *rows, outputs)[0].cpu().numpy()
     ours, theirs = blocks
+    by_rule = problem.violations(state.alpha, problem.gradients(theirs.scores, state.intercept))
+    np.testing.assert_allclose(by_row.clip(-1e6), by_rule.max(axis=1).clip(-1e6), atol=1e-9)
     assert (ours.violation, ours.slackness) == pytest.approx((theirs.violation, theirs.slackness))
     assert 3 in ours.rows and np.array_equal(ours.rows, theirs.rows)
     np.testing.assert_allclose(ours.scores, theirs.scores, atol=1e-12)

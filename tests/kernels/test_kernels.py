@@ -12,8 +12,8 @@ from allsvm.backends.cpu.cache import ColumnCache
 from allsvm.kernels import loops
 from allsvm.kernels.expansion import Expansion
 from allsvm.kernels.gram import gram_matrix
-from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.lattice import on_lattice
+from allsvm.kernels.named import make_kernel
 from allsvm.kernels.spaces import space_for
 from allsvm.runtime.lanes import HAS_FAST_PAIRS
 from allsvm.runtime.threads import Workers
@@ -32,7 +32,7 @@ def test_sums_of_kernel_values_match_numpy(name, dtype, tolerance, shape, forms,
     density = random.random(shape[1]) ** 3  # Some features are frequent and most are rare.
     Z, X = (random.normal(size=shape) * (random.random(shape) < density) for _ in range(2))
     weights = random.normal(size=(len(Z), 3)) * (random.random((len(Z), 3)) < 0.5)
-    kernel, rows = Kernel(name, gamma=1 / shape[1], degree=3, coef0=0.5), np.arange(len(Z))
+    kernel, rows = make_kernel(name, gamma=1 / shape[1], degree=3, coef0=0.5), np.arange(len(Z))
 
     def expected(A, B):
         form = {"gamma": kernel.gamma, "degree": 3, "coef0": 0.5}
@@ -76,9 +76,9 @@ def test_the_cache_never_returns_another_vectors_column(requests):
 def test_whole_numbers_give_the_kernel_of_the_floats(dtype, shape, levels, step):
     random = np.random.default_rng(0)
     Z = ((random.integers(levels, size=shape) - 1) * step).astype(dtype)
-    kernel, rows = Kernel("rbf", gamma=1 / (shape[1] * float(Z.var()))), np.arange(len(Z))
+    kernel, rows = make_kernel("rbf", gamma=1 / (shape[1] * float(Z.var()))), np.arange(len(Z))
     found = on_lattice(kernel, Z, rows, Workers())
-    assert (found is not None) == (levels == 2 or HAS_FAST_PAIRS)
+    assert (found is not None) == HAS_FAST_PAIRS
     if found is not None:
         gram = gram_matrix(*found, Workers())
         expected = pairwise_kernels(Z.astype(float), metric="rbf", gamma=kernel.gamma)
@@ -89,7 +89,7 @@ def test_whole_numbers_give_the_kernel_of_the_floats(dtype, shape, levels, step)
 def test_one_stray_value_that_no_sample_sees_rules_out_a_lattice(stray):
     Z = np.random.default_rng(0).integers(16, size=(1000, 40)).astype(float)
     Z[501, 7] += stray
-    assert on_lattice(Kernel("rbf", gamma=1e-3), Z, np.arange(len(Z)), Workers()) is None
+    assert on_lattice(make_kernel("rbf", gamma=1e-3), Z, np.arange(len(Z)), Workers()) is None
 
 
 @pytest.mark.parametrize("stray", [0.0, 0.3, 2.0, 40_000.0])

@@ -13,7 +13,6 @@ from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 
 from allsvm import SVC
 from allsvm.machines import Unified
-from allsvm.solvers.block.task import Task
 
 PAPER = {
     "weston-watkins": (0.5, 0, 2),
@@ -61,7 +60,7 @@ def test_any_a_b_and_d_solve_the_papers_primal(ABD, C, intercept, weighted, seed
 
 @pytest.mark.parametrize("rounds", [0, 1, 2])
 def test_the_bounds_hold_after_an_early_stop(rounds):
-    X, y = blobs(600, 4, spread=2)
+    X, y = blobs(1500, 4, spread=2)
     optimum, _ = unified_primal(X, y, C=1.0)
     # A small cache sends a precomputed kernel through blocks of rows.
     model = SVC(kernel="precomputed", max_iter=rounds, cache_size=0.1, tol=1e-9)
@@ -153,17 +152,6 @@ def test_a_warm_start_at_the_optimum_needs_few_rounds():
     model = SVC(warm_start=True).fit(X, y)
     cold = model.n_iter_[0]
     assert model.fit(X, y).n_iter_[0] <= 2 < cold
-
-
-def test_a_whole_block_that_is_narrowed_is_still_optimal_on_all_rows(monkeypatch):
-    X, y = blobs(2000, 4, 8, spread=0.9)
-    sizes, narrow = [], Task.at
-    monkeypatch.setattr(
-        Task, "at", lambda task, rows: sizes.append(len(rows)) or narrow(task, rows)
-    )
-    model = SVC(30, gamma=0.2).fit(X, y)
-    assert sizes and max(sizes) < len(X) / 2
-    assert violation_in_float64(model, rbf_kernel(X, gamma=0.2), y) <= 1e-3
 
 
 @pytest.mark.parametrize("spread", [0.3, 2.0], ids=["apart", "overlapping"])

@@ -9,18 +9,18 @@ from reference import blobs, features_of
 from sklearn.metrics.pairwise import rbf_kernel
 
 from allsvm import SVC
-from allsvm.solvers.newton import second_order
-from allsvm.solvers.newton.cholesky import factorise, solve_factorised
+from allsvm.runtime.linalg import factorise, solve_factorised
+from allsvm.solvers.newton import methods
 
 
 def spy_on(monkeypatch, name):
-    results, function = [], getattr(second_order, name)
+    results, function = [], getattr(methods, name)
 
     def spy(*arguments):
         results.append(function(*arguments))
         return results[-1]
 
-    monkeypatch.setattr(second_order, name, spy)
+    monkeypatch.setattr(methods, name, spy)
     return results
 
 
@@ -54,14 +54,14 @@ def test_an_active_set_that_gives_up_half_way_spoils_nothing(monkeypatch, name):
 
 
 @settings(derandomize=True, deadline=None, max_examples=25)
-@given(size=st.integers(1, 90), dtype=st.sampled_from([np.float32, np.float64]))
-def test_a_factor_solves_its_system_and_an_indefinite_matrix_has_none(size, dtype):
+@given(size=st.integers(1, 90))
+def test_a_factor_solves_its_system_and_an_indefinite_matrix_has_none(size):
     random = np.random.default_rng(size)
     rows, right = random.normal(size=(size, size)), random.normal(size=size)
     matrix = rows @ rows.T / size + np.eye(size)
-    factor = np.triu(matrix).astype(dtype)
+    factor = np.triu(matrix)
     assert factorise(factor)
     expected = np.linalg.solve(matrix, right)
-    np.testing.assert_allclose(solve_factorised(factor, right), expected, atol=1e-4)
+    np.testing.assert_allclose(solve_factorised(factor, right), expected, atol=1e-12)
     matrix[-1, -1] = -1
-    assert not factorise(matrix.astype(dtype))
+    assert not factorise(matrix)

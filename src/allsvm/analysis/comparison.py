@@ -30,8 +30,8 @@ from allsvm.kernels.named import kernel_class
 from allsvm.machines import Machine, Unified, resolve
 from allsvm.plots.classifiers import by_name
 from allsvm.runtime.atomic import atomic_write
-from allsvm.training.arrays import in_one_order, on_host
 from allsvm.training.targets import Targets, checked_targets
+from allsvm.training.user_arrays import in_one_order, on_host
 from allsvm.tuning.copies import find_copies, find_copies_in_table
 from allsvm.tuning.folds import checked_groups
 

@@ -4,16 +4,22 @@ The solver owns the state: the multipliers α and the intercept. A backend holds
 scores, G @ β without the intercept, and can rebuild them from that state at any time.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from allsvm.backends.rows import TrainingRows
+from allsvm.kernels.features import Features
+from allsvm.kernels.ordering import shuffled_order
 from allsvm.kernels.spaces import Points, Space
 from allsvm.model.model import Model
 from allsvm.problem.program import Problem
 from allsvm.problem.state import Change
-from allsvm.runtime.threads import Workers
+from allsvm.runtime.threads import Workers, spans
+
+# The Gram matrix of a larger block would leave the processor's cache, and steps would slow down.
+MOST_BLOCK_ROWS = 2048
 
 
 class Scale(NamedTuple):
@@ -42,17 +48,29 @@ class BlockRequest(NamedTuple):
 
 
 class Block(NamedTuple):
+    """The working set of one round."""
+
     rows: np.ndarray  # (m,), ascending
     scores: np.ndarray  # (working outputs, m), the solver's to overwrite
     violation: float  # The largest among all rows looked at.
     slackness: float  # Primal minus dual objective, summed over those rows.
-    complete: bool  # Whether that was every row.
+    is_complete: bool  # Whether that was every row.
+
+
+def changes_from_zero(problem: Problem, alpha: np.ndarray) -> Iterator[Change]:
+    """Those that build the scores of `alpha`. Each is like a block, and mixes the classes."""
+    support = np.flatnonzero(alpha.any(axis=1))
+    support = support[shuffled_order(len(support))]
+    for span in spans(len(support), MOST_BLOCK_ROWS):
+        rows = np.sort(support[span])
+        yield Change(rows, alpha[rows], problem.beta(alpha[rows], rows))
 
 
 class Backend(Protocol):
     data: TrainingRows
     workers: Workers
     is_remote: bool = False  # Then `measure` costs far more than a round.
+    features: Features | None = None  # A linear kernel's rows, if steps on w are to use them.
 
     def prepare(self, dtype: np.dtype) -> Scale:
         """Make the rows ready in this precision. A `reset` follows."""
@@ -68,12 +86,6 @@ class Backend(Protocol):
 
     def measure(self) -> np.ndarray:
         """Every row's scores as they stand, of shape (working outputs, rows)."""
-
-    def known_sums(
-        self, vectors: np.ndarray, weights: np.ndarray, rows: np.ndarray
-    ) -> np.ndarray | None:
-        """G[rows][:, vectors] @ weights, summed in float64, if all those values are at hand."""
-        return None
 
     def correct(self, errors: np.ndarray) -> None:
         """Take these off the scores, just after a `measure`."""

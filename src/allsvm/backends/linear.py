@@ -6,17 +6,16 @@ import numpy as np
 from scipy import sparse
 
 from allsvm.backends.base import Backend, Block, BlockRequest, Scale
-from allsvm.backends.cpu.cache import ColumnCache
-from allsvm.backends.cpu.shard import Shard
 from allsvm.backends.rows import TrainingRows, combine
+from allsvm.backends.scored_rows import ScoredRows
+from allsvm.kernels.features import Features
 from allsvm.kernels.gram import gram_matrix
-from allsvm.kernels.spaces import Features
-from allsvm.problem.kkt import weights_of
 from allsvm.problem.program import Problem
 from allsvm.problem.state import Change
-from allsvm.runtime.threads import Workers, spans
+from allsvm.runtime.threads import Workers, tasks
 
-_VALUES_A_TASK, _FEATURES_A_TASK = 2**19, 4096
+# To size tasks: what a row's outputs and rare features count as, in dense features.
+_WIDTH_OF_THE_REST = 128
 
 
 class LinearBackend(Backend):
@@ -25,51 +24,44 @@ class LinearBackend(Backend):
     def __init__(self, data: TrainingRows, workers: Workers) -> None:
         self.data, self.workers = data, workers
         self._dtype: np.dtype | None = None
+        self._tiles: list[tuple[slice, Features]] = []
+        self._by_feature: list[tuple[slice, sparse.csr_array]] = []
 
     def prepare(self, dtype: np.dtype) -> Scale:
         if self._dtype is None or self._dtype != dtype:
             # Frees the features before others are made.
-            for name in ("points", "shard", "_by_feature"):
+            self.features, self._tiles, self._by_feature = None, [], []
+            for name in ("points", "scored"):
                 self.__dict__.pop(name, None)
             self._dtype = dtype
             self.space, self.points = self.data.linear_points(dtype, self.workers)
-            if self.points.rare is not None:
-                self.points.rare = _own_features_merged(self.points.rare)
-                by_feature = sparse.csr_array(self.points.rare.T)
-                tasks = spans(by_feature.shape[0], _FEATURES_A_TASK)
-                self._by_feature = [(span, by_feature[span]) for span in tasks]
-            self._rows_a_task = max(64, _VALUES_A_TASK // (self.points.dense.shape[1] + 128))
+            self.features = points = self.points
+            width = points.dense.shape[1] + _WIDTH_OF_THE_REST
+            if points.rare is not None:
+                points.rare = _own_features_merged(points.rare)
+                by_feature = sparse.csr_array(points.rare.T)
+                spans = tasks(by_feature.shape[0], _WIDTH_OF_THE_REST)
+                self._by_feature = [(span, by_feature[span]) for span in spans]
+            # Kept, as slicing sparse rows copies them.
+            self._tiles = [(span, points[span]) for span in tasks(len(points), width)]
         return Scale.of(self.space, self.points, is_split=False)
 
     def reset(self, problem: Problem, alpha: np.ndarray) -> None:
-        program, n_rows = problem.program, len(problem.labels)
-        weights = np.zeros((n_rows, program.n_working))
-        self.shard = Shard(
-            self.space,
-            program.constraints,
-            np.arange(n_rows),
-            self.points,
-            problem.labels,
-            problem.bounds,
-            alpha.T,
-            np.zeros((program.n_working, n_rows), self.space.dtype),
-            ColumnCache(np.empty(0, self.space.dtype), n_rows, 0),
-        )
-        weights_of(program.packed, problem.labels, alpha, weights)
-        support = np.flatnonzero(weights.any(axis=1))
-        if len(support):
-            self._add(support, weights[support])
+        scores = np.zeros((problem.program.n_working, len(alpha)), self.space.dtype)
+        self.scored = ScoredRows(np.arange(len(alpha)), problem, alpha.T, scores)
+        if len(support := np.flatnonzero(alpha.any(axis=1))):
+            self._add(support, problem.beta(alpha[support], support))
 
-    def _combine(self, rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Σ x_i weights_iᵀ over these rows, for the dense features and for the rare ones.
+    def _combine(self, rows: np.ndarray, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Σ x_i beta_iᵀ over these rows, for the dense features and for the rare ones.
 
         The dense sums are in float64: large multipliers mostly cancel in them.
         """
-        of_dense, rare = combine(self.points.dense, rows, weights, self.workers), self.points.rare
+        of_dense, rare = combine(self.points.dense, rows, beta, self.workers), self.points.rare
         if rare is None:
             return of_dense, of_dense[:0]
-        of_rows, of_rare = (np.zeros((n, weights.shape[1]), self.space.dtype) for n in rare.shape)
-        of_rows[rows] = weights
+        of_rows, of_rare = (np.zeros((n, beta.shape[1]), self.space.dtype) for n in rare.shape)
+        of_rows[rows] = beta
 
         def run(task: tuple[slice, Any]) -> None:
             span, features = task
@@ -78,23 +70,22 @@ class LinearBackend(Backend):
         self.workers.map(run, self._by_feature)
         return of_dense, of_rare
 
-    def _add(self, rows: np.ndarray, weights: np.ndarray) -> None:
+    def _add(self, rows: np.ndarray, beta: np.ndarray) -> None:
         dtype = self.space.dtype
-        moves = [move.astype(dtype, copy=False) for move in self._combine(rows, weights)]
+        moves = [move.astype(dtype, copy=False) for move in self._combine(rows, beta)]
 
-        def run(span: slice) -> None:
-            tile: Any = self.shard.tile(span)
-            self.shard.scores[:, span] += _products(tile, *moves).T
+        def run(task: tuple[slice, Features]) -> None:
+            span, tile = task
+            self.scored.scores[:, span] += _products(tile, *moves).T
 
-        self.workers.map(run, spans(len(self.points), self._rows_a_task))
+        self.workers.map(run, self._tiles)
 
     def step(self, change: Change | None, request: BlockRequest) -> Block:
         if change is not None and len(change.rows):
-            self.shard.take_multipliers(change)
-            self._add(change.rows, change.weights)
-        violation, slackness = self.shard.scan(request.intercept, self.workers)
-        rows = self.shard.worst(request.keep, request.size, violation)
-        return Block(rows, self.shard.scores.take(rows, axis=1), violation, slackness, True)
+            self.scored.take_multipliers(change)
+            self._add(change.rows, change.beta)
+        self.scored.scan(request.intercept, self.workers)
+        return self.scored.block(request)
 
     def gram(self, rows: np.ndarray) -> np.ndarray:
         points = self.points[rows]
@@ -102,10 +93,10 @@ class LinearBackend(Backend):
         return gram_matrix(self.space, points, self.workers)
 
     def measure(self) -> np.ndarray:
-        return self.shard.scores
+        return self.scored.scores
 
     def correct(self, errors: np.ndarray) -> None:
-        self.shard.scores -= errors
+        self.scored.scores -= errors
 
 
 def _own_features_merged(X: sparse.csr_array) -> sparse.csr_array:

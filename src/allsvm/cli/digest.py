@@ -11,8 +11,8 @@ from allsvm.data.frames import TypedRows
 from allsvm.data.readers.dataset import Dataset
 from allsvm.data.table_encoder import TableEncoder
 from allsvm.runtime.messages import note
-from allsvm.training.arrays import per_row
 from allsvm.training.targets import checked_targets
+from allsvm.training.user_arrays import per_row
 from allsvm.tuning.copies import find_copies_in_table, row_hashes
 
 _COUNTERS = 256

@@ -11,7 +11,7 @@ from allsvm.data.kinds import NUMERIC_KINDS, read_values
 from allsvm.data.raw_table import CellRules, RawTable, column_names
 from allsvm.errors import InputError
 from allsvm.runtime.messages import counted, note, shown
-from allsvm.training.arrays import refuse_lazy_frame
+from allsvm.training.user_arrays import refuse_lazy_frame
 
 # Feature columns that have been read from a file, and are not yet encoded.
 TypedRows: TypeAlias = pd.DataFrame | np.ndarray | sparse.csr_matrix

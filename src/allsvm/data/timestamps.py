@@ -23,10 +23,10 @@ from allsvm.errors import InputError
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.named import make_kernel
 from allsvm.runtime.messages import note, shown
-from allsvm.training.arrays import on_host
 from allsvm.training.request import Limits, Request
 from allsvm.training.targets import checked_targets
 from allsvm.training.train import train
+from allsvm.training.user_arrays import on_host
 from allsvm.tuning.copies import find_copies, row_hashes
 from allsvm.tuning.folds import Split, splits_apart
 

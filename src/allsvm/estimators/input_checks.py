@@ -11,7 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from allsvm.kernels.given_rows import as_given, given_rows
 from allsvm.kernels.named import kernel_class
-from allsvm.training.arrays import in_one_order, is_lazy, is_on_cluster, is_tensor, on_host
+from allsvm.training.user_arrays import in_one_order, is_lazy, is_on_cluster, is_tensor, on_host
 
 _FLOATS = (np.float64, np.float32)
 

@@ -12,8 +12,8 @@ from allsvm.backends.optional import optional_backend
 from allsvm.estimators.input_checks import checked_features, is_narrow_map
 from allsvm.runtime.resources import thread_count
 from allsvm.runtime.threads import tasks
-from allsvm.training.arrays import is_lazy
 from allsvm.training.assembly import Finish
+from allsvm.training.user_arrays import is_lazy
 
 
 def evaluate(estimator: BaseEstimator, X: Any, finish: Finish, as_table: bool = False) -> Any:

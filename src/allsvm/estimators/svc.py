@@ -20,10 +20,10 @@ from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.named import KERNEL_NAMES, kernel_class
 from allsvm.machines import Machine
 from allsvm.model.probabilities import deciding_scores, lead_of
-from allsvm.training.arrays import in_one_order, is_lazy
 from allsvm.training.placement import cluster_kept_busy
 from allsvm.training.targets import checked_targets
 from allsvm.training.train import RoundListener, train
+from allsvm.training.user_arrays import in_one_order, is_lazy
 from allsvm.tuning.calibration import calibrate
 
 

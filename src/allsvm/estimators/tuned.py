@@ -20,10 +20,10 @@ from allsvm.estimators.parameters import check_parameters, request_of
 from allsvm.estimators.scoring import fold_scorer
 from allsvm.estimators.svc import SVC
 from allsvm.runtime.messages import note
-from allsvm.training.arrays import in_one_order
 from allsvm.training.placement import cluster_kept_busy
 from allsvm.training.request import Request
 from allsvm.training.targets import checked_targets
+from allsvm.training.user_arrays import in_one_order
 from allsvm.tuning.copies import copies_note, find_copies
 from allsvm.tuning.folds import Split, checked_groups, folds_of, keeps_whole, splits_apart
 from allsvm.tuning.grid import grid_for

@@ -6,11 +6,12 @@ the core's own cache unless it is to be kept.
 
 import threading
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
+from allsvm.kernels.loops import Entries
 from allsvm.runtime.compiled import compiled, prefetch
 from allsvm.runtime.lanes import (
     BYTES,
@@ -34,9 +35,7 @@ _PANELS_A_STRIP = 4
 VECTORS_A_CHUNK = 96
 # So many are summed apart: added one by one to the larger total, they would round more.
 FEATURES_A_SUM, CHUNKS_A_SUM = 64, 16
-# Narrower vectors stay in the cache.
-_FEATURES_WORTH_FETCHING = 64
-_kept = threading.local()
+_of_this_thread = threading.local()
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,43 +60,58 @@ class Picked:
 
 def tile(vectors: Any, rows: Any, factor: Any, out: ndarray, offset: int = 0) -> None:
     """out[a, offset + i] ← k(vector a, row i)"""
-    terms = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, out.dtype)
-    lines = np.arange(len(vectors))
-    expand(vectors, rows, factor, terms, offset, out[:0], ((lines, out), (lines[:0], out)))
+    none = Entries(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, out.dtype))
+    expand(vectors, rows, factor, none, offset, out[:0], np.arange(len(vectors)), out)
 
 
 def expand(
-    vectors: Any, rows: Any, factor: Any, terms: tuple, offset: int, scores: ndarray, places: tuple
+    vectors: Any,
+    rows: Any,
+    factor: ndarray,
+    entries: Entries,
+    offset: int,
+    scores: ndarray,
+    lines: ndarray,
+    kept: ndarray,
 ) -> None:
     """scores[t, offset + i] += Σ_a weight[a, t] · 2^(factor · (vector_a·row_i − norm_a − norm_i))
 
-    `terms` lists the weights by chunk and output. `places` is where to keep kernel values and where
-    they are ready, each as (lines, matrix). Vector a < len(lines) has `matrix[lines[a], offset:]`.
+    The kernel values of vector a < len(lines) are also written to `kept[lines[a], offset:]`.
     """
-    rows, picks = (
-        (rows.points, rows.places) if isinstance(rows, Picked) else (rows, np.arange(len(rows)))
-    )
-    scratch = _scratch(rows.dense.shape[1], len(scores), rows.dense.dtype, scores.dtype)
-    points = (vectors.dense, vectors.norms), (rows.dense, rows.norms, picks)
-    _expand(*points, factor, terms, offset, scores, places, scratch)
+    picks = rows.places if isinstance(rows, Picked) else np.arange(len(rows))
+    rows = rows.points if isinstance(rows, Picked) else rows
+    strip = _strip(rows.dense.shape[1], len(scores), rows.dense.dtype, scores.dtype)
+    points = vectors.dense, vectors.norms, rows.dense, rows.norms, picks
+    _expand(*points, factor, entries, offset, scores, lines, kept, strip)
 
 
-def _scratch(depth: int, n_outputs: int, given: np.dtype, dtype: np.dtype) -> tuple[ndarray, ...]:
+class _Strip(NamedTuple):
+    """Scratch for a strip of rows."""
+
+    panels: ndarray  # Their features.
+    norms: ndarray
+    values: ndarray  # (vectors of a chunk, rows), flat
+    sums: ndarray  # (outputs, rows), flat
+
+
+def _strip(depth: int, n_outputs: int, given: np.dtype, dtype: np.dtype) -> _Strip:
     """Each thread keeps its own: a Dask worker hands freed memory back, and faults it in again."""
     shape = depth, given, dtype
-    if getattr(_kept, "shape", None) != shape or _kept.n_outputs < n_outputs:
+    if getattr(_of_this_thread, "shape", None) != shape or _of_this_thread.n_outputs < n_outputs:
         line = _PANELS_A_STRIP * BYTES // dtype.itemsize
         sizes = depth * line, line, VECTORS_A_CHUNK * line, n_outputs * line
         panels, norms, values, sums = aligned(dtype, *sizes)
-        _kept.scratch = panels.view(given), norms.view(given), values, sums
-        _kept.shape, _kept.n_outputs = shape, n_outputs
-    return _kept.scratch
+        _of_this_thread.strip = _Strip(panels.view(given), norms.view(given), values, sums)
+        _of_this_thread.shape, _of_this_thread.n_outputs = shape, n_outputs
+    return _of_this_thread.strip
 
 
 @compiled(inner=True)
-def _pack(rows: tuple, first: int, count: int, panels: ndarray, panel_norms: ndarray) -> None:
-    """The last row fills what is left of its panel."""
-    features, norms, picks = rows
+def _pack(
+    features: ndarray, norms: ndarray, picks: ndarray, first: int, count: int, strip: _Strip
+) -> None:
+    """Fill the strip with rows `picks[first:]`. The last row fills what is left of its panel."""
+    panels, panel_norms = strip.panels, strip.norms
     lanes, depth = width(panels), features.shape[1]
     for i in range(count + -count % lanes):
         row, place = picks[first + min(i, count - 1)], i // lanes * lanes * depth + i % lanes
@@ -132,14 +146,19 @@ def _products(
 
 @compiled(inner=True)
 def _exponents(
-    vectors: tuple, first: int, count: int, strip: tuple, n_panels: int, values: ndarray
+    features: ndarray,
+    norms: ndarray,
+    factor: ndarray,
+    first: int,
+    count: int,
+    strip: _Strip,
+    n_panels: int,
 ) -> None:
-    """values[a, i] ← the exponent of vector `first + a` and the strip's row i."""
-    features, norms = vectors
-    panels, panel_norms, factor = strip
+    """strip.values[a, i] ← the exponent of vector `first + a` and the strip's row i."""
+    panels, panel_norms, values, _ = strip
     lanes, depth, last = width(panels), features.shape[1], first + count - 1
     line, ahead = _PANELS_A_STRIP * lanes, 6 * depth // _PANELS_A_STRIP
-    ahead *= depth > _FEATURES_WORTH_FETCHING
+    ahead *= depth > FEATURES_A_SUM  # Narrower vectors stay in the cache, and need no fetching.
     run = FEATURES_A_SUM if panels.dtype.type(0.5) else depth  # Whole numbers round nothing.
     for a in range(first, first + count, 6):
         b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
@@ -186,9 +205,9 @@ def _copy(source: ndarray, start: int, target: ndarray, at: int, count: int) -> 
 
 
 @compiled(inner=True)
-def _add_terms(values: ndarray, terms: tuple, group: int, sums: ndarray, at: int) -> None:
-    """sums[at:] += Σ weight · values[member], over a group of terms."""
-    starts, members, weights = terms
+def _add_terms(values: ndarray, entries: Entries, group: int, sums: ndarray, at: int) -> None:
+    """sums[at:] += Σ weight · values[member], over the entries of one chunk and output."""
+    starts, members, weights = entries
     lanes, begin, end = width(sums), starts[group], starts[group + 1]
     if begin == end:
         return
@@ -208,39 +227,35 @@ def _add_terms(values: ndarray, terms: tuple, group: int, sums: ndarray, at: int
 
 @compiled
 def _expand(
-    vectors: tuple,
-    rows: tuple,
+    vectors: ndarray,
+    vector_norms: ndarray,
+    rows: ndarray,
+    row_norms: ndarray,
+    picks: ndarray,
     factor: ndarray,
-    terms: tuple,
+    entries: Entries,
     offset: int,
     scores: ndarray,
-    places: tuple,
-    scratch: tuple,
+    lines: ndarray,
+    kept: ndarray,
+    strip: _Strip,
 ) -> None:
-    ((lines, matrix), (ready_lines, ready)), (panels, norms, values, sums) = places, scratch
-    lanes, n_vectors, n_outputs = width(scores), vectors[1].size, scores.shape[0]
-    line = _PANELS_A_STRIP * lanes
+    lanes, n_vectors, n_outputs = width(scores), vector_norms.size, scores.shape[0]
+    values, sums, line = strip.values, strip.sums, _PANELS_A_STRIP * lanes
     values[:], sums[: n_outputs * line] = 0, 0
-    for first in range(0, rows[2].size, line):
-        n_rows = min(line, rows[2].size - first)
+    for first in range(0, picks.size, line):
+        n_rows = min(line, picks.size - first)
         n_panels = -(-n_rows // lanes)
-        if not ready_lines.size:
-            _pack(rows, first, n_rows, panels, norms)
+        _pack(rows, row_norms, picks, first, n_rows, strip)
         for head in range(0, n_vectors, VECTORS_A_CHUNK):
             count = min(VECTORS_A_CHUNK, n_vectors - head)
-            if ready_lines.size:
-                for a in range(count):
-                    start = ready_lines[head + a] * ready.shape[1] + offset + first
-                    _copy(ready, start, values, a * line, n_rows)
-            else:
-                _exponents(vectors, head, count, (panels, norms, factor), n_panels, values)
-                _raise_two(values, count, n_panels)
+            _exponents(vectors, vector_norms, factor, head, count, strip, n_panels)
+            _raise_two(values, count, n_panels)
             for a in range(min(count, lines.size - head)):
-                target = lines[head + a] * matrix.shape[1] + offset + first
-                _copy(values, a * line, matrix, target, n_rows)
+                target = lines[head + a] * kept.shape[1] + offset + first
+                _copy(values, a * line, kept, target, n_rows)
             for t in range(n_outputs):
-                group = head // VECTORS_A_CHUNK * n_outputs + t
-                _add_terms(values, terms, group, sums, t * line)
+                _add_terms(values, entries, head // VECTORS_A_CHUNK * n_outputs + t, sums, t * line)
             if (head + count) % (CHUNKS_A_SUM * VECTORS_A_CHUNK) and head + count < n_vectors:
                 continue
             for t in range(n_outputs):

@@ -22,18 +22,8 @@ from numpy import ndarray
 FAR_SIZE = 1e6
 
 
-class _ByName(type):
-    def __call__(cls, *arguments: Any, **options: Any) -> Any:
-        if cls.__name__ != "Kernel":
-            return super().__call__(*arguments, **options)
-        from importlib import import_module
-
-        named = import_module("allsvm.kernels.named")
-        return named.make_kernel(*arguments, **options)
-
-
 @dataclass(frozen=True)
-class Kernel(metaclass=_ByName):
+class Kernel:
     """A kernel's parameters, and as class attributes its facts. `function` is a user's own."""
 
     gamma: float = 1.0

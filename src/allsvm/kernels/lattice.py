@@ -1,7 +1,6 @@
 """The RBF kernel on features that are whole multiples of one step: pixels, counts, one-hot columns.
 
 As 16-bit integers they take half the memory, multiply over half as fast again, and round nothing.
-With only two values, they are single bits.
 """
 
 import math
@@ -12,18 +11,19 @@ import numpy as np
 from numpy import ndarray
 
 from allsvm.kernels import fused
+from allsvm.kernels.features import Features
 from allsvm.kernels.kernel import Kernel
-from allsvm.kernels.spaces import Features
 from allsvm.runtime.compiled import compiled
 from allsvm.runtime.lanes import HAS_FAST_PAIRS
-from allsvm.runtime.threads import Workers, spans
+from allsvm.runtime.threads import Workers, tasks
 
-_FEWEST_FEATURES, _ROWS_FOR_STEP, _VALUES_A_TASK = 32, 64, 2**19
+# On fewer features the product is too small a part of a value's cost to gain from integers.
+_FEWEST_FEATURES = 32
+# Every fit pays for looking at so many rows. Fewer may not show the smallest step.
+_SAMPLE_ROWS = 64
 # Coordinates are doubled, so that ½‖x‖² is whole. With it below this, they fit in 16 bits and every
 # squared distance in 32.
 _LARGEST_NORM = 2**29
-# How far a value may be from a multiple, as a share of the features' range: float32's own rounding.
-_SLACK = 2.0**-22
 # Other rows will meet these in float32, which cancels badly where ½‖x‖² is a large exponent.
 _LARGEST_EXPONENT = 32
 
@@ -51,12 +51,14 @@ class LatticeSpace:
             if not _count_steps(X, rows[span], *shape, points[span], norms[span]):
                 raise OffLatticeError
 
-        workers.map(fill, _spans_of(X, rows))
+        workers.map(fill, tasks(len(rows), X.shape[1]))
         return Features(points.view(np.int32), None, norms)
 
     def holds(self, X: ndarray, rows: ndarray, workers: Workers) -> bool:
         try:
-            workers.map(lambda span: len(self.embed(X, rows[span], Workers())), _spans_of(X, rows))
+            workers.map(
+                lambda span: len(self.embed(X, rows[span], Workers())), tasks(len(rows), X.shape[1])
+            )
         except OffLatticeError:
             return False
         return True
@@ -73,61 +75,44 @@ class LatticeSpace:
         return float(np.finfo(self.dtype).eps) * (1 + exponent)
 
 
-class BitSpace(LatticeSpace):
-    """A lattice with two values a feature. A squared distance is the count of bits that differ."""
-
-    def __init__(self, kernel: Kernel, origin: ndarray, step: float, slack: float) -> None:
-        super().__init__(kernel, origin, step, slack)
-        self.cost, self.factor = len(origin) / 4, np.array([-2 * _factor(kernel, step)], self.dtype)
-
-    def embed(self, X: Any, rows: ndarray, workers: Workers) -> Features:
-        doubled = super().embed(X, rows, workers).dense.view(np.uint16)
-        if doubled.max(initial=0) > 2:
-            raise OffLatticeError
-        bits = np.packbits(doubled != 0, axis=1)
-        words = np.zeros((len(rows), -(-bits.shape[1] // 4)), np.uint32)
-        words.view(np.uint8)[:, : bits.shape[1]] = bits
-        return Features(words, None, np.zeros(len(rows), np.uint32))
-
-
 def on_lattice(
     kernel: Kernel, X: Any, rows: ndarray, workers: Workers
 ) -> tuple[LatticeSpace, Features] | None:
     """A lattice and X[rows] on it, if a sample shows one that is worth having and all rows fit."""
-    for space in likely_lattices(kernel, X, rows) if isinstance(X, ndarray) else []:
+    if isinstance(X, ndarray) and (space := likely_lattice(kernel, X, rows)):
         with suppress(OffLatticeError):
             return space, space.embed(X, rows, workers)
     return None
 
 
-def likely_lattices(kernel: Kernel, X: Any, rows: ndarray) -> list[LatticeSpace]:
-    """Those that a sample of the dense X[rows] suggests, the fastest first."""
-    if kernel.name != "rbf" or len(rows) < 2 or X.shape[1] < _FEWEST_FEATURES:
-        return []
-    sample = X[rows[:: -(-len(rows) // _ROWS_FOR_STEP)]].astype(np.float64, copy=False)
+def likely_lattice(kernel: Kernel, X: Any, rows: ndarray) -> LatticeSpace | None:
+    """The one that a sample of the dense X[rows] suggests."""
+    if (
+        not kernel.is_gaussian
+        or not HAS_FAST_PAIRS
+        or len(rows) < 2
+        or X.shape[1] < _FEWEST_FEATURES
+    ):
+        return None
+    sample = X[rows[:: -(-len(rows) // _SAMPLE_ROWS)]].astype(np.float64, copy=False)
     if not np.abs(sample).max() < 1e100:
-        return []
+        return None
     lowest = sample.min(axis=0)
-    heights = sample - lowest
-    reach, least = float(heights.max()), float(heights.min(initial=np.inf, where=heights > 0))
-    if not 1e-100 < least <= reach < least * 2**14:
-        return []
-    n_steps = round(reach / least)
-    step = reach / n_steps
-    origin = lowest + step * np.rint(heights.mean(axis=0) / step)
+    above = sample - lowest
+    largest, least = float(above.max()), float(above.min(initial=np.inf, where=above > 0))
+    if not 1e-100 < least <= largest < least * 2**14:
+        return None
+    n_steps = round(largest / least)
+    step = largest / n_steps
+    origin = lowest + step * np.rint(above.mean(axis=0) / step)
     if kernel.gamma * float(((sample - origin) ** 2).sum(axis=1).max()) > _LARGEST_EXPONENT:
-        return []
-    spaces: list[LatticeSpace] = [BitSpace(kernel, lowest, step, _SLACK)] if n_steps == 1 else []
-    spaces += [LatticeSpace(kernel, origin, step, _SLACK * n_steps)] if HAS_FAST_PAIRS else []
-    return spaces
+        return None
+    # A value may miss its multiple by what float32 would round off the features' range.
+    return LatticeSpace(kernel, origin, step, slack=2 * float(np.finfo(np.float32).eps) * n_steps)
 
 
 def _factor(kernel: Kernel, step: float) -> float:
     return kernel.gamma * step**2 / (2 * math.log(2))
-
-
-def _spans_of(X: ndarray, rows: ndarray) -> list[slice]:
-    return spans(len(rows), max(1, _VALUES_A_TASK // X.shape[1]))
 
 
 @compiled(reorder=True)

@@ -1,5 +1,7 @@
 """The compiled loops behind a tile of kernel values. A tile is (vectors, rows)."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy import ndarray
 
@@ -33,39 +35,6 @@ def shift_and_scale(
 
 
 @compiled
-def negative_l1_distances(vectors: ndarray, rows_transposed: ndarray, tile: ndarray) -> None:
-    for a in range(tile.shape[0]):
-        line = tile[a]
-        line[:] = 0
-        for k in range(vectors.shape[1]):
-            value, feature = vectors[a, k], rows_transposed[k]
-            for i in range(line.size):
-                line[i] -= abs(feature[i] - value)
-
-
-@compiled(allocates=True)
-def add_sparse_matches(by_feature: tuple, by_row: tuple, l1: bool, tile: ndarray) -> None:
-    """Add x·z, or what an overlap takes off ‖x‖₁ + ‖z‖₁, over features that are non-zero in both.
-
-    `by_feature` is the vectors' CSC arrays and `by_row` the rows' CSR arrays.
-    """
-    feature_starts, vectors, vector_values = by_feature
-    row_starts, features, row_values = by_row
-    sums = np.zeros(tile.shape[0], tile.dtype)
-    for i in range(tile.shape[1]):
-        for entry in range(row_starts[i], row_starts[i + 1]):
-            feature, x = features[entry], row_values[entry]
-            # Unsigned indices spare Numba's check for negative ones.
-            first, last = np.uint64(feature_starts[feature]), np.uint64(feature_starts[feature + 1])
-            for match in range(first, last):
-                z = vector_values[match]
-                sums[np.uint32(vectors[match])] += abs(x) + abs(z) - abs(x - z) if l1 else x * z
-        for a in range(sums.size):
-            tile[a, i] += sums[a]
-            sums[a] = 0
-
-
-@compiled
 def gather(matrix: ndarray, rows: ndarray, columns: ndarray, out: ndarray) -> None:
     """out ← matrix[rows][:, columns]"""
     for i in range(rows.size):
@@ -85,20 +54,6 @@ def reorder_columns(matrix: ndarray, order: ndarray, spare: ndarray) -> None:
             prefetch(matrix, (i + 1) * line.size + run)
             for k in range(np.uint64(run), np.uint64(min(run + 16, order.size))):
                 line[k] = spare[order[k]]
-
-
-@compiled
-def gather_upper(
-    columns: ndarray, slots: ndarray, places: ndarray, first: int, last: int, gram: ndarray
-) -> None:
-    """gram[a, a:] ← columns[slots[a], places[a:]], for the lines in first:last that have a slot."""
-    for a in range(first, last):
-        if slots[a] >= 0:
-            source, target = columns[slots[a]], gram[a]
-            following = columns[max(slots[min(a + 1, last - 1)], 0)]
-            for k in range(np.uint64(a), np.uint64(places.size)):
-                prefetch(following, places[k])
-                target[k] = source[np.uint64(places[k])]
 
 
 def mirror(gram: ndarray, lines: slice, columns: slice) -> None:
@@ -121,58 +76,60 @@ def _mirror(gram: ndarray, numbers: ndarray, top: int, first: int, last: int) ->
                         gram[line, place] = gram[place, line]
 
 
+class Entries(NamedTuple):
+    """The non-zero weights of an expansion, a chunk of vectors at a time and by output within it.
+
+    Those of chunk c and output t, of T outputs, are `starts[c·T + t]:starts[c·T + t + 1]`.
+    """
+
+    starts: ndarray
+    vectors: ndarray  # Counted from the chunk's first.
+    weights: ndarray
+
+
 @compiled
-def count_terms(weights: ndarray, order: ndarray, chunk: int, starts: ndarray) -> None:
+def count_entries(weights: ndarray, chunk: int, starts: ndarray) -> None:
     """starts[c·T + t + 2] ← how many of chunk c's vectors have weight at output t."""
-    for a in range(order.size):
-        line, counts = weights[order[a]], starts[a // chunk * weights.shape[1] + 2 :]
+    for a in range(len(weights)):
+        line, counts = weights[a], starts[a // chunk * weights.shape[1] + 2 :]
         for t in range(line.size):
             counts[t] += line[t] != 0
 
 
 @compiled
-def list_terms(weights: ndarray, order: ndarray, chunk: int, lines: ndarray, terms: tuple) -> None:
-    """Fill `terms`, whose starts are the running sum of what `count_terms` left."""
-    starts, members, values = terms
-    for a in range(order.size):
-        line, ends = weights[order[a]], starts[a // chunk * weights.shape[1] + 1 :]
+def list_entries(weights: ndarray, chunk: int, entries: Entries) -> None:
+    """Fill `entries`, whose starts are the running sum of what `count_entries` left."""
+    for a in range(len(weights)):
+        line, ends = weights[a], entries.starts[a // chunk * weights.shape[1] + 1 :]
         for t in range(line.size):
             if line[t] != 0:
-                members[ends[t]], values[ends[t]] = lines[a], line[t]
+                entries.vectors[ends[t]], entries.weights[ends[t]] = a % chunk, line[t]
                 ends[t] += 1
 
 
-def add_products(tile: ndarray, first: int, terms: tuple, scores: ndarray) -> None:
-    """scores += weightsᵀ @ tile[:, first:], skipping the weights that are zero."""
-    _add_products(tile, first, terms, scores, np.empty(scores.shape[1], scores.dtype))
-
-
 @compiled
-def _add_products(
-    tile: ndarray, first: int, terms: tuple, scores: ndarray, partial: ndarray
+def add_products(
+    tile: ndarray, entries: Entries, first: int, scores: ndarray, partial: ndarray
 ) -> None:
-    starts, members, weights = terms
+    """scores += weightsᵀ @ tile, for the chunk whose entries begin at `starts[first]`."""
+    starts, vectors, weights = entries
     width = scores.shape[1]
-    left, right = first, first + width
-    for group in range(starts.size - 1):
-        k, end = starts[group], starts[group + 1]
-        if k == end:
-            continue
-        line = scores[group % scores.shape[0]]
+    for t in range(len(scores)):
+        line, k, end = scores[t], starts[first + t], starts[first + t + 1]
         # Many terms are summed apart: the total is larger, and would round each of them more.
         apart = end - k >= 12
         target = partial if apart else line
         for i in range(width if apart else 0):
             partial[i] = 0
         while k + 4 <= end:  # Four at a time, as loading and storing the target is the cost.
-            a, b = tile[members[k], left:right], tile[members[k + 1], left:right]
-            c, d = tile[members[k + 2], left:right], tile[members[k + 3], left:right]
+            a, b = tile[vectors[k]], tile[vectors[k + 1]]
+            c, d = tile[vectors[k + 2]], tile[vectors[k + 3]]
             p, q, r, s = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
             for i in range(width):
                 target[i] += p * a[i] + q * b[i] + r * c[i] + s * d[i]
             k += 4
         while k < end:
-            a, p = tile[members[k], left:right], weights[k]
+            a, p = tile[vectors[k]], weights[k]
             for i in range(width):
                 target[i] += p * a[i]
             k += 1

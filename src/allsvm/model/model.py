@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from allsvm.kernels.expansion import FIXED_COST, Expansion, row_spans, shuffled_order
+from allsvm.kernels.expansion import FIXED_COST, Expansion, row_spans
 from allsvm.kernels.given import Selection
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.lattice import OffLatticeError, on_lattice
 from allsvm.kernels.matrices import as_floats, centre_of
+from allsvm.kernels.ordering import shuffled_order
 from allsvm.kernels.rounding import sizes_of
 from allsvm.kernels.spaces import Points, Space, space_for
 from allsvm.machines import Argmax, Decoder

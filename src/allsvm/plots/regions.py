@@ -25,7 +25,7 @@ from allsvm.plots.plane import Plane, plane_of
 from allsvm.plots.style import FAINT, INK, as_typed, look
 from allsvm.runtime.messages import shortened
 from allsvm.runtime.threads import tasks
-from allsvm.training.arrays import in_one_order
+from allsvm.training.user_arrays import in_one_order
 
 Line = tuple[ArrayLike, float]
 Entries = dict[str, tuple[Any, str]]

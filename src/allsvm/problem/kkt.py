@@ -1,139 +1,104 @@
-"""Compiled passes over many rows' constraints."""
+"""The optimality (KKT) conditions of the dual. Every solver, backend and audit asks them here.
+
+A multiplier's violation is how much the objective would gain, per unit, if it moved. A negative
+violation says how far it is from having one. A row's violation is the largest of its multipliers'.
+
+    "sum"  0 ≤ α ≤ its own upper bound. It should rise if its gradient is above zero, and fall if
+           that is below zero.
+    "max"  A row's multipliers share one bound, so one rises only as another falls. What the row
+           leaves unused counts as one more multiplier, whose gradient is zero.
+"""
 
 import numpy as np
 from numpy import ndarray
 
+from allsvm.problem.constraints import Constraints
 from allsvm.runtime.compiled import compiled
 
+# The violation of what cannot move is minus this. It is finite so that differences are not NaN.
 FAR = 1e30
+# A multiplier this near to its bound, as a share of it, is at the bound.
+BOUND_TOLERANCE = 1e-9
 
 
-@compiled
-def weights_of(constraints: tuple, labels: ndarray, alpha: ndarray, out: ndarray) -> None:
-    """out[i] += metric × Σ_j alpha[i, j] × code_j, the weights of row i's kernel column."""
-    shared_outputs, shared_values, outputs, values = constraints[:4]
-    metric = constraints[9]
-    for i in range(labels.size):
-        y, total = labels[i], 0.0
-        for j in range(alpha.shape[1]):
-            amount = alpha[i, j]
-            if amount != 0:
-                total += amount
-                for p in range(outputs.shape[2]):
-                    out[i, outputs[y, j, p]] += amount * values[y, j, p]
-        for p in range(shared_outputs.shape[1]):
-            t = shared_outputs[y, p]
-            out[i, t] += total * shared_values[y, p] * metric[t]
+@compiled(inner=True)
+def is_below(amount: float, bound: float) -> bool:
+    """By more than the tolerance, or the rounding of the bound's own precision."""
+    real = type(bound)
+    return amount < bound * real(1 - max(BOUND_TOLERANCE, 8 * np.finfo(real).eps))
 
 
-@compiled
-def add_rows(target: ndarray, rows: ndarray, values: ndarray) -> None:
-    """target[rows] += values, without the two copies that NumPy makes. A row of −1 is none."""
-    for k in range(rows.size):
-        line, added = target[rows[k]], values[k]
-        for t in range(line.size if rows[k] >= 0 else 0):
-            line[t] += added[t]
+@compiled(inner=True)
+def sum_violation(gradient: float, alpha: float, upper: float) -> float:
+    """That of one multiplier under "sum"."""
+    stuck = type(gradient)(-FAR)
+    return max(gradient if is_below(alpha, upper) else stuck, -gradient if alpha > 0 else stuck)
 
 
-@compiled
-def copy_changed(
-    alpha: ndarray, steps: ndarray, lines: ndarray, places: ndarray, transposed: ndarray
-) -> None:
-    """transposed[:, places] ← alpha[lines].T, touching only the few entries that have moved."""
-    for k in range(lines.size):
-        for j in range(alpha.shape[1]):
-            if steps[lines[k], j] != 0:
-                transposed[j, places[k]] = alpha[lines[k], j]
+@compiled(inner=True)
+def max_violation(gradient: ndarray, alpha: ndarray, bound: float, each: ndarray) -> float:
+    """That of one row under "max". Its multipliers' go to `each`, which may be `gradient`."""
+    total, highest, second_highest, lowest_in_use = 0.0, 0.0, -FAR, FAR
+    for j in range(alpha.size):
+        total += alpha[j]
+        second_highest = max(second_highest, min(highest, gradient[j]))
+        highest = max(highest, gradient[j])
+        lowest_in_use = min(lowest_in_use, gradient[j] if alpha[j] > 0 else FAR)
+    if is_below(total, bound):
+        lowest_in_use = min(lowest_in_use, 0.0)
+    worst = -FAR
+    for j in range(alpha.size):
+        own = gradient[j]
+        rise = own - lowest_in_use if alpha[j] == 0 or own > lowest_in_use else -FAR
+        fall = (second_highest if own == highest else highest) - own if alpha[j] > 0 else -FAR
+        each[j] = max(rise, fall)
+        worst = max(worst, each[j])
+    return worst
 
 
-@compiled
-def scan(
-    constraints: tuple,
-    labels: ndarray,
-    bounds: ndarray,
-    alpha: ndarray,
-    scores: ndarray,
-    intercept: ndarray,
-    first: int,
-    last: int,
-    violations: ndarray,
-    work: ndarray,
-) -> float:
-    """Set `violations[first:last]` to each row's largest KKT violation, and return their slackness.
-
-    A negative violation says how far a row is from having one. `alpha` is (constraints, rows) and
-    `scores` (outputs, rows), so each run of one class is read a vector at a time. `work` is
-    scratch of shape (7, run).
-    """
-    shared_outputs, shared_values, outputs, values, margins, costs = constraints[:6]
-    is_max = constraints[10]
-    real = scores.dtype.type
-    zero, one, far = real(0), real(1), real(FAR)
-    nearly = real(1 - 1e-6) if scores.itemsize == 4 else real(1 - 1e-9)
-    common, gradient, slackness = work[0], work[1], work[2]
-    total, count, highest, lowest = work[3], work[4], work[5], work[6]
-    result, start = 0.0, first
-    while start < last:
-        y, stop = labels[start], start + 1
-        while stop < min(last, start + work.shape[1]) and labels[stop] == y:
-            stop += 1
-        n, bound, worst = stop - start, bounds[start:stop], violations[start:stop]
-        for i in range(n):
-            common[i], slackness[i], total[i], count[i] = zero, zero, zero, zero
-            worst[i], highest[i], lowest[i] = -far, -far, far
-        shift = 0.0
-        for p in range(shared_outputs.shape[1]):
-            t, value = shared_outputs[y, p], real(shared_values[y, p])
-            shift += shared_values[y, p] * intercept[t]
-            score = scores[t, start:stop]
-            for i in range(n):
-                common[i] += value * score[i]
-        for j in range(alpha.shape[0]):
-            if costs[y, j] == 0:
-                continue
-            wanted = margins[y, j] - shift
-            for p in range(outputs.shape[2]):
-                wanted -= values[y, j, p] * intercept[outputs[y, j, p]]
-            read = common
-            for p in range(1, outputs.shape[2]):
-                score, value = scores[outputs[y, j, p], start:stop], real(values[y, j, p])
-                for i in range(n):
-                    gradient[i] = read[i] + value * score[i]
-                read = gradient
-            score, value = scores[outputs[y, j, 0], start:stop], real(values[y, j, 0])
-            margin, cost, a = real(wanted), real(costs[y, j]), alpha[j, start:stop]
-            if is_max:
-                for i in range(n):
-                    gradient[i] = margin - read[i] - value * score[i]
-                for i in range(n):
-                    g, used = gradient[i], a[i] > 0
-                    worst[i] = max(worst[i], -far if used else g)
-                    highest[i] = max(highest[i], g if used else -far)
-                    lowest[i] = min(lowest[i], g if used else far)
-                for i in range(n):
-                    slackness[i] -= a[i] * gradient[i]
-                    total[i] += a[i]
-                    count[i] += one if a[i] > 0 else zero
-            else:
-                for i in range(n):
-                    g, cap = margin - read[i] - value * score[i], bound[i] * cost
-                    rise = g if a[i] < cap * nearly else -far
-                    worst[i] = max(worst[i], rise, -g if a[i] > 0 else -far)
-                    slackness[i] += cap * max(g, zero) - a[i] * g
-        for i in range(n):
-            if is_max:
-                # What a row leaves unused is one more multiplier, whose gradient is zero.
-                unused, high, low, used = worst[i], highest[i], lowest[i], count[i]
-                slackness[i] += bound[i] * max(unused, high, zero)
-                if total[i] < bound[i] * nearly:
-                    high, low, used = max(high, zero), min(low, zero), used + one
-                else:
-                    unused = max(unused, zero)
-                worst[i] = max(-far, (unused if used == 1 else max(unused, high)) - low)
-            result += slackness[i]
-        start = stop
+def violations(
+    constraints: Constraints, labels: ndarray, row_costs: ndarray, alpha: ndarray, gradient: ndarray
+) -> ndarray:
+    """Every multiplier's. `alpha`, `gradient` and the result have shape (rows, constraints)."""
+    result = np.empty_like(gradient)
+    _fill_violations(constraints, labels, row_costs, alpha, gradient, result)
     return result
 
 
-def scratch_for_scan(dtype: np.dtype) -> ndarray:
-    return np.empty((7, 512), dtype)
+@compiled
+def _fill_violations(
+    table: Constraints,
+    labels: ndarray,
+    row_costs: ndarray,
+    alpha: ndarray,
+    gradient: ndarray,
+    result: ndarray,
+) -> None:
+    for i in range(labels.size):
+        costs, each = table.costs[labels[i]], result[i]
+        if table.is_max:
+            for j in range(each.size):
+                each[j] = gradient[i, j] if costs[j] else -FAR
+            max_violation(each, alpha[i], row_costs[i], each)
+        else:
+            for j in range(each.size):
+                each[j] = sum_violation(gradient[i, j], alpha[i, j], row_costs[i] * costs[j])
+
+
+def free_mask(
+    constraints: Constraints, labels: ndarray, row_costs: ndarray, alpha: ndarray
+) -> ndarray:
+    """Which multipliers are strictly between their bounds."""
+    mask = np.empty(alpha.shape, bool)
+    _fill_free_mask(constraints.costs, labels, row_costs, alpha, mask)
+    return mask
+
+
+@compiled
+def _fill_free_mask(
+    costs: ndarray, labels: ndarray, row_costs: ndarray, alpha: ndarray, mask: ndarray
+) -> None:
+    for i in range(labels.size):
+        cost, amounts, is_free = costs[labels[i]], alpha[i], mask[i]
+        for j in range(amounts.size):
+            is_free[j] = (amounts[j] > 0) & is_below(amounts[j], row_costs[i] * cost[j])

@@ -1,95 +1,48 @@
 """A table in the form that compiled loops read."""
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
 
 from allsvm.machines import Codes, Table
+from allsvm.problem import kkt
+from allsvm.problem.constraints import Constraints, beta_of, gradients
 
+# Up to this many entries, a dense matrix of codes is quicker than a sparse one.
 _DENSE_CODES_UP_TO = 50_000
-
-
-class Constraints(NamedTuple):
-    """For K classes, J constraints and E working outputs.
-
-    A code is the part that its class's codes share, plus its own. The products of one class's codes
-    are at most `diagonal`·I + `coupling`·11ᵀ, and equal to that for most machines.
-    """
-
-    shared_outputs: np.ndarray  # (K, H)
-    shared_values: np.ndarray  # (K, H)
-    outputs: np.ndarray  # (K, J, P)
-    values: np.ndarray  # (K, J, P)
-    margins: np.ndarray  # (K, J)
-    costs: np.ndarray  # (K, J); 0 or 1 where `is_max`
-    norms: np.ndarray  # (K,), the largest ⟨code, code⟩
-    diagonal: np.ndarray  # (K,)
-    coupling: np.ndarray  # (K,)
-    metric: np.ndarray  # (E,), so that ⟨a, b⟩ = Σ a·metric·b
-    is_max: bool
 
 
 class Program:
     """A table, compiled.
 
-    Codes whose constant makes them sum to zero stay sparse: one more working output, with a
-    negative metric, carries the constant, and `outputs_of` folds it back in. Under the "max" loss a
-    cost is folded into its code and margin.
+    Scores and β are held by *working output*. Those are the table's outputs and, where a constant
+    makes the codes sum to zero, one more that carries the constant, so that the codes stay sparse.
+    `outputs_of` folds it back in. Under the "max" loss a cost is folded into its code and margin.
+
+    sensitivity : how far a KKT violation can move when no score moves by more than 1
     """
 
     def __init__(self, table: Table) -> None:
-        codes, T = table.codes, table.n_outputs
-        sums = codes.values.sum(axis=2) + T * codes.constant
-        self.centred = (
-            codes.constant != 0 and table.loss == "sum" and np.allclose(sums, 0, 0, 1e-12)
-        )
+        codes, is_max = table.codes, table.loss == "max"
+        sums = codes.values.sum(axis=2) + table.n_outputs * codes.constant
+        self.centred = codes.constant != 0 and not is_max and np.allclose(sums, 0, 0, 1e-12)
         if codes.constant and not self.centred:
             codes = Codes.from_dense(codes.dense())
-        is_max = table.loss == "max"
         factor = table.cost if is_max else np.ones_like(table.cost)
-        outputs, values = codes.outputs, codes.values * factor[:, :, None]
-        self.n_outputs, self._entries = T, (outputs, values)
-
-        shared = ((outputs == outputs[:, :1]) & (values == values[:, :1])).all(axis=(0, 1))
-        shared[-1] &= not shared.all()
-        shared_outputs, shared_values = outputs[:, 0, shared], values[:, 0, shared]
-        outputs, values = outputs[:, :, ~shared], values[:, :, ~shared]
-        metric = np.ones(T)
-        if self.centred:
-            metric = np.append(metric, -T * codes.constant**2)
-            shared_outputs = np.column_stack([shared_outputs, np.full(len(outputs), T)])
-            shared_values = np.column_stack([shared_values, np.ones(len(outputs))])
-        coupling = (shared_values**2 * metric[shared_outputs]).sum(axis=1)
-        # Gershgorin's bound on the largest eigenvalue of the own parts' products.
-        cells = np.arange(len(outputs))[:, None, None] * T + outputs
-        load = np.bincount(cells.ravel(), np.abs(values).ravel())
-        diagonal = (np.abs(values) * load[cells]).sum(axis=2).max(axis=1)
-        diagonal[diagonal == 0] = 1e-6  # Codes of zeros. Any upper bound will do.
-        self.constraints = Constraints(
-            np.ascontiguousarray(shared_outputs, np.uint32),
-            np.ascontiguousarray(shared_values),
-            np.ascontiguousarray(outputs, np.uint32),
-            np.ascontiguousarray(values),
-            table.margin * factor,
-            (table.cost > 0).astype(float) if is_max else table.cost.copy(),
-            coupling + (values**2).sum(axis=2).max(axis=1),
-            diagonal,
-            coupling,
-            metric,
-            is_max,
-        )
-        # How far a violation moves when no score moves by over 1. "max" compares two gradients.
-        own = np.abs(values).sum(axis=2).max(axis=1)
-        self.sensitivity = float(np.maximum(np.abs(shared_values).sum(axis=1), is_max * own).max())
-        self.sensitivity += float(own.max())
-        # A plain tuple keeps Numba's cache and dispatch simple.
-        self.packed = tuple(self.constraints)
-        self.n_constraints, self.n_working = outputs.shape[1], len(metric)
+        self._codes = replace(codes, values=codes.values * factor[:, :, None])
+        costs = (table.cost > 0).astype(float) if is_max else table.cost.copy()
+        self.constraints = _constraints_of(self._codes, table.margin * factor, costs, is_max)
+        self.n_outputs, self.n_working = table.n_outputs, len(self.constraints.metric)
+        self.n_constraints = costs.shape[1]
+        shared = np.abs(self.constraints.shared_values).sum(axis=1).max()
+        own = np.abs(self.constraints.values).sum(axis=2).max()
+        # "max" compares two gradients, in which the shared part cancels.
+        self.sensitivity = float(max(shared, is_max * own) + own)
 
     def outputs_of(self, working: np.ndarray) -> np.ndarray:
         """From working outputs to the table's, along the last axis. Both give a code one value."""
@@ -109,7 +62,6 @@ class Program:
         """A copy in which each margin above zero is so much larger."""
         wider, margins = copy(self), self.constraints.margins
         wider.constraints = self.constraints._replace(margins=margins + extra * (margins > 0))
-        wider.packed = tuple(wider.constraints)
         return wider
 
     def canonical(self, working: np.ndarray) -> np.ndarray:
@@ -119,7 +71,7 @@ class Program:
     @cached_property
     def code_matrix(self) -> Any:
         """The codes less their constant: row y·J + j, then a row of zeros. Sparse when large."""
-        outputs, values = self._entries
+        outputs, values = self._codes.outputs, self._codes.values
         K, J, P = outputs.shape
         places = (np.repeat(np.arange(K * J), P), outputs.ravel())
         if K * J * self.n_outputs > _DENSE_CODES_UP_TO:
@@ -128,13 +80,53 @@ class Program:
         np.add.at(matrix, places, values.ravel())
         return matrix
 
+    def code_products(self, codes: Any, weights: np.ndarray) -> np.ndarray:
+        """Σ weight · code codeᵀ over rows like those of `code_matrix`, with their constant."""
+        products = (codes.T * weights) @ codes
+        products = products.toarray() if sparse.issparse(products) else products
+        return self.outputs_of(self.outputs_of(products).T)
+
     @cached_property
     def code_span(self) -> np.ndarray:
         """An orthonormal basis (outputs, q) of the codes. An intercept outside it does nothing."""
-        products = self.code_matrix.T @ self.code_matrix
-        products = products.toarray() if sparse.issparse(products) else products
-        levels, directions = np.linalg.eigh(self.outputs_of(self.outputs_of(products).T))
+        codes = self.code_matrix
+        levels, directions = np.linalg.eigh(self.code_products(codes, np.ones(codes.shape[0])))
         return directions[:, levels > 1e-10 * levels.max()]
+
+
+def _constraints_of(
+    codes: Codes, margins: np.ndarray, costs: np.ndarray, is_max: bool
+) -> Constraints:
+    """Parts each code into what its class's codes share and what is its own."""
+    outputs, values, n_outputs = codes.outputs, codes.values, codes.n_outputs
+    is_shared = ((outputs == outputs[:, :1]) & (values == values[:, :1])).all(axis=(0, 1))
+    is_shared[-1] &= not is_shared.all()
+    shared_outputs, shared_values = outputs[:, 0, is_shared], values[:, 0, is_shared]
+    outputs, values = outputs[:, :, ~is_shared], values[:, :, ~is_shared]
+    metric = np.ones(n_outputs)
+    if codes.constant:
+        metric = np.append(metric, -n_outputs * codes.constant**2)
+        shared_outputs = np.column_stack([shared_outputs, np.full(len(outputs), n_outputs)])
+        shared_values = np.column_stack([shared_values, np.ones(len(outputs))])
+    coupling = (shared_values**2 * metric[shared_outputs]).sum(axis=1)
+    # Gershgorin's bound on the largest eigenvalue of the own parts' products.
+    cells = np.arange(len(outputs))[:, None, None] * n_outputs + outputs
+    load = np.bincount(cells.ravel(), np.abs(values).ravel())
+    diagonal = (np.abs(values) * load[cells]).sum(axis=2).max(axis=1)
+    diagonal[diagonal == 0] = 1e-6  # Codes of zeros. Any upper bound will do.
+    return Constraints(
+        shared_outputs=np.ascontiguousarray(shared_outputs, np.uint32),
+        shared_values=np.ascontiguousarray(shared_values),
+        outputs=np.ascontiguousarray(outputs, np.uint32),
+        values=np.ascontiguousarray(values),
+        margins=margins,
+        costs=costs,
+        norms=coupling + (values**2).sum(axis=2).max(axis=1),
+        diagonal=diagonal,
+        coupling=coupling,
+        metric=metric,
+        is_max=is_max,
+    )
 
 
 _compiled: WeakKeyDictionary[Table, Program] = WeakKeyDictionary()
@@ -151,13 +143,51 @@ class Problem:
     """A program on some rows. Loops are fastest when rows of one class stand together.
 
     labels : (rows,) int64, each row's class in the table
-    bounds : (rows,) float64, C × each row's weight; zero leaves a row out
+    row_costs : (rows,) float64, C × each row's weight; zero leaves a row out
+
+    In the methods, `alpha` and `gradient` have shape (rows, constraints).
     """
 
     program: Program
     labels: np.ndarray
-    bounds: np.ndarray
+    row_costs: np.ndarray
     fit_intercept: bool
 
+    @property
+    def constraints(self) -> Constraints:
+        return self.program.constraints
+
+    @property
+    def has_hard_margin(self) -> bool:
+        """Whether C is infinite, so that every constraint must be met."""
+        return bool(self.row_costs.max() == np.inf)
+
     def at(self, rows: np.ndarray) -> "Problem":
-        return Problem(self.program, self.labels[rows], self.bounds[rows], self.fit_intercept)
+        return Problem(self.program, self.labels[rows], self.row_costs[rows], self.fit_intercept)
+
+    def upper_bounds(self) -> np.ndarray:
+        """Each multiplier's. Under "max" a row's cost also bounds their sum."""
+        return self.row_costs[:, None] * self.constraints.costs[self.labels]
+
+    def clip(self, alpha: np.ndarray) -> np.ndarray:
+        """A copy that meets the bounds."""
+        if not self.constraints.is_max:
+            return alpha.clip(0.0, self.upper_bounds())
+        alpha = np.maximum(alpha, 0.0) * self.constraints.costs[self.labels]
+        totals = alpha.sum(axis=1)
+        over = totals * (1 - kkt.BOUND_TOLERANCE) > self.row_costs
+        alpha[over] *= (self.row_costs[over] / totals[over])[:, None]
+        return alpha
+
+    def beta(self, alpha: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Of shape (rows, working outputs). `alpha` is that of just these rows."""
+        return beta_of(self.constraints, self.labels[rows], alpha)
+
+    def gradients(self, scores: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+        return gradients(self.constraints, self.labels, scores, intercept)
+
+    def violations(self, alpha: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        return kkt.violations(self.constraints, self.labels, self.row_costs, alpha, gradient)
+
+    def free_mask(self, alpha: np.ndarray) -> np.ndarray:
+        return kkt.free_mask(self.constraints, self.labels, self.row_costs, alpha)

@@ -1,53 +1,52 @@
 """The solver's state: the multipliers and the intercept."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy import ndarray
 
-from allsvm.problem.kkt import weights_of
 from allsvm.problem.program import Problem
 from allsvm.runtime.compiled import compiled
 
 
 class Change(NamedTuple):
-    """New multipliers for some rows, and the weights with which their kernel columns are added."""
+    """New multipliers for some rows, and what they add to β."""
 
-    rows: np.ndarray  # (m,), ascending
-    alpha: np.ndarray  # (m, constraints)
-    weights: np.ndarray  # (m, working outputs)
-    steps: np.ndarray | None = None  # Like `alpha`; zero where a multiplier is as it was.
+    rows: ndarray  # (m,), ascending
+    alpha: ndarray  # (m, constraints)
+    beta: ndarray  # (m, working outputs)
+    steps: ndarray | None = None  # Like `alpha`; zero where a multiplier is as it was.
 
 
 @dataclass(eq=False)
 class State:
-    """All that a fit needs to go on. `alpha` is (rows, constraints); `intercept` is per working
-    output."""
+    """All that a fit needs to go on."""
 
-    alpha: np.ndarray
-    intercept: np.ndarray
+    alpha: ndarray  # (rows, constraints)
+    intercept: ndarray  # (working outputs,)
 
     @classmethod
-    def zero(cls, problem: Problem) -> "State":
+    def zero(cls, problem: Problem) -> Self:
         program = problem.program
         alpha = np.zeros((len(problem.labels), program.n_constraints))
         return cls(alpha, np.zeros(program.n_working))
 
-    def weights(self, problem: Problem) -> np.ndarray:
-        """What each row's kernel column adds to the working outputs."""
-        return weights_for(problem, problem.labels, self.alpha)
+    def feasible_for(self, problem: Problem) -> "State":
+        """A copy, lowered until it meets this problem's bounds."""
+        return State(problem.clip(self.alpha), self.intercept * problem.fit_intercept)
 
-    def update(self, problem: Problem, rows: np.ndarray, alpha: np.ndarray) -> Change:
+    def update(self, problem: Problem, rows: ndarray, alpha: ndarray) -> Change:
         """Take new multipliers for some rows. The change reuses the memory of `alpha`."""
-        delta, changed = np.empty_like(alpha), np.empty_like(rows)
-        count = _take_changes(self.alpha, rows, alpha, changed, delta)
-        weights = weights_for(problem, problem.labels[changed[:count]], delta[:count])
-        return Change(changed[:count], alpha[:count], weights, delta[:count])
+        steps, changed = np.empty_like(alpha), np.empty_like(rows)
+        count = _take_changes(self.alpha, rows, alpha, changed, steps)
+        changed, steps = changed[:count], steps[:count]
+        return Change(changed, alpha[:count], problem.beta(steps, changed), steps)
 
 
 @compiled
 def _take_changes(
-    state: np.ndarray, rows: np.ndarray, alpha: np.ndarray, changed: np.ndarray, delta: np.ndarray
+    state: ndarray, rows: ndarray, alpha: ndarray, changed: ndarray, steps: ndarray
 ) -> int:
     """Move the rows of `alpha` that differ from `state` to its front, and count them."""
     count = 0
@@ -57,17 +56,12 @@ def _take_changes(
             differences += new[j] != old[j]
         if differences:
             changed[count] = rows[k]
+            # Three loops, as one would not vectorise.
             for j in range(new.size):
-                delta[count, j] = new[j] - old[j]
+                steps[count, j] = new[j] - old[j]
             for j in range(new.size):
                 old[j] = new[j]
             for j in range(new.size):
                 alpha[count, j] = old[j]
             count += 1
     return count
-
-
-def weights_for(problem: Problem, labels: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-    weights = np.zeros((len(labels), problem.program.n_working))
-    weights_of(problem.program.packed, labels, alpha, weights)
-    return weights

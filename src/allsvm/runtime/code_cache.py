@@ -27,7 +27,7 @@ def compiled_sources(folder: Traversable) -> Iterator[bytes]:
     """The files that machine code is made from. It may read constants from no others."""
     for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
         if entry.name.endswith(".py"):
-            if re.search(rb"\n@(compiled|intrinsic)", source := entry.read_bytes()):
+            if re.search(rb"\n *@(compiled|intrinsic)", source := entry.read_bytes()):
                 yield source
         elif entry.is_dir() and entry.name != "__pycache__":
             yield from compiled_sources(entry)

@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+# Multiply-adds in a tenth of a second or less, after which a limit or Ctrl-C must be seen.
+WORK_BETWEEN_CHECKS = 2e9
+
 _tests: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("allsvm deadline", default=())
 
 

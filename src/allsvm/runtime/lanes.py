@@ -171,11 +171,7 @@ def add(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def add_product(_: Any, total: Any, a: Any, b: Any) -> Any:
-    """total + a·b.
-
-    An int32 is a pair of int16, whose two products x86 adds in one instruction. A uint32 is 32
-    bits, and their "product" is the count of those that differ.
-    """
+    """total + a·b. An int32 is a pair of int16, whose two products x86 adds in one instruction."""
 
     def of_floats(builder: Any, start: Any, left: Any, right: Any) -> Any:
         return builder.fadd(start, builder.fmul(left, right, flags=_FLAGS), flags=_FLAGS)
@@ -187,12 +183,7 @@ def add_product(_: Any, total: Any, a: Any, b: Any) -> Any:
         even, odd = (_pick(builder, range(first, count, 2), products) for first in (0, 1))
         return builder.add(start, builder.add(even, odd))
 
-    def of_bits(builder: Any, start: Any, left: Any, right: Any) -> Any:
-        kind, name = ir.FunctionType(start.type, [start.type]), f"llvm.ctpop.v{total.count}i32"
-        count = cgutils.get_or_insert_function(builder.module, kind, name)
-        return builder.add(start, builder.call(count, [builder.xor(left, right)]))
-
-    emit = {numba.int32: of_pairs, numba.uint32: of_bits}.get(total.dtype, of_floats)
+    emit = of_pairs if total.dtype == numba.int32 else of_floats
     return _operation(total, emit, total, total, total)
 
 

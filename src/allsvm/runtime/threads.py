@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from typing import Any, Self, TypeVar
@@ -68,8 +68,6 @@ class Workers:
         self.count = count
         self._pool: ThreadPoolExecutor | None = None
         self._threads: list[threading.Thread] = []
-        self._spare_items: Iterator[Any] = iter(())
-        self._spare_helpers: list[Future[None]] = []
 
     def __enter__(self) -> Self:
         _blas.hold()
@@ -77,7 +75,6 @@ class Workers:
 
     def __exit__(self, *_: object) -> None:
         try:
-            _drop(self._spare_items)
             pool, self._pool = self._pool, None
             if pool is not None:
                 pool.shutdown()
@@ -94,14 +91,9 @@ class Workers:
         """
         if len(items) <= 1:
             return [function(item) for item in items]
-        return self.begin(function, items)()
-
-    def begin(
-        self, function: Callable[[Item], Result], items: Sequence[Item]
-    ) -> Callable[[], list[Result]]:
-        """Have the other threads begin a `map`. Returns a function that joins in and ends it."""
         results: list[Any] = [None] * len(items)
         waiting, has_failed = iter(range(len(items))), False
+        helpers: list[Future[None]] = []
 
         def work() -> None:
             try:
@@ -109,66 +101,31 @@ class Workers:
                     check_time()
                     results[index] = function(items[index])
             finally:
-                _drop(waiting)
+                deque(waiting, maxlen=0)  # Drops the rest in one call, so no thread takes one.
 
         def help_out() -> None:
-            with abandoned_once(lambda: has_failed or self._pool is None):
+            with abandoned_once(lambda: has_failed):
                 work()
 
-        def finish() -> list[Result]:
-            nonlocal has_failed
-            try:
-                work()  # The caller works too, so that it sees Ctrl-C between items.
-                _wait_for(running)
-            except BaseException:
-                has_failed = True
-                wait(running)  # They may be writing to memory that the caller will use again.
-                running.clear()  # A failed future would tie its callers' arrays into a cycle.
-                raise
-            return results
+        try:
+            for _ in range(min(self.count, len(items)) - 1):
+                helpers.append(self._started_pool().submit(copy_context().run, help_out))
+            work()  # The caller works too, so that it sees Ctrl-C between items.
+            _wait_for(helpers)
+        except BaseException:
+            has_failed = True
+            wait(helpers)  # They may be writing to memory that the caller will use again.
+            helpers.clear()  # A failed future would tie its callers' arrays into a cycle.
+            raise
+        return results
 
-        helpers = min(self.count, len(items)) - 1
-        running = self._submit(help_out, helpers) if helpers > 0 else []
-        return finish
-
-    def meanwhile(
-        self, function: Callable[[Item], Result], items: Sequence[Item]
-    ) -> Callable[[], list[Result]]:
-        """Have the other threads take the items in order, until they are next needed.
-
-        Returns a function that stops them and gives the results, of the first few items. No
-        item of an earlier call is still running when these begin.
-        """
-        waiting, results = iter(items), []
-
-        def work() -> None:
-            for item in waiting:
-                results.append(function(item))
-
-        def stop() -> list[Result]:
-            _drop(waiting)
-            _wait_for(running)
-            return results
-
-        _drop(self._spare_items)
-        _wait_for(self._spare_helpers)
-        running = self._submit(work, self.count - 1)
-        self._spare_items, self._spare_helpers = waiting, running
-        return stop
-
-    def _submit(self, work: Callable[[], None], helpers: int) -> list[Future[None]]:
-        _drop(self._spare_items)
+    def _started_pool(self) -> ThreadPoolExecutor:
         if self._pool is None:
             threads = self._threads
             self._pool = ThreadPoolExecutor(
                 self.count - 1, "allsvm", lambda: threads.append(threading.current_thread())
             )
-        return [self._pool.submit(copy_context().run, work) for _ in range(helpers)]
-
-
-def _drop(items: Iterator[Any]) -> None:
-    """All in one call, so that no other thread takes a later item after an earlier is dropped."""
-    deque(items, maxlen=0)
+        return self._pool
 
 
 def _wait_for(helpers: list[Future[None]]) -> None:

@@ -1,4 +1,4 @@
-"""One program from start to certificate: descend, audit, and go on until the audit passes."""
+"""One program from start to certificate: ascend, audit, and go on until the audit passes."""
 
 import time
 from contextlib import suppress
@@ -13,17 +13,16 @@ from allsvm.model.certificate import Certificate
 from allsvm.problem.program import Problem
 from allsvm.problem.state import State
 from allsvm.runtime.deadline import OutOfTime
-from allsvm.solvers.audit import Reading
-from allsvm.solvers.best import seconds_to_certify
-from allsvm.solvers.finish import Ending, centre_intercept, conclude
-from allsvm.solvers.settings import Settings
+from allsvm.solvers.certificate.bounds import bounds_on_optimum
+from allsvm.solvers.certificate.evidence import Evidence
+from allsvm.solvers.early_stop import SECONDS_A_NUMBER, seconds_to_certify
+from allsvm.solvers.intercept.centre import with_centred_intercept
+from allsvm.solvers.loop import DualAscent
+from allsvm.solvers.settings import GRACE, Settings
 from allsvm.solvers.solution import Solution
-from allsvm.solvers.working_set import Descent
 
 # After so many failed audits in one precision, its rounding is what keeps them failing.
 _MOST_AUDITS = 4
-# So much of the time that certifying takes may come after the deadline.
-_SECONDS_AFTER_DEADLINE, _SECONDS_A_SPARSE_PRODUCT = 0.3, 8e-9
 
 
 def solve(
@@ -34,90 +33,109 @@ def solve(
     Raises OverflowError if kernel values leave the range of float64, and OutOfTime if there is no
     time to begin. A backend that a fit has left by "max_time" must not be used again.
     """
-    reserved, X = seconds_to_certify(problem) - _SECONDS_AFTER_DEADLINE, backend.data.X
-    if sparse.issparse(X) and backend.data.kernel.is_linear:
-        reserved += _SECONDS_A_SPARSE_PRODUCT * X.nnz * problem.program.n_outputs
-    if reserved > 0:
-        settings = replace(settings, deadline=settings.deadline - reserved)
-        if time.monotonic() + reserved / 2 > settings.deadline:
-            raise OutOfTime
-    descent = Descent(problem, backend, settings, start)
-    solution = _converge(problem, descent, settings.tol)
+    ascent = DualAscent(
+        problem, backend, _leaving_time_to_certify(problem, backend, settings), start
+    )
+    solution = _until_audited(problem, ascent, settings.tol)
     proof = solution.certificate
     if proof.converged and proof.gap > settings.widest_gap * settings.tol:
-        return _with_narrower_gap(problem, descent, solution)
+        return _with_narrower_gap(problem, ascent, solution)
     return solution
 
 
-def _converge(problem: Problem, descent: Descent, enough: float) -> Solution:
-    """Descend to a violation of `enough`, and on until the audit passes, or say why not."""
-    tol, failed_audits = descent.settings.tol, 0
+def _until_audited(problem: Problem, ascent: DualAscent, aim: float) -> Solution:
+    """Converge to a violation of `aim`, and further if the audit finds one over `tol`."""
+    settings, audit, n_audits = ascent.settings, ascent.scores.audit, 0
     try:
-        while not (stopped_by := descent.reach(enough)):
-            scores = descent.backend.measure()
-            reading = _audited(descent, scores)
-            failed_audits += 1
-            is_too_coarse = reading.allowance > 0.85 * tol or failed_audits % _MOST_AUDITS == 0
-            if reading.violation <= tol or (is_too_coarse and not descent.precision.can_double):
-                return _certified(problem, descent, reading, None)
+        while not (stopped_by := ascent.converge(aim)):
+            scores, n_audits = ascent.backend.measure(), n_audits + 1
+            slack = 1e-3 * max(settings.tol - ascent.block.violation, 0.0) + 1e-15
+            state = with_centred_intercept(ascent.problem, ascent.state, scores, slack)
+            evidence = audit.evidence_from(state, scores)
+            audit.sharpen(evidence, settings.tol, settings)
+            is_too_coarse = evidence.allowance > 0.85 * settings.tol or n_audits % _MOST_AUDITS == 0
+            is_hopeless = is_too_coarse and not ascent.precision.can_double
+            if evidence.violation <= settings.tol or is_hopeless:
+                return _certified(problem, ascent, evidence, None)
             if is_too_coarse:
-                descent.double_precision()
+                ascent.double_precision()
             else:
-                descent.correct(scores - problem.program.working_scores(reading.outputs))
-                enough = min(0.8 * enough, tol - reading.allowance)
-        return _best_met(problem, descent, stopped_by, descent.first_reading())
+                ascent.correct_scores(scores - problem.program.working_scores(evidence.outputs))
+                aim = min(0.8 * aim, settings.tol - evidence.allowance)
+        return _best_so_far(problem, ascent, stopped_by, ascent.scores.evidence(ascent.state))
     except OutOfTime:
-        return _best_met(problem, descent, "max_time", None)
+        return _best_so_far(problem, ascent, "max_time", None)
 
 
-def _with_narrower_gap(problem: Problem, descent: Descent, solution: Solution) -> Solution:
+def _certified(
+    problem: Problem, ascent: DualAscent, evidence: Evidence, stopped_by: str | None
+) -> Solution:
+    """The model of sharpened evidence, with its bounds."""
+    primal, dual = bounds_on_optimum(problem, evidence, ascent.precision.scale.largest)
+    negative_curvature = ascent.solver.negative_curvature or bool(np.isnan(dual))
+    converged = evidence.violation <= ascent.settings.tol and not stopped_by
+    intercept = problem.program.outputs_of(evidence.state.intercept)
+    return Solution(
+        # A later fit goes on from the last multipliers, which need not be the best model's.
+        state=ascent.state if stopped_by else evidence.state,
+        coefficients=evidence.coefficients,
+        intercept=intercept,
+        products=evidence.products,
+        scores=evidence.outputs + intercept,
+        certificate=Certificate.of(
+            primal, np.nan if negative_curvature else dual, evidence.violation, converged
+        ),
+        rounds=ascent.rounds,
+        precision=ascent.precision.dtype.name,
+        stopped_by=stopped_by,
+        negative_curvature=negative_curvature,
+        weights=evidence.weights,
+        model_precision=evidence.precision,
+        vectors=evidence.vectors,
+    )
+
+
+def _with_narrower_gap(problem: Problem, ascent: DualAscent, solution: Solution) -> Solution:
     """Where C is far above the multipliers, rows a hair short of their margins are all of the gap.
 
     Margins that are a hair wider put them on the free side, and still within `tol`.
     """
-    solution, tol = replace(solution, state=deepcopy(solution.state)), descent.settings.tol
+    solution, tol = replace(solution, state=deepcopy(solution.state)), ascent.settings.tol
     extra = min(tol / 2, 4 * max(solution.certificate.violation, 1e-9 * tol))
     with suppress(OutOfTime):
-        descent.widen_margins(extra)
-        closer = _converge(problem, descent, 0.7 * extra)
+        ascent.widen_margins(extra)
+        closer = _until_audited(problem, ascent, 0.7 * extra)
         if closer.certificate.converged and closer.certificate.gap < solution.certificate.gap:
             return closer
     return solution
 
 
-def _audited(descent: Descent, scores: np.ndarray) -> Reading:
-    settings, state = descent.settings, State(descent.state.alpha, descent.state.intercept.copy())
-    if descent.problem.fit_intercept:
-        spare = 1e-3 * max(settings.tol - descent.block.violation, 0.0) + 1e-15
-        centre_intercept(descent.problem, state, scores, spare)
-    reading = descent.audit.first_reading(state, scores)
-    descent.audit.settle(reading, settings.tol, settings)
-    return reading
-
-
-def _certified(
-    problem: Problem, descent: Descent, reading: Reading, stopped_by: str | None
+def _best_so_far(
+    problem: Problem, ascent: DualAscent, stopped_by: str, last: Evidence | None
 ) -> Solution:
-    precision, state = descent.precision, descent.state if stopped_by else reading.state
-    is_curved = descent.blocks.negative_curvature
-    ending = Ending(state, descent.rounds, precision.dtype.name, stopped_by, is_curved)
-    return conclude(problem, reading, ending, precision.scale.largest, descent.settings.tol)
-
-
-def _best_met(
-    problem: Problem, descent: Descent, stopped_by: str, last: Reading | None
-) -> Solution:
-    """With the best lower bound too, which is that of the `last` multipliers."""
-    best, settings = descent.best, descent.settings
+    """The best model that a stopped fit has met, with the lower bound of its `last` multipliers."""
+    best, settings = ascent.best, ascent.settings
     if last is None:
-        readings = [best.reading]
+        candidates = [best.evidence]
     else:
-        readings = [last] if best.meet(last) else [best.reading, last]
-    limit, solutions = max(settings.tol, 1.1 * descent.block.violation), list[Solution]()
-    for reading in readings:
+        candidates = [last] if best.offer(last) else [best.evidence, last]
+    limit, solutions = max(settings.tol, 1.1 * ascent.block.violation), list[Solution]()
+    for evidence in candidates:
         if not (solutions and settings.is_overdue()):
-            descent.audit.settle(reading, limit, settings)
-            solutions.append(_certified(problem, descent, reading, stopped_by))
+            ascent.scores.audit.sharpen(evidence, limit, settings)
+            solutions.append(_certified(problem, ascent, evidence, stopped_by))
     chosen = min(solutions, key=lambda solution: solution.certificate.primal)
     proof, dual = chosen.certificate, np.max([each.certificate.dual for each in solutions])
     return replace(chosen, certificate=Certificate.of(proof.primal, dual, proof.violation, False))
+
+
+def _leaving_time_to_certify(problem: Problem, backend: Backend, settings: Settings) -> Settings:
+    """With an earlier deadline, where certifying would take longer than the grace after it."""
+    seconds, X = seconds_to_certify(problem) - 0.75 * GRACE, backend.data.X
+    if sparse.issparse(X) and backend.data.kernel.is_linear:  # The audit's product of X and w.
+        seconds += SECONDS_A_NUMBER / 6 * X.nnz * problem.program.n_outputs
+    if seconds <= 0:
+        return settings
+    if time.monotonic() + 1.5 * seconds > settings.deadline:
+        raise OutOfTime
+    return replace(settings, deadline=settings.deadline - seconds)

@@ -3,32 +3,38 @@
 import numpy as np
 
 from allsvm.backends.base import Backend
+from allsvm.problem.program import Problem
+from allsvm.problem.state import Change
 from allsvm.solvers.settings import Settings
 
-_FLOAT64_UP_TO_ROWS = 1000
-_FLOAT32_FROM_TOL = 1e-4
+# A small fit gains nothing from float32, and a small `tol` is lost in it.
+_FLOAT64_UP_TO_ROWS, _FLOAT32_FROM_TOL = 1000, 1e-4
 # A score that is added to many times ends about this many roundings off.
 _ROUNDINGS = 20
-# A gradient's error is mostly below this many times its estimate, where cached columns pile up.
-_USUAL_ERROR = 3
 
 
 class Precision:
-    """Prepares a backend in float32 or float64, and watches its rounding errors."""
+    """Prepares a backend in float32 or float64, and foresees what the audit will make of that."""
 
-    def __init__(self, backend: Backend, settings: Settings, n_rows: int, exact: bool) -> None:
-        self.backend, self.tol = backend, settings.tol
-        exact = exact or n_rows <= _FLOAT64_UP_TO_ROWS or settings.tol < _FLOAT32_FROM_TOL
-        automatic, data = settings.precision == "auto", backend.data
-        if automatic and not exact and not data.kernel.is_linear:
-            exact = data.sizes(backend.workers).is_too_wide_for_float32
-        self.can_double = automatic and not exact
+    def __init__(self, problem: Problem, backend: Backend, settings: Settings) -> None:
+        self.backend, self.tol, self._squared_alpha = backend, settings.tol, 0.0
+        is_automatic = settings.precision == "auto"
+        self.can_double = is_automatic and not self._needs_float64(problem)
         try:
-            self._prepare(("float64" if exact else "float32") if automatic else settings.precision)
+            first = "float32" if self.can_double else "float64"
+            self._prepare(first if is_automatic else settings.precision)
         except OverflowError:
             if not self.can_double:
                 raise
             self.double()
+
+    def _needs_float64(self, problem: Problem) -> bool:
+        data, is_small = self.backend.data, len(problem.labels) <= _FLOAT64_UP_TO_ROWS
+        if is_small or self.tol < _FLOAT32_FROM_TOL or problem.has_hard_margin:
+            return True
+        return (
+            not data.kernel.is_linear and data.sizes(self.backend.workers).is_too_wide_for_float32
+        )
 
     def _prepare(self, name: str) -> None:
         self.dtype = np.dtype(name)
@@ -40,18 +46,24 @@ class Precision:
         self.can_double = False
         self._prepare("float64")
 
-    def _estimate(self, alpha: np.ndarray) -> float:
-        return self.scale.rounding * float(np.sqrt(np.vdot(alpha, alpha)))
+    def note_reset(self, alpha: np.ndarray) -> None:
+        self._squared_alpha = float(np.vdot(alpha, alpha))
 
-    def likely_error(self, alpha: np.ndarray) -> float:
-        """What to leave room for, so that the check at the end seldom sends a fit back."""
-        return min(
-            (_USUAL_ERROR if self.scale.is_split else 1) * self._estimate(alpha), 0.5 * self.tol
-        )
+    def note_change(self, change: Change) -> None:
+        assert change.steps is not None
+        self._squared_alpha += 2 * np.vdot(change.alpha, change.steps)
+        self._squared_alpha -= np.vdot(change.steps, change.steps)
+
+    def leaving_room(self, target: float) -> float:
+        """`target`, lowered by the likely error, so that the audit seldom sends a fit back."""
+        error = self.scale.rounding * max(0.0, self._squared_alpha) ** 0.5
+        error *= 3 if self.scale.is_split else 1  # Cached columns of one sign pile up.
+        return min(target, self.tol - min(error, self.tol / 2))
 
     def is_outgrown(self, alpha: np.ndarray, largest_score: float) -> bool:
-        """Whether these multipliers or scores alone are too large for float32 to pass its check."""
+        """Whether these multipliers or scores alone are too large for float32 to pass the audit."""
         if not self.can_double:
             return False
+        of_alpha = self.scale.rounding * float(np.sqrt(np.vdot(alpha, alpha)))
         of_scores = _ROUNDINGS * float(np.finfo(self.dtype).eps) * largest_score
-        return max(self._estimate(alpha), of_scores) > 0.7 * self.tol
+        return max(of_alpha, of_scores) > 0.7 * self.tol

@@ -10,7 +10,7 @@ import numpy as np
 from allsvm.problem.state import State
 
 # Seconds after the deadline in which work that has begun may still end.
-_GRACE = 0.4
+GRACE = 0.4
 
 
 class Round(NamedTuple):
@@ -46,6 +46,10 @@ class Settings:
     widest_gap: float = np.inf
     returns_model: bool = False
 
+    @property
+    def has_limit(self) -> bool:
+        return self.max_rounds >= 0 or self.deadline < np.inf
+
     def limit_reached(self, rounds: int) -> str | None:
         if 0 <= self.max_rounds <= rounds:
             return "max_iter"
@@ -55,4 +59,4 @@ class Settings:
         return time.monotonic() >= self.deadline or self.cancelled()
 
     def is_overdue(self) -> bool:
-        return time.monotonic() >= self.deadline + _GRACE or self.cancelled()
+        return time.monotonic() >= self.deadline + GRACE or self.cancelled()

@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from allsvm.backends.rows import TrainingRows
 from allsvm.model.certificate import Certificate
+from allsvm.problem.program import Problem
 from allsvm.problem.state import State
+from allsvm.runtime.threads import Workers
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,3 +37,21 @@ class Solution:
     weights: Any = None
     model_precision: str = "float64"
     vectors: Any = None
+
+
+def unchecked(problem: Problem, data: TrainingRows, start: State) -> Solution:
+    """The model of a warm start that there was no time to score. It proves nothing."""
+    program, state = problem.program, start.feasible_for(problem)
+    coefficients = program.outputs_of(problem.beta(state.alpha))
+    return Solution(
+        state,
+        coefficients,
+        program.outputs_of(state.intercept),
+        products=np.full((program.n_outputs, program.n_outputs), np.nan),
+        scores=np.empty((0, program.n_outputs)),
+        certificate=Certificate.of(np.inf, 0.0, np.inf, False),
+        rounds=0,
+        precision="float64",
+        stopped_by="max_time",
+        weights=data.linear_weights(coefficients, Workers()) if data.kernel.is_linear else None,
+    )

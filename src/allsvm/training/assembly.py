@@ -11,10 +11,10 @@ from allsvm.kernels.matrices import as_floats
 from allsvm.model.certificate import Certificate
 from allsvm.model.model import Model
 from allsvm.runtime.threads import tasks
-from allsvm.training.arrays import row_width
 from allsvm.training.one_part import SolvedPart
 from allsvm.training.plan import Plan
 from allsvm.training.request import Request
+from allsvm.training.user_arrays import row_width
 from allsvm.training.warm_start import WarmStarts
 
 # From outputs of shape (rows, outputs) to what is wanted of each row, such as its class.

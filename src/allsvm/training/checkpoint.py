@@ -19,8 +19,8 @@ from allsvm.problem.state import State
 from allsvm.runtime.archive import read_archive, reporting_damage, require, write_archive
 from allsvm.runtime.atomic import NO_ROOM
 from allsvm.solvers.settings import Round
-from allsvm.training.arrays import per_row
 from allsvm.training.plan import Plan
+from allsvm.training.user_arrays import per_row
 from allsvm.training.warm_start import WarmStart, WarmStarts
 
 _KIND = "allsvm checkpoint"

@@ -11,11 +11,11 @@ import numpy as np
 from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.matrices import sample_of
 from allsvm.solvers.settings import Round, Settings
-from allsvm.training.arrays import row_width
 from allsvm.training.one_part import solve_part
 from allsvm.training.placement import Placement
 from allsvm.training.plan import Plan
 from allsvm.training.pool import BackendPool
+from allsvm.training.user_arrays import row_width
 
 # Seconds: of a fit that is worth a warning, and of rounds by which its pace is judged.
 _VERY_LONG, _WATCH_FOR = 600.0, 5.0

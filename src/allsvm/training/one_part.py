@@ -10,11 +10,10 @@ from allsvm.machines import Part
 from allsvm.model.certificate import Certificate
 from allsvm.problem.program import Problem, program_of
 from allsvm.runtime.deadline import OutOfTime
-from allsvm.solvers.finish import unchecked
 from allsvm.solvers.fit import solve
 from allsvm.solvers.lp.solve import solve_lp
 from allsvm.solvers.settings import Settings
-from allsvm.solvers.solution import Solution
+from allsvm.solvers.solution import Solution, unchecked
 from allsvm.training.plan import Plan
 from allsvm.training.warm_start import WarmStart
 

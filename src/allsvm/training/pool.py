@@ -15,10 +15,10 @@ from allsvm.kernels.kernel import Kernel
 from allsvm.machines import Table
 from allsvm.runtime.threads import Workers
 from allsvm.solvers.settings import Settings
-from allsvm.training.arrays import row_width
 from allsvm.training.placement import Placement
 from allsvm.training.request import Request
 from allsvm.training.targets import Targets
+from allsvm.training.user_arrays import row_width
 
 # The whole Gram matrix spares a fit its rounds, but computes values that it may never need. Many
 # fits share that cost, so for them it pays on more rows, unless those are very wide.

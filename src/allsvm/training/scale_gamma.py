@@ -8,9 +8,9 @@ from scipy import sparse
 
 from allsvm.kernels.gamma import typical_gamma
 from allsvm.kernels.kernel import Kernel
-from allsvm.training.arrays import per_row
 from allsvm.training.request import Request
 from allsvm.training.targets import Targets
+from allsvm.training.user_arrays import per_row
 
 
 def kernel_with_gamma(request: Request) -> Kernel:

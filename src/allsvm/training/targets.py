@@ -9,7 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
 from allsvm.machines import MAX_CLASSES, Classes
-from allsvm.training.arrays import on_host
+from allsvm.training.user_arrays import on_host
 
 
 @dataclass(frozen=True, eq=False)

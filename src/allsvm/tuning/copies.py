@@ -16,8 +16,8 @@ from sklearn.feature_extraction.text import CountVectorizer
 from allsvm.kernels.given_rows import as_given
 from allsvm.runtime.deadline import check_time
 from allsvm.runtime.threads import tasks
-from allsvm.training.arrays import is_on_cluster, on_host, per_row, row_width
 from allsvm.training.targets import Targets
+from allsvm.training.user_arrays import is_on_cluster, on_host, per_row, row_width
 
 # Too few rows, or values in a column, to tell much from.
 _FEW = 16

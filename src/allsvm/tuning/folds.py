@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_random_state
 
-from allsvm.training.arrays import on_host
 from allsvm.training.request import Request
 from allsvm.training.targets import Targets
+from allsvm.training.user_arrays import on_host
 
 # The numbers of the rows to train on, and of those to test.
 Split = tuple[np.ndarray, np.ndarray]

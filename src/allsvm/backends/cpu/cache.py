@@ -5,11 +5,10 @@ import numpy as np
 from allsvm.kernels import loops
 from allsvm.kernels.spaces import Space
 from allsvm.runtime.lanes import aligned
-from allsvm.runtime.threads import Workers, spans
+from allsvm.runtime.threads import Workers, tasks
 
 # Fused kernel values that cost no more than this are computed as fast as they are read back.
 _NOT_WORTH_CACHING = 20
-_VALUES_A_TASK = 2**22
 
 
 def memory_for(space: Space, n_values: int, budget: int) -> np.ndarray:
@@ -22,7 +21,7 @@ def memory_for(space: Space, n_values: int, budget: int) -> np.ndarray:
 class ColumnCache:
     """`columns[slot]` holds one vector's kernel values.
 
-    A new column takes a spare one's slot, then a fresh slot, then that of the longest unused.
+    A new column takes a released one's slot, then a fresh slot, then that of the longest unused.
     """
 
     def __init__(self, memory: np.ndarray, n_rows: int, n_vectors: int) -> None:
@@ -32,7 +31,7 @@ class ColumnCache:
         self.slot_of = np.full(n_vectors, -1, np.int32)
         self.owner = np.full(capacity, -1)
         self.last_use = np.zeros(capacity, np.int64)
-        self._is_spare = np.zeros(capacity, bool)
+        self._is_released = np.zeros(capacity, bool)
         self.filled = self.clock = 0
         self.overflowed = False
 
@@ -41,18 +40,18 @@ class ColumnCache:
         self.clock += 1
         slots = self.slot_of[vectors].astype(np.int64)
         found = slots[slots >= 0]
-        self.last_use[found], self._is_spare[found] = self.clock, False
+        self.last_use[found], self._is_released[found] = self.clock, False
         return slots
 
-    def spare(self, vectors: np.ndarray) -> None:
+    def release(self, vectors: np.ndarray) -> None:
         """Let new columns replace those of just these cached vectors, until they are found."""
-        self._is_spare[:] = False
-        self._is_spare[self.slot_of[vectors]] = True
+        self._is_released[:] = False
+        self._is_released[self.slot_of[vectors]] = True
 
     def claim(self, vectors: np.ndarray) -> np.ndarray:
         """Slots for as many of these new vectors as fit, from the first on."""
-        used = np.flatnonzero(self._is_spare[: self.filled])[: len(vectors)]
-        self._is_spare[used], self.last_use[used] = False, self.clock
+        used = np.flatnonzero(self._is_released[: self.filled])[: len(vectors)]
+        self._is_released[used], self.last_use[used] = False, self.clock
         wanted = len(vectors) - len(used)
         fresh = np.arange(self.filled, min(len(self.owner), self.filled + wanted))
         if len(fresh) < wanted:
@@ -73,7 +72,7 @@ class ColumnCache:
         def reorder(band: slice) -> None:
             loops.reorder_columns(self.columns[band], order, np.empty_like(self.columns[0]))
 
-        workers.map(reorder, spans(self.filled, max(1, _VALUES_A_TASK // len(order))))
+        workers.map(reorder, tasks(self.filled, len(order)))
 
     def narrowed(self, rows: np.ndarray, wanted: np.ndarray) -> "ColumnCache":
         """A cache over some of the rows, in the same memory. It keeps the `wanted` vectors."""
@@ -84,6 +83,6 @@ class ColumnCache:
         cache.last_use[: len(old)] = self.last_use[old]
         cache.clock, cache.overflowed = self.clock, self.overflowed
         # In place: every value moves towards the front, and they move in order.
-        for span in spans(len(old), 1024):
+        for span in tasks(len(old), len(rows)):
             loops.gather(self.columns, old[span], rows, cache.columns[span])
         return cache

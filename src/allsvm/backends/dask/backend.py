@@ -14,31 +14,35 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from allsvm.backends.base import Backend, Block, BlockRequest, Scale
-from allsvm.backends.candidates import block_among
+from allsvm.backends.base import (
+    MOST_BLOCK_ROWS,
+    Backend,
+    Block,
+    BlockRequest,
+    Scale,
+    changes_from_zero,
+)
 from allsvm.backends.cpu.cache import ColumnCache
 from allsvm.backends.dask.busy import kept_busy
+from allsvm.backends.dask.candidates import block_among
 from allsvm.backends.dask.rows import DaskRows, current_client
 from allsvm.backends.dask.shard import Sent, WorkerShard
 from allsvm.backends.rows import TrainingRows
-from allsvm.kernels.expansion import shuffled_order
 from allsvm.kernels.gram import gram_matrix
-from allsvm.kernels.lattice import LatticeSpace, likely_lattices
+from allsvm.kernels.lattice import LatticeSpace, likely_lattice
 from allsvm.kernels.spaces import Space
 from allsvm.model.model import Model
-from allsvm.problem.kkt import weights_of
 from allsvm.problem.program import Problem
 from allsvm.problem.state import Change
-from allsvm.runtime.threads import Workers, spans
+from allsvm.runtime.threads import Workers
 
 Result = TypeVar("Result")
 
-_PATIENCE = 0.25
-_WAIT_FOR_A_WORKER = 120.0
+# In seconds: between looks for lost workers, and the longest wait for a cluster's first worker.
+_PATIENCE, _WAIT_FOR_A_WORKER = 0.25, 120.0
 _MOST_LOSSES_IN_A_ROW = 5
-_FEWEST_ROWS_A_SHARD = 16
-# The least and the most rows of a Dask collection that the driver keeps. The least holds any block.
-_STORED_ROWS = (8192, 32_768)
+# The least and the most rows of a Dask collection that the driver keeps, to spare fetching them.
+_STORED_ROWS = (4 * MOST_BLOCK_ROWS, 16 * MOST_BLOCK_ROWS)
 
 
 class _Lost(Exception):
@@ -96,16 +100,16 @@ class DaskBackend(Backend):
         return self._scale
 
     def _fastest_space(self, dtype: np.dtype) -> Space:
+        """Like `TrainingRows.fastest_points`, without holding all the points here."""
         data = self.data
-
-        def holds_all(lattice: LatticeSpace) -> bool:
-            if isinstance(data.X, DaskRows):
-                return bool(data.X.per_row(partial(_lie_on, lattice)).all())
-            return lattice.holds(data.X, data.rows, self.workers)
-
         may_fit = dtype == np.float32 and isinstance(data.X, DaskRows | np.ndarray)
-        lattices = likely_lattices(data.kernel, data.X, data.rows) if may_fit else []
-        return next(filter(holds_all, lattices), None) or data.space(dtype)
+        if not (lattice := may_fit and likely_lattice(data.kernel, data.X, data.rows)):
+            return data.space(dtype)
+        if isinstance(data.X, DaskRows):
+            holds_all = bool(data.X.per_row(partial(_lie_on, lattice)).all())
+        else:
+            holds_all = lattice.holds(data.X, data.rows, self.workers)
+        return lattice if holds_all else data.space(dtype)
 
     def reset(self, problem: Problem, alpha: np.ndarray) -> None:
         self._problem, self._alpha = problem, alpha
@@ -178,7 +182,7 @@ class DaskBackend(Backend):
                     "before the fit."
                 )
             time.sleep(_PATIENCE)
-        addresses = sorted(threads)[: max(1, len(data.rows) // _FEWEST_ROWS_A_SHARD)]
+        addresses = sorted(threads)
         # Runs of X as it is stored, in proportion to the workers' threads.
         shares = np.cumsum([threads[address] for address in addresses])
         runs = np.split(np.argsort(data.rows), len(data.rows) * shares[:-1] // shares[-1])
@@ -208,21 +212,9 @@ class DaskBackend(Backend):
         problem = self._problem
         if problem is None:
             return
-        program, labels = problem.program, problem.labels
-        self._ask_each(
-            "reset",
-            [
-                (program.constraints, labels[rows], problem.bounds[rows], program.n_working)
-                for rows in self._shards
-            ],
-        )
-        support = np.flatnonzero(self._alpha.any(axis=1))
-        support = support[shuffled_order(len(support))]
-        for span in spans(len(support), _STORED_ROWS[0] // 4):
-            rows = np.sort(support[span])
-            alpha, weights = self._alpha[rows], np.zeros((len(rows), program.n_working))
-            weights_of(program.packed, labels[rows], alpha, weights)
-            self._apply(Change(rows, alpha, weights), None)
+        self._ask_each("reset", [(problem.at(rows),) for rows in self._shards])
+        for change in changes_from_zero(problem, self._alpha):
+            self._apply(change, None)
 
     def _points(self, rows: np.ndarray) -> Any:
         """The points of a block's rows. The last few thousand that were fetched are at hand."""
@@ -247,7 +239,7 @@ class DaskBackend(Backend):
             sent = Sent(new, self._points(new)) if len(new) else None
             self._sent[new] = True
             dtype = self.space.dtype  # A shard rounds them to this anyway.
-            change = Change(change.rows, change.alpha.astype(dtype), change.weights)
+            change = Change(change.rows, change.alpha.astype(dtype), change.beta)
         parks = self._shrinking and change is not None and request and not request.everywhere
         message = change, sent, request, self._violation if parks else None
         # Pickled once here, where Dask would do it for each worker and argument.
@@ -265,9 +257,9 @@ class DaskBackend(Backend):
         scores = np.hstack([answer.scores for answer in answers]).take(order, axis=1)
         self._violation = max(answer.violation for answer in answers)
         slackness = sum(answer.slackness for answer in answers)
-        complete = all(answer.complete for answer in answers)
+        complete = all(answer.is_complete for answer in answers)
         candidates = Block(rows, scores, self._violation, slackness, complete)
-        return block_among(candidates, request, problem, self._alpha, self.space)
+        return block_among(candidates, request, problem, self._alpha)
 
     def _ask(self, method: str, *arguments: Any) -> list[Any]:
         return self._ask_each(method, [arguments] * len(self._actors))

@@ -2,19 +2,19 @@
 
 import pickle
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from distributed import get_worker
 
-from allsvm.backends.base import Scale
-from allsvm.backends.candidates import CANDIDATES_A_ROW
+from allsvm.backends.base import Block, Scale
 from allsvm.backends.cpu.cache import ColumnCache, memory_for
-from allsvm.backends.cpu.parking import Parking
 from allsvm.backends.cpu.shard import Shard
+from allsvm.backends.cpu.shrinking import Parking
+from allsvm.backends.scored_rows import ScoredRows
 from allsvm.kernels.spaces import Space
 from allsvm.model.model import Model
-from allsvm.problem.program import Constraints
+from allsvm.problem.program import Problem
 from allsvm.runtime.resources import affordable, cache_bytes, thread_count
 from allsvm.runtime.threads import Workers
 
@@ -28,16 +28,6 @@ class Sent:
 
     def __getitem__(self, rows: Any) -> Any:
         return self.points[np.searchsorted(self.rows, rows)]
-
-
-class Candidates(NamedTuple):
-    """A shard's worst rows with their scores, and the rest of a `Block` for that shard."""
-
-    rows: np.ndarray
-    scores: np.ndarray
-    violation: float
-    slackness: float
-    complete: bool
 
 
 class WorkerShard:
@@ -68,25 +58,18 @@ class WorkerShard:
         self.cache = ColumnCache(memory, n_rows, n_vectors)
         return Scale.of(space, self.points, is_split=len(memory) > 0)
 
-    def reset(
-        self, constraints: Constraints, labels: np.ndarray, bounds: np.ndarray, n_working: int
-    ) -> None:
-        n_rows = len(self.rows)
-        order, points = np.arange(n_rows), self.points
+    def reset(self, problem: Problem) -> None:
+        """`problem` has just its rows. All multipliers and scores become zero."""
+        program, order, points = problem.program, np.arange(len(self.rows)), self.points
         if hasattr(self, "parking"):  # The cache is in the order of its rows.
-            order, points = self._among(self.parking.shard.rows)[1], self.parking.shard.points
-        shard = Shard(
-            self.space,
-            constraints,
-            self.rows[order],
-            points,
-            labels[order],
-            bounds[order],
-            np.zeros((constraints.margins.shape[1], n_rows)),
-            np.zeros((n_working, n_rows)),
-            self.cache,
+            old = self.parking.shard
+            order, points = self._among(old.scored.rows)[1], old.points
+        alpha, scores = (
+            np.zeros((lines, len(order)), self.space.dtype)
+            for lines in (program.n_constraints, program.n_working)
         )
-        self.parking: Parking = Parking(shard)
+        scored = ScoredRows(self.rows[order], problem.at(order), alpha, scores)
+        self.parking: Parking = Parking(Shard(self.space, scored, points, self.cache))
 
     def _among(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of these rows it holds, and their places in `self.rows`."""
@@ -99,7 +82,7 @@ class WorkerShard:
         held, places = self._among(rows)
         return held, self.X[self.places[places]]
 
-    def step(self, message: bytes) -> tuple[bool, Candidates | None]:
+    def step(self, message: bytes) -> tuple[bool, Block | None]:
         """Takes a pickled `Change`, `Sent`, `BlockRequest` and violation to park by, or None.
 
         Returns whether its cache has ever dropped a column, and what the request asks for.
@@ -112,15 +95,10 @@ class WorkerShard:
                 return self.cache.overflowed, None
             if request.everywhere:
                 parking.wake(workers)
-            totals = parking.shard.scan(request.intercept, workers)
+            parking.shard.scored.scan(request.intercept, workers)
             if violation is not None:
                 parking.park_if_it_pays(violation, workers)
-        shard = parking.shard
-        # Far rows too, as only the driver knows the largest violation, by which they are far.
-        kept = shard.places_of(request.keep)[1]
-        places = shard.worst(kept, CANDIDATES_A_ROW * request.size, np.inf)
-        rows, scores = shard.rows[places], shard.scores.take(places, axis=1)
-        return self.cache.overflowed, Candidates(rows, scores, *totals, parking.is_awake)
+        return self.cache.overflowed, parking.shard.scored.block(request, parking.is_empty)
 
     def measure(self) -> np.ndarray:
         with Workers(self.threads) as workers:
@@ -128,8 +106,8 @@ class WorkerShard:
 
     def correct(self, errors: np.ndarray) -> None:
         """`errors` has a column for each of `self.rows`."""
-        shard = self.parking.shard
-        shard.scores -= errors[:, self._among(shard.rows)[1]]
+        scored = self.parking.shard.scored
+        scored.scores -= errors[:, self._among(scored.rows)[1]]
 
     def evaluate(self, model: Model, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of these rows it holds, and the model's outputs at them."""

@@ -8,20 +8,20 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import torch
 
-from allsvm.backends.base import Backend, Block, BlockRequest, Scale
-from allsvm.backends.candidates import CANDIDATES_A_ROW, block_among
+from allsvm.backends.base import Backend, Block, BlockRequest, Scale, changes_from_zero
 from allsvm.backends.cpu.cache import ColumnCache
 from allsvm.backends.rows import TrainingRows
+from allsvm.backends.scored_rows import tie_break
 from allsvm.backends.torch.device import device_of, full_precision
 from allsvm.backends.torch.model import DeviceModel
+from allsvm.backends.torch.scan import constraints_on_device, scan
 from allsvm.backends.torch.space import DeviceSpace
-from allsvm.kernels.expansion import shuffled_order
 from allsvm.kernels.features import Features
+from allsvm.kernels.ordering import shuffled_order
 from allsvm.model.model import Model
-from allsvm.problem.kkt import FAR, weights_of
-from allsvm.problem.program import Constraints, Problem
+from allsvm.problem.program import Problem
 from allsvm.problem.state import Change
-from allsvm.runtime.threads import Workers, spans
+from allsvm.runtime.threads import Workers
 
 Result = TypeVar("Result")
 
@@ -117,22 +117,18 @@ class TorchBackend(Backend):
 
     def _reset(self) -> None:
         problem, alpha = self.problem, self._host_alpha
-        program, put = problem.program, self.space.put
-        *arrays, is_max = program.constraints
-        arrays = [array.astype(np.int64) if array.dtype.kind == "u" else array for array in arrays]
-        self.constraints = Constraints._make([*map(put, arrays), is_max])
-        self.labels, self.bounds = put(problem.labels), put(problem.bounds)
+        put = self.space.put
+        self.constraints = constraints_on_device(problem.constraints, put)
+        self.labels, self.row_costs = put(problem.labels), put(problem.row_costs)
         self.alpha = put(alpha.copy())
-        self.scores = self.space.zeros(program.n_working, len(alpha))
-        # Spreads equal violators, as all rows are at the start, evenly over the classes.
-        self._tie_break = put(1 + 0.01 * (np.arange(len(alpha)) * 0.6180339887498949 % 1))
+        self.scores = self.space.zeros(problem.program.n_working, len(alpha))
+        self._tie_break = put(tie_break(np.arange(len(alpha))))
         if not hasattr(self, "cache"):
             self._cached_values = min(self._cache_values(), self._most_cached_values)
             memory = torch.empty(self._cached_values, dtype=self.space.dtype, device=self.device)
             self.cache = ColumnCache(memory, len(alpha), len(alpha))
-        support, weights = self._support()
-        for span in spans(len(support), 4096):
-            self._add(support[span], weights[span])
+        for change in changes_from_zero(problem, alpha):
+            self._add(change)
 
     def _cache_values(self) -> int:
         if self.data.kernel.is_linear:
@@ -141,32 +137,25 @@ class TorchBackend(Backend):
         room = cache_room(self.space, size, self.cache_bytes, self.cache_is_automatic)
         return min(room // size, len(self.labels) ** 2)
 
-    def _support(self) -> tuple[np.ndarray, np.ndarray]:
-        problem = self.problem
-        support = np.flatnonzero(self._host_alpha.any(axis=1))
-        support = support[shuffled_order(len(support))]
-        weights = np.zeros((len(support), problem.program.n_working))
-        alpha = self._host_alpha[support]
-        weights_of(problem.program.packed, problem.labels[support], alpha, weights)
-        return support, weights
-
-    def _add(self, rows: np.ndarray, weights: np.ndarray) -> None:
-        """scores += weightsᵀ @ k(rows, all rows), from the cache where it has them."""
+    def _add(self, change: Change) -> None:
+        """scores += betaᵀ @ k(changed rows, all rows), from the cache where it has them."""
+        order = shuffled_order(len(change.rows))
+        rows, beta = change.rows[order], change.beta[order]
         space, n_rows = self.space, len(self.labels)
         if space.kernel.is_linear:
             vectors = self.points.at(space.put(rows))
             # In float64: large multipliers mostly cancel in w.
-            moves = space.put(weights.T, torch.float64) @ vectors.features.double()
+            moves = space.put(beta.T, torch.float64) @ vectors.features.double()
             self.scores += moves.to(space.dtype) @ self.points.features.T
             return
         columns: Any = self.cache.columns
         slots = self.cache.find(rows)
         found = slots >= 0
-        lines, amounts = space.put(slots[found]), space.put(weights[found].T)
+        lines, amounts = space.put(slots[found]), space.put(beta[found].T)
         for some, span in space.tiles(len(lines), n_rows):
             self.scores[:, span] += amounts[:, some] @ columns[:, span].index_select(0, lines[some])
         new = rows[~found]
-        vectors, amounts = self.points.at(space.put(new)), space.put(weights[~found].T)
+        vectors, amounts = self.points.at(space.put(new)), space.put(beta[~found].T)
         lines = space.put(self.cache.claim(new))
         for some, span in space.tiles(len(new), n_rows):
             tile = space.tile(vectors.at(some), self.points.at(span))
@@ -183,54 +172,30 @@ class TorchBackend(Backend):
         put = self.space.put
         if change is not None and len(change.rows):
             self.alpha[put(change.rows)] = put(change.alpha)
-            order = shuffled_order(len(change.rows))
-            self._add(change.rows[order], change.weights[order])
+            self._add(change)
         intercept = put(request.intercept)
-        entries = self.problem.program.constraints.outputs[0].size
-        pieces = self.space.batches(len(self.labels), entries)
-        scanned = [self._scan(span, intercept) for span in pieces]
+        scanned = [
+            scan(
+                self.constraints,
+                self.labels[span],
+                self.row_costs[span],
+                self.alpha[span],
+                self.scores[:, span].T + intercept,
+            )
+            for span in self.space.batches(
+                len(self.labels), self.problem.constraints.outputs[0].size
+            )
+        ]
         violations = torch.cat([worst for worst, _ in scanned])
         priority = (violations * self._tie_break).index_fill_(0, put(request.keep), torch.inf)
-        count = min(CANDIDATES_A_ROW * request.size, len(priority))
-        rows = priority.topk(count, sorted=False).indices.sort().values
-        candidates = Block(
-            rows.cpu().numpy(),
-            self.scores.index_select(1, rows).cpu().numpy(),
-            max(0.0, float(violations.max())),
-            float(sum(slackness for _, slackness in scanned)),
-            True,
+        rows = priority.topk(min(request.size, len(priority)), sorted=False).indices.sort().values
+        return Block(
+            rows=rows.cpu().numpy(),
+            scores=self.scores.index_select(1, rows).cpu().numpy(),
+            violation=max(0.0, float(violations.max())),
+            slackness=float(sum(slackness for _, slackness in scanned)),
+            is_complete=True,
         )
-        return block_among(candidates, request, self.problem, self._host_alpha, self._host_space)
-
-    def _scan(self, span: slice, intercept: Any) -> tuple[Any, Any]:
-        """Each row's largest KKT violation, as `scan.scan` defines it, and the rows' slackness."""
-        table: Any = self.constraints
-        y, alpha, bounds = self.labels[span], self.alpha[span], self.bounds[span, None]
-        scores = self.scores[:, span].T + intercept
-        shared = scores.gather(1, table.shared_outputs[y]) * table.shared_values[y]
-        outputs = table.outputs[y]
-        own = scores.gather(1, outputs.flatten(1)).view(outputs.shape) * table.values[y]
-        gradient = table.margins[y] - shared.sum(dim=1, keepdim=True) - own.sum(dim=2)
-        caps, used = bounds * table.costs[y], alpha > 0
-        nearly = 1 - (1e-6 if scores.dtype == torch.float32 else 1e-9)
-
-        def largest(values: Any, where: Any) -> Any:
-            return values.masked_fill(~where, -FAR).amax(dim=1)
-
-        fall = largest(-gradient, used)
-        if not table.is_max:
-            worst = torch.maximum(largest(gradient, alpha < nearly * caps), fall)
-            slackness = caps * gradient.clamp(min=0) - alpha * gradient
-            return worst, slackness.sum(dtype=torch.float64)
-        unused, high = largest(gradient, ~used & (caps > 0)), largest(gradient, used)
-        slackness = bounds[:, 0] * torch.maximum(unused, high).clamp(min=0)
-        slackness -= (alpha * gradient).sum(dim=1)
-        # What a row leaves unused is one more multiplier, whose gradient is zero.
-        spare = alpha.sum(dim=1) < nearly * bounds[:, 0]
-        high, fall = (torch.where(spare, side.clamp(min=0), side) for side in (high, fall))
-        unused = torch.where(spare, unused, unused.clamp(min=0))
-        rise = torch.where(used.sum(dim=1) + spare == 1, unused, torch.maximum(unused, high))
-        return (rise + fall).clamp(min=-FAR), slackness.sum(dtype=torch.float64)
 
     def gram(self, rows: np.ndarray) -> np.ndarray:
         def compute() -> np.ndarray:

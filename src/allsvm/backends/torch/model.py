@@ -10,7 +10,7 @@ from scipy import sparse
 
 from allsvm.backends.torch.device import device_of, full_precision
 from allsvm.backends.torch.space import DeviceSpace
-from allsvm.kernels.expansion import shuffled_order
+from allsvm.kernels.ordering import shuffled_order
 from allsvm.model.model import Model
 
 

@@ -10,14 +10,13 @@ from scipy.linalg import lapack
 
 from allsvm.runtime.compiled import compiled
 from allsvm.runtime.deadline import check_time
-from allsvm.solvers.newton.cholesky import factorise, solve_factorised
+from allsvm.runtime.linalg import factorise, solve_factorised
 from allsvm.solvers.newton.quadratic import Quadratic
 
 
 def solve_face(program: Quadratic) -> ndarray | None:
     """The optimum among points where no multiplier leaves a bound, or None if it is not convex."""
     system = program.hessian.copy()
-    system.flat[:: len(system) + 1] *= 1 + 1e-11
     if not factorise(system):
         return None
     direction = solve_factorised(system, program.slope)

@@ -4,10 +4,8 @@ import time
 
 import numpy as np
 
-from allsvm.solvers.newton.cholesky import factorise, solve_factorised
+from allsvm.runtime.linalg import factorise, solve_factorised
 from allsvm.solvers.newton.quadratic import Quadratic
-
-_MOST_ITERATIONS = 60
 
 
 def solve_interior(program: Quadratic, target: float, deadline: float) -> np.ndarray | None:
@@ -27,7 +25,7 @@ def solve_interior(program: Quadratic, target: float, deadline: float) -> np.nda
     effect = np.maximum(effect, 1 / np.concatenate([limits[groups], limits]))
     ridge = 1e-13 * curvature.max()
 
-    for _ in range(_MOST_ITERATIONS):
+    for _ in range(60):  # It mostly takes 10 to 20.
         residual = slope - hessian @ (primal[:n] - old) + dual[:n] - dual[n:][groups]
         unsettled = np.minimum(primal * effect * n**0.5, dual).max()
         if max(np.abs(residual).max(), unsettled) < target / 10 or time.monotonic() > deadline:

@@ -1,4 +1,4 @@
-"""Some of a block's multipliers as an explicit quadratic program, for second-order methods."""
+"""Some of a block's multipliers as an explicit quadratic program, with ½ρ‖Σβ‖² for Σβ = 0."""
 
 from typing import NamedTuple
 
@@ -6,13 +6,45 @@ import numpy as np
 from numpy import ndarray
 from scipy import sparse
 
-from allsvm.kernels import loops
-from allsvm.problem.program import Program
-from allsvm.solvers.coordinate.steps import FULL
+from allsvm.problem.kkt import BOUND_TOLERANCE
+from allsvm.problem.moves import Moves
+from allsvm.runtime.compiled import compiled
+from allsvm.solvers.subproblem import Subproblem
+
+# A factorisation of more multipliers takes too long to be worth trying, or to be interrupted.
+MOST_MULTIPLIERS = 2500
+# Conditioning does not slow these methods, so they take a ρ this many times that of the steps.
+RHO_FACTOR = 20.0
+
+
+def newton_system(
+    sub: Subproblem, moves: Moves, gradient: ndarray, rho: float
+) -> tuple[ndarray, ndarray]:
+    """The Hessian and the slope of the objective along these moves."""
+    program, codes = sub.problem.program, moves.codes(sub.problem)
+    codes = program.outputs_of(codes.toarray() if sparse.issparse(codes) else codes)
+    hessian = codes @ np.ascontiguousarray(codes.T)
+    _times_kernel(sub.gram.matrix, np.ascontiguousarray(moves.rows), rho, hessian)
+    # Rounding leaves a singular matrix slightly indefinite.
+    hessian.flat[:: len(hessian) + 1] *= 1 + 1e-11 + 30 * float(np.finfo(sub.scores.dtype).eps)
+    slope = moves.slopes(gradient) - rho * (codes @ program.outputs_of(sub.penalty.imbalance))
+    return hessian, slope
+
+
+@compiled
+def _times_kernel(gram: ndarray, rows: ndarray, rho: float, products: ndarray) -> None:
+    """products *= gram[rows][:, rows] + rho"""
+    for a in range(rows.size):
+        source, target = gram[rows[a]], products[a]
+        for k in range(rows.size):
+            target[k] *= source[np.uint64(rows[k])] + rho
 
 
 class Quadratic(NamedTuple):
-    """max slope·(x − old) − ½ (x − old)ᵀ hessian (x − old),  x ≥ 0,  Σ_{group} x ≤ limit"""
+    """max slope·(x − old) − ½ (x − old)ᵀ hessian (x − old),  x ≥ 0,  Σ_{group} x ≤ limit
+
+    Under "sum" each multiplier is a group of its own, and under "max" each row's are one.
+    """
 
     hessian: ndarray
     slope: ndarray
@@ -20,64 +52,19 @@ class Quadratic(NamedTuple):
     groups: ndarray
     limits: ndarray
 
+    @classmethod
+    def of(cls, sub: Subproblem, moves: Moves, gradient: ndarray, rho: float) -> "Quadratic":
+        """The moves have no partners."""
+        (rows, columns, _), problem = moves, sub.problem
+        old = sub.alpha[rows, columns]
+        if problem.constraints.is_max:
+            owners, groups = np.unique(rows, return_inverse=True)
+            costs, unmoved = problem.row_costs[owners], sub.alpha[owners].sum(axis=1)
+            limits = np.maximum(costs - unmoved + np.bincount(groups, old), BOUND_TOLERANCE * costs)
+        else:
+            groups, limits = np.arange(len(rows)), problem.upper_bounds()[rows, columns]
+        return cls(*newton_system(sub, moves, gradient, rho), old, groups, limits)
+
     def gain(self, new: ndarray) -> float:
         step = new - self.old
         return float(step @ (self.slope - self.hessian @ step / 2))
-
-
-def quadratic_of(
-    program: Program,
-    gram: ndarray,
-    labels: ndarray,
-    bounds: ndarray,
-    alpha: ndarray,
-    gradient: ndarray,
-    chosen: tuple[ndarray, ...],
-    imbalance: ndarray,
-    rho: float,
-) -> Quadratic:
-    """Over the `chosen` (rows, columns) of `alpha`, with ½ρ‖Σβ‖² in place of Σβ = 0."""
-    rows, columns = chosen
-    old = alpha[chosen]
-    codes = program.code_matrix[labels[rows] * program.n_constraints + columns]
-    codes = program.outputs_of(codes.toarray() if sparse.issparse(codes) else codes)
-    hessian = np.empty((len(rows), len(rows)))
-    loops.gather(gram, np.ascontiguousarray(rows), np.ascontiguousarray(rows), hessian)
-    # Rounding leaves a singular matrix slightly indefinite.
-    hessian.flat[:: len(rows) + 1] *= 1 + 30 * float(np.finfo(gram.dtype).eps)
-    hessian += rho
-    hessian *= codes @ np.ascontiguousarray(codes.T)
-    slope = gradient[chosen] - rho * (codes @ program.outputs_of(imbalance))
-    if not program.constraints.is_max:
-        limits = bounds[rows] * program.constraints.costs[labels[rows], columns]
-        return Quadratic(hessian, slope, old, np.arange(len(rows)), limits)
-    owners, groups = np.unique(rows, return_inverse=True)
-    limits = bounds[owners] - alpha[owners].sum(axis=1) + np.bincount(groups, old)
-    return Quadratic(hessian, slope, old, groups, np.maximum(limits, (1 - FULL) * bounds[owners]))
-
-
-def most_urgent(
-    program: Program,
-    labels: ndarray,
-    bounds: ndarray,
-    alpha: ndarray,
-    gradient: ndarray,
-    count: int | None,
-) -> tuple[ndarray, ...]:
-    """The free multipliers and, up to `count` in all, those nearest to leaving a bound."""
-    caps = bounds[:, None] * program.constraints.costs[labels]
-    free = (alpha > 0) & (alpha < FULL * caps)
-    if count is None:
-        return np.nonzero(free)
-    if program.constraints.is_max:
-        full = alpha.sum(axis=1) >= FULL * bounds
-        level = np.where(full, np.where(alpha > 0, gradient, np.inf).min(axis=1), 0.0)
-        urge = np.where(caps > 0, gradient - level[:, None], -np.inf)
-        # A row's one full multiplier must be able to fall if another is to rise.
-        leaving = np.maximum(np.where(alpha > 0, -np.inf, urge).max(axis=1), -level)
-        urge = np.where(alpha > 0, leaving[:, None] + 1e-12, urge)
-    else:
-        urge = np.where(caps > 0, np.where(alpha > 0, -gradient, gradient), -np.inf)
-    urge = np.where(free, 1e6 + np.abs(gradient), urge).ravel()
-    chosen = np.sort(np.argsort(-urge, kind="stable")[:count])
-    return np.unravel_index(chosen[urge[chosen] > -np.inf], alpha.shape)

@@ -1,0 +1,139 @@
+"""scores += βᵀ @ kernel values that are in memory. The pace is that of reading them.
+
+Each value is read once. Lines go through four at a time, and add only to the outputs that use them.
+"""
+
+import numpy as np
+from numpy import ndarray
+
+from allsvm.kernels.ordering import shuffled_order
+from allsvm.runtime.compiled import compiled, prefetch
+from allsvm.runtime.lanes import BYTES, add, add_product, aligned, load, spread, store, width, zeros
+from allsvm.runtime.threads import VALUES_A_TASK, Workers, spans
+
+# Memory is read fastest in long runs, but a task's sums must stay in the core's cache.
+_ROWS_A_TASK = 5120
+# Summed apart, so many at a time: added one by one to a larger total, small terms would be rounded.
+_LINES_A_SUM = 64
+
+
+def add_stored(
+    matrix: ndarray,
+    lines: ndarray,
+    beta: ndarray,
+    scores: ndarray,
+    workers: Workers,
+    rows: slice = slice(None),
+) -> None:
+    """scores[:, rows] += betaᵀ @ matrix[lines, rows], leaving out the lines that are −1."""
+    patterns, n_outputs = np.empty(len(lines), np.uint16), beta.shape[1]
+    if not (n_lines := _find_patterns(lines, beta, patterns)):
+        return
+    # Lines that add to the same outputs make up a four, and the fours are shuffled.
+    order, fours = np.argsort(patterns, kind="stable")[:n_lines], shuffled_order(-(-n_lines // 4))
+    starts = np.empty(4 * len(fours), np.int64)
+    factors = np.empty((len(starts), n_outputs), matrix.dtype)
+    _arrange(lines * matrix.shape[1], beta, order, fours, starts, factors)
+
+    def add_tile(tile: slice) -> None:
+        size, outputs = n_outputs * (tile.stop - tile.start), np.empty(n_outputs + 1, np.int64)
+        total, part = (sums.reshape(n_outputs, -1) for sums in aligned(matrix.dtype, size, size))
+        _sum_lines(matrix, starts, tile.start, factors, total, part, outputs)
+        scores[:, tile] += total
+
+    first, last, _ = rows.indices(scores.shape[1])
+    is_worth_two_threads = (last - first) * n_lines > 2 * VALUES_A_TASK
+    most = min(_ROWS_A_TASK, (last - first + 1) // 2) if is_worth_two_threads else _ROWS_A_TASK
+    workers.map(add_tile, spans(last, most, first))
+
+
+@compiled
+def _find_patterns(lines: ndarray, beta: ndarray, patterns: ndarray) -> int:
+    """A bit for each output that a line adds to, folded to 16. Lines that are left out sort last.
+
+    Returns the number of the others.
+    """
+    n_lines = 0
+    for a in range(lines.size):
+        pattern = 0
+        for t in range(beta.shape[1]):
+            pattern |= (beta[a, t] != 0) << (t & 15)
+        patterns[a] = min(pattern, 0xFFFE) if lines[a] >= 0 else 0xFFFF
+        n_lines += lines[a] >= 0
+    return n_lines
+
+
+@compiled
+def _arrange(
+    lines: ndarray,
+    beta: ndarray,
+    order: ndarray,
+    fours: ndarray,
+    picked: ndarray,
+    factors: ndarray,
+) -> None:
+    """The last line fills what is left of its four, with factors of zero."""
+    for k in range(picked.size):
+        place = 4 * fours[k // 4] + k % 4
+        a = order[min(place, order.size - 1)]
+        picked[k] = lines[a]
+        for t in range(beta.shape[1]):
+            factors[k, t] = beta[a, t] if place < order.size else 0
+
+
+@compiled
+def _sum_lines(
+    matrix: ndarray,
+    starts: ndarray,
+    first: int,
+    factors: ndarray,
+    total: ndarray,
+    part: ndarray,
+    outputs: ndarray,
+) -> None:
+    """total[t, i] ← Σ_a factors[a, t] · matrix.flat[starts[a] + first + i]"""
+    total[:], part[:] = 0, 0
+    for head in range(0, starts.size, _LINES_A_SUM):
+        for a in range(head, min(head + _LINES_A_SUM, starts.size), 4):
+            count = 0
+            for t in range(len(total)):
+                outputs[count] = t
+                in_use = (factors[a, t] != 0) | (factors[a + 1, t] != 0)
+                count += in_use | (factors[a + 2, t] != 0) | (factors[a + 3, t] != 0)
+            _add_four(matrix, starts, first, factors, a, outputs[:count], part)
+        for t in range(len(total)):
+            for i in range(total.shape[1]):
+                total[t, i], part[t, i] = total[t, i] + part[t, i], 0
+
+
+@compiled(inner=True)
+def _add_four(
+    matrix: ndarray,
+    starts: ndarray,
+    first: int,
+    factors: ndarray,
+    a: int,
+    outputs: ndarray,
+    sums: ndarray,
+) -> None:
+    """Each value is loaded once for all `outputs`, while the next four lines are fetched."""
+    (n_outputs, n_rows), lanes, following = sums.shape, width(sums), min(a + 4, starts.size - 4)
+    whole = n_rows - n_rows % lanes
+    for i in range(0, whole, lanes):
+        at = first + i
+        for line in range(4):
+            for offset in range(0, lanes, 64 * lanes // BYTES):
+                prefetch(matrix, starts[np.uint64(following + line)] + at + offset)
+        p, q = load(matrix, starts[a] + at), load(matrix, starts[a + 1] + at)
+        r, s = load(matrix, starts[a + 2] + at), load(matrix, starts[a + 3] + at)
+        for t in outputs:
+            k = a * n_outputs + t
+            value = add_product(zeros(sums), p, spread(factors, k))
+            value = add_product(value, q, spread(factors, k + n_outputs))
+            value = add_product(value, r, spread(factors, k + 2 * n_outputs))
+            value = add_product(value, s, spread(factors, k + 3 * n_outputs))
+            store(sums, t * n_rows + i, add(value, load(sums, t * n_rows + i)))
+    for line in range(a, a + 4):
+        for t in outputs:
+            for i in range(whole, n_rows):
+                sums[t, i] += factors[line, t] * matrix.flat[starts[line] + first + i]

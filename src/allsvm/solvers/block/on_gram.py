@@ -1,0 +1,127 @@
+"""A block solved on its Gram matrix: by coordinate steps, and Newton's where those crawl."""
+
+import math
+import time
+
+import numpy as np
+
+from allsvm.backends.base import Backend, Block
+from allsvm.runtime.deadline import WORK_BETWEEN_CHECKS
+from allsvm.solvers.block.base import STAGE, BlockSolution, BlockSolver
+from allsvm.solvers.coordinate.active import REACH, active_multipliers
+from allsvm.solvers.coordinate.on_gram import ascend_on_gram
+from allsvm.solvers.intercept.penalty import Penalty, trust_radius
+from allsvm.solvers.newton.methods import NewtonMethods, price_of_newton
+from allsvm.solvers.subproblem import Subproblem
+
+# The share of the violation that is left in a block with only some of the free multipliers, as
+# later blocks would undo finer work, and in one with all of them.
+_ROUGHLY, _CLOSELY = 0.25, 0.04
+# Steps get this many times the price of Newton's method before it takes over, and less once it has.
+_PATIENCE, _PATIENCE_ONCE_CRAWLING = 1.5, 0.2
+# Beyond this violation a block's rows all pull one way. With the usual ρ they would run up a Σβ
+# that harms other rows more than the block helps, so ρ is this many times the kernel's diagonal.
+_FAR_OFF, _FAR_RHO = 4.0, 2.0
+
+
+class GramBlockSolver(BlockSolver):
+    def __init__(self, backend: Backend, penalty: Penalty, deadline: float) -> None:
+        self.backend, self.penalty, self.deadline = backend, penalty, deadline
+        self._newton = NewtonMethods(deadline)
+        self._steps_crawl = self._has_negative_diagonal = False
+        self._spent = 0.0  # On steps, since a block was last solved or given to Newton's method.
+        self._mean_diagonal = 0.0  # The largest of any block's centred kernel.
+
+    @property
+    def negative_curvature(self) -> bool:
+        return self._has_negative_diagonal or self._newton.negative_curvature
+
+    def solve(self, block: Block, target: float, has_all_free: bool) -> BlockSolution:
+        sub = Subproblem.of(self.penalty, block, self.backend.gram(block.rows))
+        self._learn_scale(sub)
+        self._violations = np.zeros(len(block.rows))
+        worst = max(block.violation, self.penalty.violation())
+        if len(block.rows) == len(self.penalty.problem.labels):
+            self._solve_closely(sub, worst, 0.9 * target, target, has_all_rows=True)
+        elif not (worst > _FAR_OFF and self.penalty.rho and self._approach(sub, worst)):
+            if has_all_free or self._steps_crawl:
+                self._solve_closely(sub, worst, max(_CLOSELY * worst, 0.9 * target), target)
+            else:
+                self._solve_roughly(sub, worst, max(_ROUGHLY * worst, target / 2))
+        return BlockSolution(sub.alpha, self._violations)
+
+    def _learn_scale(self, sub: Subproblem) -> None:
+        diagonal = sub.gram.diagonal()
+        if diagonal.min() < 0:
+            rounding = 1e-4 * np.abs(sub.gram.matrix.diagonal()).max()
+            self._has_negative_diagonal |= bool(diagonal.min() < -rounding)
+        self.penalty.choose_rho(diagonal)
+        self.penalty.mean_kernel = sub.gram.own
+        self._mean_diagonal = max(
+            self._mean_diagonal, float(np.abs(diagonal).sum()) / len(diagonal)
+        )
+
+    def _approach(self, sub: Subproblem, worst: float) -> bool:
+        """Solve a far block roughly, with a large ρ. Returns False if steps crawl there."""
+        usual, goal = self.penalty.rho, _ROUGHLY * worst
+        self.penalty.rho = max(usual, _FAR_RHO * self._mean_diagonal)
+        left, _ = self._take_steps(sub, worst, goal, WORK_BETWEEN_CHECKS / 10)
+        self.penalty.rho = usual
+        return not left > goal
+
+    def _solve_roughly(self, sub: Subproblem, worst: float, goal: float) -> None:
+        price = price_of_newton(sub, max(_count_free(sub), len(sub.alpha)))
+        left, _ = self._take_steps(sub, worst, goal, min(_PATIENCE * price, WORK_BETWEEN_CHECKS))
+        self._steps_crawl = left > goal
+
+    def _solve_closely(
+        self, sub: Subproblem, worst: float, goal: float, target: float, has_all_rows: bool = False
+    ) -> None:
+        """Stages of steps, with Newton's method whenever they have cost as much as it would."""
+        attempts, allowed = 0, WORK_BETWEEN_CHECKS
+        while True:
+            n_free = _count_free(sub)
+            share = _PATIENCE_ONCE_CRAWLING if self._steps_crawl else _PATIENCE
+            patience = share * price_of_newton(sub, n_free) - self._spent
+            if patience <= 0:
+                self._steps_crawl, self._spent, attempts = True, 0.0, attempts + 1
+                if attempts == 1 and self._newton.try_active_set(sub, n_free, worst, goal):
+                    worst = goal
+                elif time.monotonic() > self.deadline:
+                    return
+                elif not self._newton.try_face(sub, n_free, worst, attempts):
+                    self._newton.interior_point(sub, n_free, worst, target)
+                    return
+                continue
+
+            stage, before = (
+                goal if STAGE * worst < 3 * goal else STAGE * worst,
+                sub.intercept.copy(),
+            )
+            left, spent = self._take_steps(sub, worst, stage, min(patience, allowed))
+            self._spent, allowed = self._spent + spent, allowed - spent
+            # Inactive multipliers may be in the way of an intercept that has moved far. If the
+            # block has all the rows, looking again here is quicker than another round.
+            went_far = np.abs(sub.intercept - before).max() > REACH * worst
+            if left <= goal and not (
+                has_all_rows and (went_far or self.penalty.violation() > goal)
+            ):
+                self._spent, self._steps_crawl = 0.0, attempts > 0
+                return
+            if not math.isfinite(left) or allowed <= 0 or time.monotonic() > self.deadline:
+                return
+            worst = left if left > stage else stage if stage > goal else worst
+
+    def _take_steps(
+        self, sub: Subproblem, worst: float, goal: float, budget: float
+    ) -> tuple[float, float]:
+        """Returns the violation that is left, and the multiply-adds spent."""
+        active = active_multipliers(sub.problem, sub.alpha, sub.gradients(), worst)
+        travel = 2 * trust_radius(worst)
+        left, spent = ascend_on_gram(sub, active, goal, travel, budget, self.deadline)
+        self._violations = active.violations
+        return left, spent + price_of_newton(sub, 0) / 25  # The calls from Python have a price too.
+
+
+def _count_free(sub: Subproblem) -> int:
+    return int(np.count_nonzero(sub.problem.free_mask(sub.alpha)))

@@ -1,0 +1,76 @@
+"""Checks the model that a fit would return, on every row.
+
+The solver's own scores carry the rounding of every round, so they prove nothing alone. An audit
+turns them into `Evidence`: outputs, each with a bound on its error, and so one on the violation.
+"""
+
+import numpy as np
+from numpy import ndarray
+
+from allsvm.backends.base import Backend, Scale
+from allsvm.problem.program import Problem
+from allsvm.problem.state import Change, State
+from allsvm.solvers.certificate.evidence import Evidence
+from allsvm.solvers.settings import Settings
+
+
+class Audit:
+    """One fit's. It is told of all that is added to the backend's scores."""
+
+    def __init__(self, problem: Problem, backend: Backend) -> None:
+        self.problem, self.backend, self.data = problem, backend, backend.data
+
+    def note_reset(self, dtype: np.dtype, scale: Scale, state: State) -> None:
+        """The backend has made its scores afresh, in this precision."""
+        self.dtype, self.scale = dtype, scale
+
+    def note_change(self, change: Change, largest_score: float) -> None:
+        """The backend has added this change to its scores."""
+
+    def evidence_from(self, state: State, scores: ndarray) -> Evidence:
+        """From the backend's scores alone. Its intercept is the one that a model would have."""
+        program = self.problem.program
+        intercept = program.code_span @ (program.outputs_of(state.intercept) @ program.code_span)
+        state = State(state.alpha, program.working_of(intercept))
+        coefficients = program.outputs_of(self.problem.beta(state.alpha))
+        outputs = program.outputs_of(scores.astype(np.float64).T)
+        return Evidence(state, coefficients, outputs, self._errors_of(outputs), self.dtype.name)
+
+    def sharpen(self, evidence: Evidence, limit: float, settings: Settings) -> None:
+        """Rescore rows whose errors could take them past `limit`, and set `evidence.violation`."""
+        violations = self._rescore(evidence, limit, settings)
+        allowances = self.problem.program.sensitivity * evidence.errors
+        worst = int(np.argmax(violations + allowances))
+        evidence.violation = max(0.0, float(violations[worst] + allowances[worst]))
+        evidence.allowance = float(allowances[worst])
+
+    def _errors_of(self, outputs: ndarray) -> ndarray:
+        """A bound for each row, where these are the backend's scores."""
+        raise NotImplementedError
+
+    def _rescore(self, evidence: Evidence, limit: float, settings: Settings) -> ndarray:
+        """Improve its outputs and errors. Returns each row's violation by those outputs."""
+        raise NotImplementedError
+
+
+class LinearAudit(Audit):
+    """A linear model is cheap to evaluate, so it scores every row itself."""
+
+    _last: Evidence | None = None
+
+    def _errors_of(self, outputs: ndarray) -> ndarray:
+        return np.zeros(len(outputs))  # All are replaced before any is trusted.
+
+    def _rescore(self, evidence: Evidence, limit: float, settings: Settings) -> ndarray:
+        data, last, workers = self.data, self._last, self.backend.workers
+        if last is None:
+            evidence.weights = data.linear_weights(evidence.coefficients, workers)
+        else:  # w grows by what has changed, so that rounds after a failed audit mend its rounding.
+            change = evidence.coefficients - last.coefficients
+            evidence.weights = last.weights + data.linear_weights(change, workers)
+        intercept = self.problem.program.outputs_of(evidence.state.intercept)
+        model = data.linear_model(evidence.weights, intercept)
+        evidence.outputs[:] = self.backend.evaluate(model, np.arange(len(data.rows))) - intercept
+        evidence.errors[:] = data.linear_errors(evidence.weights, self.scale.largest, workers)
+        evidence.precision, self._last = "float64", evidence
+        return evidence.row_violations(self.problem, slice(None), self.dtype)

@@ -1,0 +1,179 @@
+"""The main loop: any table, on any backend, a block of rows at a time."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from allsvm.backends.base import Backend
+from allsvm.errors import NotSeparableError
+from allsvm.problem.program import Problem
+from allsvm.problem.state import Change, State
+from allsvm.runtime.deadline import abandoned_once, check_time
+from allsvm.solvers.block.base import BlockSolver
+from allsvm.solvers.block.on_features import FeatureBlockSolver
+from allsvm.solvers.block.on_gram import GramBlockSolver
+from allsvm.solvers.early_stop import BestModel
+from allsvm.solvers.intercept.balance import balance
+from allsvm.solvers.intercept.penalty import Penalty
+from allsvm.solvers.precision import Precision
+from allsvm.solvers.progress import Reporter, StallWatch
+from allsvm.solvers.scores import AuditedScores
+from allsvm.solvers.settings import Settings
+from allsvm.solvers.working_set import WorkingSet
+
+# Stands in for C = ∞, over the largest kernel value. It is reached where a margin is narrower than
+# 10⁻⁵ of the data's radius, and so lost in rounding.
+_HARD_COST = 1e11
+
+
+class DualAscent:
+    """The multipliers of one fit, and the rounds that improve them.
+
+    `block` is always the next one to solve. A method that may stop short returns why, as in
+    `Solution.stopped_by`.
+    """
+
+    def converge(self, tol: float) -> str | None:
+        """Go on until Σβ = 0 and no row at all violates by more than `tol`."""
+        target = 0.9 * tol
+        while not (stopped_by := self._rounds_until(target)):
+            self._balance()
+            if self.block.violation > tol:
+                target /= 2
+            elif self.problem.fit_intercept and not self.penalty.is_balanced(self.settings.tol):
+                self.penalty.raise_for_light_classes(target)
+            elif self._unshrunk_violation() <= tol:
+                break
+        return stopped_by
+
+    def _rounds_until(self, target: float) -> str | None:
+        """Solve a block, apply its change and choose the next, until no active row violates."""
+        watch = StallWatch(self.rounds)
+        while self._violation() > (goal := self.precision.leaving_room(target)):
+            if stopped_by := self.settings.limit_reached(self.rounds) or self._unstall(watch):
+                return stopped_by
+            block, imbalance = self.block, self.penalty.violation()
+            with abandoned_once(self._may_give_up_round):
+                solved = self.solver.solve(block, goal, self.working_set.holds_all_free(block))
+                self.working_set.follow(block, solved)
+                change = self.state.update(self.problem, block.rows, solved.alpha)
+                self.working_set.grow(len(change.rows))
+                self.rounds += 1
+                self._apply_and_choose(change)
+            self.penalty.raise_if_stuck(imbalance, self.block.violation, goal)
+            self._end_round(change)
+        return None
+
+    def __init__(
+        self, problem: Problem, backend: Backend, settings: Settings, start: State | None
+    ) -> None:
+        self.backend, self.settings, self.rounds = backend, settings, 0
+        self.best, self._keeps_best = BestModel(problem), settings.has_limit
+        self._is_hard = problem.has_hard_margin
+        with abandoned_once(settings.is_overdue):
+            check_time()
+            self.precision = Precision(problem, backend, settings)
+            if self._is_hard:
+                most = _HARD_COST / (self.precision.scale.largest or 1.0)
+                problem = replace(problem, row_costs=np.minimum(problem.row_costs, most))
+            self.problem = problem
+            self.state = State.zero(problem) if start is None else start.feasible_for(problem)
+            if start is not None and self.precision.is_outgrown(self.state.alpha, 0.0):
+                self.precision.double()
+            self.scores = AuditedScores(problem, backend, self.precision)
+            self.scores.reset(problem, self.state)
+        self.penalty = Penalty(problem, self.state)
+        self.reporter = Reporter(problem, self.state, settings)
+        # Steps on w alone would take for ever to show that there is no hard margin.
+        self._choose_solver(on_features=backend.features is not None and not self._is_hard)
+        if start is not None and self._keeps_best:
+            self.best.offer(self.scores.evidence(self.state))
+
+    def _choose_solver(self, on_features: bool) -> None:
+        kind = FeatureBlockSolver if on_features else GramBlockSolver
+        self.solver: BlockSolver = kind(self.backend, self.penalty, self.settings.deadline)
+        self.working_set = WorkingSet(self.problem, self.state.alpha, self.solver.block_rows)
+        self._is_on_features = on_features
+        self._apply_and_choose(None)
+
+    def _violation(self) -> float:
+        return max(self.block.violation, self.penalty.violation())
+
+    def _apply_and_choose(self, change: Change | None, everywhere: bool = False) -> None:
+        if change is not None:
+            self.reporter.note(change.rows, change.steps)
+        everywhere |= self.penalty.intercept_roams
+        request = self.working_set.request(self.state.intercept, everywhere)
+        self.block = self.scores.step(change, request)
+
+    def _balance(self) -> None:
+        if self.problem.fit_intercept:
+            rows, alpha = balance(self.problem, self.state.alpha, self.penalty.imbalance)
+            if len((change := self.state.update(self.problem, rows, alpha)).rows):
+                self.penalty.absorb(change)
+                self._apply_and_choose(change)
+
+    def _unshrunk_violation(self) -> float:
+        if not self.block.is_complete:
+            self._apply_and_choose(None, everywhere=True)
+        return self.block.violation
+
+    def _unstall(self, watch: StallWatch) -> str | None:
+        """Where rounds have stopped making progress, try something else."""
+        rounds_a_pass = 1 + len(self.problem.labels) / self.working_set.size
+        watch.note(self._violation(), self.rounds, rounds_a_pass)
+        if watch.has_stalled:
+            return "stall"
+        if watch.doubts_float32 and self.precision.can_double:
+            self.double_precision()
+        if watch.doubts_features and self._is_on_features:
+            self._choose_solver(on_features=False)  # Newton's method needs a Gram matrix.
+        return None
+
+    def _can_offer_model(self) -> bool:
+        return self._keeps_best and self.block.is_complete and not self.backend.is_remote
+
+    def _may_give_up_round(self) -> bool:
+        """Only if a recent model is kept. Other rounds are short."""
+        is_kept = self._can_offer_model() and (self.best.has_had_offer or self.rounds <= 1)
+        return is_kept and self.settings.is_overdue()
+
+    def _end_round(self, change: Change) -> None:
+        if not self._is_on_features and self.precision.is_outgrown(
+            change.alpha, self.scores.largest
+        ):
+            self.double_precision()
+        if self._is_hard and self.state.alpha.max() >= self.problem.row_costs.max() / 10:
+            raise NotSeparableError(
+                "With C=inf every row must meet its margin, and with this kernel they cannot: "
+                "the classes overlap, or one row has two labels. Use a finite C."
+            )
+        self.reporter.report(self.rounds, self.block)
+        if self._can_offer_model() and (self.settings.max_rounds >= 0 or self.best.is_due_an_offer):
+            self.best.offer(self.scores.evidence(self.state))
+
+    def double_precision(self) -> None:
+        if self._keeps_best:
+            self.best.offer(self.scores.evidence(self.state))
+        with abandoned_once(self.settings.is_overdue):
+            self.precision.double()
+        self._restart()
+
+    def correct_scores(self, errors: np.ndarray) -> None:
+        """Take these off the scores that were just measured."""
+        self.backend.correct(errors)
+        self._apply_and_choose(None, everywhere=True)
+
+    def widen_margins(self, extra: float) -> None:
+        """From here on it may take about twice the rounds so far, and keeps no best model."""
+        program = self.problem.program.with_wider_margins(extra)
+        self.problem = self.penalty.problem = replace(self.problem, program=program)
+        if self.settings.max_rounds < 0:
+            self.settings = replace(self.settings, max_rounds=3 * self.rounds + 10)
+        self._keeps_best = False
+        self._restart()
+
+    def _restart(self) -> None:
+        with abandoned_once(self.settings.is_overdue):
+            self.scores.reset(self.problem, self.state)
+        self._apply_and_choose(None)

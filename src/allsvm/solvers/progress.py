@@ -1,0 +1,53 @@
+"""How a fit is getting on: whether it has stalled, and what a callback is told."""
+
+import time
+
+import numpy as np
+
+from allsvm.backends.base import Block
+from allsvm.problem.program import Problem
+from allsvm.problem.state import State
+from allsvm.solvers.settings import Round, Settings
+
+# After so many passes over the rows with no progress, steps on w give way to the Gram matrix, then
+# float32 to float64, and at last the fit gives up.
+_PASSES_ON_FEATURES, _PASSES_IN_FLOAT32, _PASSES_TO_STALL = 3, 20, 100
+
+
+class StallWatch:
+    """Progress is a violation a tenth below the lowest so far."""
+
+    def __init__(self, rounds: int) -> None:
+        self._lowest, self._lowest_at = np.inf, rounds
+
+    def note(self, violation: float, rounds: int, rounds_a_pass: float) -> None:
+        if violation < 0.9 * self._lowest:
+            self._lowest, self._lowest_at = violation, rounds
+        passes = (rounds - self._lowest_at) / rounds_a_pass
+        self.doubts_features = passes > _PASSES_ON_FEATURES
+        self.doubts_float32 = passes > _PASSES_IN_FLOAT32
+        self.has_stalled = passes > _PASSES_TO_STALL and rounds > 3 * self._lowest_at
+
+
+class Reporter:
+    """Calls `settings.on_round`, with a gap that is estimated at no cost."""
+
+    def __init__(self, problem: Problem, state: State, settings: Settings) -> None:
+        self.problem, self.state, self.settings = problem, state, settings
+        self._linear_term = 0.0  # Σ α · margin
+        self.note(slice(None), state.alpha)
+
+    def note(self, rows: np.ndarray | slice, steps: np.ndarray | None) -> None:
+        if self.settings.on_round is not None and steps is not None:
+            margins = self.problem.constraints.margins.take(self.problem.labels[rows], axis=0)
+            self._linear_term += float(np.vdot(steps, margins))
+
+    def report(self, number: int, block: Block) -> None:
+        if self.settings.on_round is not None:
+            # At the optimum the objective lies between half of the linear term and all of it.
+            objective, slackness = max(0.0, 0.75 * self._linear_term), max(block.slackness, 1e-300)
+            seconds, gap = (
+                time.monotonic() - self.settings.began,
+                slackness / (objective + slackness),
+            )
+            self.settings.on_round(Round(number, seconds, block.violation, gap, self.state))
