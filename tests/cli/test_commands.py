@@ -210,6 +210,39 @@ def test_an_interrupted_run_resumes_without_redoing_its_finished_steps(run, monk
     assert [path.name for path in Path().glob("state*")] == ["state"]
 
 
+def interrupt_in_the_last_fold(command, monkeypatch):
+    real = fitting.Recipe.fit
+
+    def fit(recipe, rows, step=""):
+        if step == "fold5":
+            raise KeyboardInterrupt
+        return real(recipe, rows, step)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(fitting.Recipe, "fit", fit)
+        assert main(command.split()) == 130
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("", "--probability"), ("--categorical note", "--text note"), ("", "--seed 1")],
+)
+def test_finished_folds_are_refused_under_other_settings(run, monkeypatch, before, after):
+    TRAIN.assign(note=["red one", "blue one"] * 75).to_csv("train.csv", index=False)
+    command = "train train.csv --target class --kernel rbf --checkpoint state"
+    interrupt_in_the_last_fold(f"{command} {before}", monkeypatch)
+    Path("state").unlink()  # The solver's file has a check of its own.
+    assert "other data or settings" in run(f"{command} {after}", fails=True).err
+
+
+def test_folds_that_a_budget_cut_short_are_redone_without_it(run, monkeypatch):
+    command = "train train.csv -c 100 --json"
+    expected = run(command).json["accuracy"]
+    assert run(command, "--max-time", 1e-9).json["accuracy"] < expected - 0.1
+    interrupt_in_the_last_fold(f"{command} --checkpoint state --max-time 1e-9", monkeypatch)
+    assert run(command, "--checkpoint", "state", "-j", 1).json["accuracy"] == expected
+
+
 def test_an_approximate_kernel_is_called_so(run):
     run("train train.csv --n-components 40 -o model --no-validate")
     assert "for the approximate kernel" in run("info model").out

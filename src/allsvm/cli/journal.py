@@ -7,22 +7,33 @@ from typing import Any
 
 import joblib
 
+from allsvm.data.readers.dataset import Dataset
+from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import InputError
+from allsvm.estimators.svc import SVC
 from allsvm.runtime.atomic import atomic_write
 from allsvm.training.checkpoint import warn_of_unsaved
+
+_MAY_DIFFER = ("backend", "cache_size", "n_jobs", "verbose", "max_iter", "max_time")
 
 
 class Journal:
     """The results of finished steps, in CHECKPOINT.steps. With no checkpoint it keeps nothing."""
 
-    def __init__(self, checkpoint: str | None, *identity: Any) -> None:
-        """`identity` is the data and the settings, which a resumed run must share."""
-        self._checkpoint = checkpoint
+    def __init__(
+        self, checkpoint: str | None, rows: Dataset, encoder: TableEncoder, svc: SVC, search: object
+    ) -> None:
+        """A resumed run must share all of these, but for the hardware and the budget of `svc`."""
+        self._checkpoint, self._budget = checkpoint, (svc.max_iter, svc.max_time)
         self._steps: dict[str, Any] = {}
         if checkpoint is None:
             return
         self._path = Path(f"{checkpoint}.steps")
-        fingerprint = joblib.hash(identity, coerce_mmap=True)
+        shared = {
+            name: value for name, value in svc.get_params().items() if name not in _MAY_DIFFER
+        }
+        settings = repr((encoder.get_params(), shared, search))
+        fingerprint = joblib.hash((rows.X, rows.y, rows.groups, settings), coerce_mmap=True)
         if self._path.exists():
             try:
                 self._steps = dict(json.loads(self._path.read_bytes()))
@@ -42,8 +53,9 @@ class Journal:
         """The JSON-able result of a step, computed only if no earlier run finished it."""
         if self._checkpoint is None:
             return compute()
-        if step not in self._steps:
-            self._steps[step] = compute()
+        key = f"{step} {self._budget}"  # Another budget may have cut this step short.
+        if key not in self._steps:
+            self._steps[key] = compute()
             try:
                 with atomic_write(self._path) as file:
                     file.write(json.dumps(self._steps).encode())
@@ -51,7 +63,7 @@ class Journal:
                 warn_of_unsaved(self._path, error)
             else:
                 Path(str(self.checkpoint(step))).unlink(missing_ok=True)
-        return self._steps[step]
+        return self._steps[key]
 
     def close(self) -> None:
         """Call once the whole run has succeeded."""

@@ -95,11 +95,8 @@ def train(
     backend = "dask" if scheduler else backend or "cpu"
     more = {"machine": chosen, "probability": probability, "backend": backend}
     svc = from_options.svc_of(svm, dataset, verbose=terminal.is_interactive(), **more)
-    # A run may resume with another budget, on other hardware.
-    settings = replace(svm, max_time=None, max_iter=-1, cache_size=None, n_jobs=None)
-    described = repr((columns.scale, machine, settings, search))
-    journal = Journal(checkpoint, dataset.X, dataset.y, dataset.groups, described)
     encoder = from_options.encoder_of(dataset, columns.scale, svc)
+    journal = Journal(checkpoint, dataset, encoder, svc, search)
     recipe = fitting.Recipe(encoder, svc, search, journal)
 
     with _cluster(scheduler):
