@@ -13,8 +13,7 @@ from allsvm.kernels.named import make_kernel
 from allsvm.runtime.deadline import OutOfTime, abandoned_once
 from allsvm.runtime.threads import Workers
 from allsvm.training.nystroem import landmarks
-from allsvm.training.nystroem.basis import Basis
-from allsvm.training.nystroem.pivoted_cholesky import inverse_at, pivoted_cholesky
+from allsvm.training.nystroem.pivoted_cholesky import Basis, inverse_at, pivoted_cholesky
 
 
 @pytest.fixture

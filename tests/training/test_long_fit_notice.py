@@ -6,7 +6,7 @@ import pytest
 from reference import blobs
 
 from allsvm import SVC
-from allsvm.training import long_fit, train
+from allsvm.training import progress, train
 
 
 class Enough(Exception):
@@ -15,19 +15,19 @@ class Enough(Exception):
 
 def notices(monkeypatch, seconds_a_round, **parameters):
     def on_another_clock(*fit):
-        listen = long_fit.long_fit_notice(*fit)
+        listen = progress.long_fit_notice(*fit)
         return listen and (lambda now: listen(now._replace(seconds=now.number * seconds_a_round)))
 
     def stop(now):
         if now.number == 4:
             raise Enough
 
-    monkeypatch.setattr(long_fit, "_LEAST_WORK", 0)
+    monkeypatch.setattr(progress, "_LEAST_WORK", 0)
     monkeypatch.setattr(train, "long_fit_notice", on_another_clock)
     with warnings.catch_warnings(record=True) as caught, pytest.raises(Enough):
         warnings.simplefilter("always")
         SVC(**parameters).fit(*blobs(30_000, 2, spread=3), callback=stop)
-    return [str(one.message) for one in caught if one.category is long_fit.LongFitWarning]
+    return [str(one.message) for one in caught if one.category is progress.LongFitWarning]
 
 
 def test_a_very_long_fit_says_so_once_in_its_first_rounds(monkeypatch):
@@ -36,7 +36,7 @@ def test_a_very_long_fit_says_so_once_in_its_first_rounds(monkeypatch):
 
 
 def test_a_quick_fit_of_the_same_rows_says_nothing(monkeypatch):
-    monkeypatch.setattr(long_fit, "_WATCH_FOR", 0.015)
+    monkeypatch.setattr(progress, "_WATCH_FOR", 0.015)
     assert notices(monkeypatch, 0.01) == []
 
 

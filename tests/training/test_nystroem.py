@@ -11,7 +11,7 @@ from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 
 from allsvm import SVC
 from allsvm.runtime.memory import Memory
-from allsvm.training import refusals
+from allsvm.training import plan
 
 
 def approximate_gram(X, landmarks, **kernel):
@@ -156,6 +156,6 @@ def test_what_cannot_be_approximated_is_refused_by_name(parameters, message):
 
 
 def test_features_that_would_not_fit_in_memory_are_refused(monkeypatch):
-    monkeypatch.setattr(refusals, "memory", lambda: Memory(total=10**9, free=400_000))
+    monkeypatch.setattr(plan, "memory", lambda: Memory(total=10**9, free=400_000))
     with pytest.raises(ValueError, match="Use 90 components at most"):
         SVC(n_components=500).fit(*blobs(1000))

@@ -9,8 +9,9 @@ from reference import blobs
 from sklearn import svm
 
 from allsvm.kernels.named import make_kernel
+from allsvm.solvers.settings import Settings
 from allsvm.training.pool import BackendPool
-from allsvm.training.request import Limits, Request
+from allsvm.training.request import Request
 from allsvm.training.targets import checked_targets
 from allsvm.training.train import train
 
@@ -22,7 +23,7 @@ FITS = st.tuples(st.integers(0, 99), st.sampled_from([2.0, 30.0]), st.sampled_fr
 @given(st.lists(FITS, min_size=2, max_size=4))
 def test_no_earlier_fit_in_a_pool_changes_the_outputs_of_the_next(fits):
     targets = checked_targets(y, None, None, len(y))
-    whole = Request(X, targets, make_kernel("rbf"), machine="ovo", limits=Limits(tol=1e-7))
+    whole = Request(X, targets, make_kernel("rbf"), machine="ovo", settings=Settings(tol=1e-7))
     pool, starts = BackendPool(whole.placement, targets), ()
     for seed, C, gamma in fits:
         kept = np.random.default_rng(seed).random(len(y)) < 0.7

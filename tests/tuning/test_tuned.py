@@ -24,12 +24,11 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import allsvm
 from allsvm import SVC, TunedSVC, machines
-from allsvm.estimators.parameters import request_of
+from allsvm.estimators.input_checks import request_of
 from allsvm.estimators.scoring import needs_probabilities
 from allsvm.training.pool import BackendPool
 from allsvm.training.targets import checked_targets
-from allsvm.tuning.fold_trainer import FoldTrainer
-from allsvm.tuning.folds import dealt_splits, folds_of
+from allsvm.tuning.folds import FoldTrainer, dealt_splits, folds_of
 
 X, y = make_blobs([45, 30, 15], n_features=3, cluster_std=5, random_state=0)
 X = X / 5
@@ -150,10 +149,9 @@ def test_a_folds_fit_does_not_depend_on_the_labels_held_out(parameters, toleranc
         # Weights of 0 or 1 keep each row in its place, whichever of its two labels it has.
         rows, both = np.vstack([X, X]), np.concatenate([y, (y + 1) % 3])
         chosen = np.arange(len(y)) + len(y) * (labels != y)
-        whole = checked_targets(both, None, svc.class_weight, len(both))
-        request = request_of(svc, rows, whole, began=0.0)
+        request = request_of(svc, rows, both, None, began=0.0)
         folds = folds_of(request, [(chosen[train], test) for train, test in splits])
-        trainer = FoldTrainer(BackendPool(request.placement, whole))
+        trainer = FoldTrainer(BackendPool(request.placement, request.targets))
         return [trainer.train(request, fold).evaluate(fold.test, np.copy) for fold in folds][-1]
 
     changed = y.copy()

@@ -23,7 +23,7 @@ from allsvm.analysis.results import Results
 from allsvm.analysis.schedule import run_all
 from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import DataNote
-from allsvm.estimators.parameters import check_parameters
+from allsvm.estimators.input_checks import check_parameters
 from allsvm.estimators.scoring import needs_probabilities
 from allsvm.estimators.svc import SVC
 from allsvm.kernels.named import kernel_class

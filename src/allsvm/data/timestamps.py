@@ -23,7 +23,8 @@ from allsvm.errors import InputError
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.named import make_kernel
 from allsvm.runtime.messages import note, shown
-from allsvm.training.request import Limits, Request
+from allsvm.solvers.settings import Settings
+from allsvm.training.request import Request
 from allsvm.training.targets import checked_targets
 from allsvm.training.train import train
 from allsvm.training.user_arrays import on_host
@@ -36,7 +37,7 @@ _LATEST_SHARE, _N_FOLDS = 0.2, 3
 _A_MONTH = pd.Timedelta(days=30)
 _LONGEST_RECORDING = pd.Timedelta(days=3650)
 # Only which rows come out right matters, so a rough fit will do.
-_ROUGH = Limits(tol=0.05, max_iter=50)
+_ROUGH = Settings(tol=0.05, max_rounds=50, returns_model=True)
 _FIRST_UNIX_TIME, _LAST_UNIX_TIME = 1e9, 2.5e9  # 2001 and 2049, in seconds
 # Dates written as bare digits, each with the place value of its year.
 _DIGIT_LAYOUTS = {"%Y%m%d": 1e4, "%Y%m%d%H%M": 1e8, "%Y%m%d%H%M%S": 1e10}
@@ -173,7 +174,7 @@ def _correct(
         said = [y[fitted[:1]]] * len(Xs)
         if np.ptp(y[fitted]):
             targets = checked_targets(y[fitted], None, None, len(fitted))
-            model = train(Request(Xs[0][fitted], targets, kernel, limits=_ROUGH)).model
+            model = train(Request(Xs[0][fitted], targets, kernel, settings=_ROUGH)).model
             scores = [model.evaluate(X[tested], model.class_scores) for X in Xs]
             said = [targets.classes[each.argmax(axis=1)] for each in scores]
         found.append([labels == y[tested] for labels in said])

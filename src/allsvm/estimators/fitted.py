@@ -1,13 +1,24 @@
-"""What an estimator tells its user of a fit: its attributes, and any warning."""
+"""What an estimator tells its user of a fit: its attributes, any warning, and predictions."""
 
 import warnings
+from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
 
+from allsvm.backends.optional import optional_backend
+from allsvm.estimators.input_checks import checked_features, is_narrow_map
 from allsvm.kernels.given_rows import as_given
-from allsvm.training.assembly import Trained
+from allsvm.runtime.resources import thread_count
+from allsvm.runtime.threads import tasks
+from allsvm.training.train import Finish, Trained
+from allsvm.training.user_arrays import is_lazy
+
+_is_installed = cache(find_spec)
 
 # By what stopped the solver.
 _ADVICE = {
@@ -55,7 +66,7 @@ def warn_unless_optimal(trained: Trained) -> None:
         first = next(part for part in trained.parts if not part.certificate.converged)
         warnings.warn(
             f"The fit stopped at a violation of {trained.certificate.violation:.2g} with "
-            f"tol={trained.request.limits.tol:g}, as {_ADVICE[first.stopped_by]}.",
+            f"tol={trained.request.settings.tol:g}, as {_ADVICE[first.stopped_by]}.",
             ConvergenceWarning,
             stacklevel=3,
         )
@@ -69,3 +80,26 @@ def _margin_widths(trained: Trained) -> np.ndarray:
     squares[np.ix_(present, present)] = decoder.squared_normals(products, int(present.sum()))
     with np.errstate(divide="ignore"):
         return 2 * decoder.margin / np.sqrt(np.maximum(squares, 0))
+
+
+def evaluate(estimator: BaseEstimator, X: Any, finish: Finish, as_table: bool = False) -> Any:
+    """`finish` of the model's outputs at the rows of X, a batch of rows at a time.
+
+    For a Dask collection it is lazy, and with `as_table` a Dask table gives a table.
+    """
+    if not hasattr(estimator, "model_"):  # scikit-learn's check is slow beside one row's scores.
+        check_is_fitted(estimator)
+    model = estimator.model_
+    if is_lazy(X):
+        dask = optional_backend("dask.rows")
+        example = checked_features(estimator, dask.example_row(X), reset=False)
+        return dask.evaluate_by_chunk(X, model, finish, example, as_table)
+    threads = thread_count(estimator.n_jobs)
+    if is_narrow_map(X) and X.size:
+        chunks = (np.asarray(X[at]) for at in tasks(len(X), X.shape[1] / (2 * threads)))
+        return np.concatenate([evaluate(estimator, chunk, finish) for chunk in chunks])
+    if estimator.backend.startswith("torch") and _is_installed("torch"):
+        on_device = optional_backend("torch.model").evaluator(model, estimator.backend, X)
+        if on_device is not None:
+            return on_device(checked_features(estimator, X, reset=False, keep_tensor=True), finish)
+    return model.evaluate(checked_features(estimator, X, reset=False), finish, threads)

@@ -12,9 +12,9 @@ from allsvm.estimators.input_checks import checked_features
 from allsvm.estimators.svc import SVC
 from allsvm.kernels.given_rows import as_given
 from allsvm.kernels.matrices import as_floats
-from allsvm.training.assembly import Trained
 from allsvm.training.pool import BackendPool
 from allsvm.training.targets import Targets
+from allsvm.training.train import Trained
 from allsvm.tuning.calibration import calibrate
 from allsvm.tuning.folds import Fold
 from allsvm.tuning.search import FoldScorer
@@ -37,7 +37,9 @@ def fold_scorer(scoring: str | Scorer | None, svc: SVC, whole: Targets, groups: 
             model = _FromScores(whole.classes)
         else:
             X = as_given(as_floats(trained.request.X[fold.test]))
-            model = _fitted_copy(svc, trained, X)
+            model = clone(svc).set_params(C=trained.request.C, gamma=trained.request.gamma)
+            checked_features(model, X, reset=True)
+            vars(model).update(fitted_attributes(trained))
             if calibrates or svc.probability:
                 model.probability, model.calibration_ = True, calibrate(trained, groups, pool)
         return _call(scorer, model, X, whole.classes[codes], weights if are_weighted else None)
@@ -84,13 +86,6 @@ class _Probe(_FromScores):
 
     def decision_function(self, X: np.ndarray) -> np.ndarray:
         raise NotImplementedError
-
-
-def _fitted_copy(svc: SVC, trained: Trained, X: Any) -> SVC:
-    model = clone(svc).set_params(C=trained.request.C, gamma=trained.request.gamma)
-    checked_features(model, X, reset=True)
-    vars(model).update(fitted_attributes(trained))
-    return model
 
 
 def _call(scorer: Scorer, model: Any, X: Any, y: np.ndarray, weights: np.ndarray | None) -> float:

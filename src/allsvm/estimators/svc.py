@@ -12,18 +12,14 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from allsvm.estimators.fitted import fitted_attributes, warn_unless_optimal
-from allsvm.estimators.input_checks import checked_features, unchanged_on_error
-from allsvm.estimators.parameters import check_parameters, request_of
-from allsvm.estimators.prediction import evaluate
+from allsvm.estimators.fitted import evaluate, fitted_attributes, warn_unless_optimal
+from allsvm.estimators.input_checks import check_parameters, request_of, unchanged_on_error
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.named import KERNEL_NAMES, kernel_class
 from allsvm.machines import Machine
 from allsvm.model.probabilities import deciding_scores, lead_of
-from allsvm.training.placement import cluster_kept_busy
-from allsvm.training.targets import checked_targets
 from allsvm.training.train import RoundListener, train
-from allsvm.training.user_arrays import in_one_order, is_lazy
+from allsvm.training.user_arrays import cluster_kept_busy, in_one_order, is_lazy
 from allsvm.tuning.calibration import calibrate
 
 
@@ -189,9 +185,7 @@ class SVC(ClassifierMixin, BaseEstimator):
         starts = getattr(self, "_starts", ()) if self.warm_start else ()
         with cluster_kept_busy(self.backend):
             with unchanged_on_error(self):
-                X = checked_features(self, X, reset=True)
-                targets = checked_targets(y, weights, self.class_weight, X.shape[0])
-                request = request_of(self, X, targets, began)
+                request = request_of(self, X, y, weights, began)
                 trained = train(
                     request, starts, checkpoint=checkpoint, callback=callback, verbose=self.verbose
                 )

@@ -15,15 +15,12 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from allsvm.estimators.input_checks import checked_features
-from allsvm.estimators.parameters import check_parameters, request_of
+from allsvm.estimators.input_checks import check_parameters, request_of
 from allsvm.estimators.scoring import fold_scorer
 from allsvm.estimators.svc import SVC
 from allsvm.runtime.messages import note
-from allsvm.training.placement import cluster_kept_busy
 from allsvm.training.request import Request
-from allsvm.training.targets import checked_targets
-from allsvm.training.user_arrays import in_one_order
+from allsvm.training.user_arrays import cluster_kept_busy, in_one_order
 from allsvm.tuning.copies import copies_note, find_copies
 from allsvm.tuning.folds import Split, checked_groups, folds_of, keeps_whole, splits_apart
 from allsvm.tuning.grid import grid_for
@@ -125,14 +122,12 @@ class TunedSVC(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         began = time.monotonic()
         svc = self._checked_template()
         X, y, sample_weight, groups = in_one_order(X, y, sample_weight, groups, backend=svc.backend)
-        rows = checked_features(svc, X, reset=True)
-        whole = checked_targets(y, sample_weight, svc.class_weight, rows.shape[0])
-        request = request_of(svc, rows, whole, began)
+        request = request_of(svc, X, y, sample_weight, began)
         deadline = began + (self.max_time or math.inf)  # The estimator's own is for each fit.
-        request = replace(request, limits=replace(request.limits, deadline=deadline))
+        request = replace(request, settings=replace(request.settings, deadline=deadline))
         folds = folds_of(request, self._checked_splits(request, groups))
         grid = grid_for(request, self.Cs, self.gammas)
-        score = fold_scorer(self.scoring, svc, whole, groups)
+        score = fold_scorer(self.scoring, svc, request.targets, groups)
         search = Search(request, folds, grid, score, self.verbose)
         # A poor point makes metrics and fits warn, hundreds of times. `cv_results_` tells of it.
         quietly = warnings.catch_warnings(action="ignore", category=UserWarning)
@@ -143,7 +138,7 @@ class TunedSVC(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             self.__dict__.pop(name, None)
             if hasattr(svc, name):
                 setattr(self, name, getattr(svc, name))
-        self.classes_ = whole.classes
+        self.classes_ = request.targets.classes
         if self.refit:
             began, best = time.monotonic(), clone(svc).set_params(**self.best_params_)
             self.best_estimator_ = best.fit(X, y, sample_weight, groups=groups)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from allsvm.estimators.parameters import check_parameters
+from allsvm.estimators.input_checks import check_parameters
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.named import kernel_class
 from allsvm.machines import MAX_CLASSES, Decoder, resolve

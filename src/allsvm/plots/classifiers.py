@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from allsvm.estimators.prediction import evaluate
+from allsvm.estimators.fitted import evaluate
 from allsvm.estimators.svc import SVC
 from allsvm.machines import Machine
 from allsvm.model.probabilities import deciding_scores, lead_of

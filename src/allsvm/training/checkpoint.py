@@ -6,7 +6,7 @@ import time
 import warnings
 import zlib
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import joblib
 import numpy as np
@@ -19,9 +19,9 @@ from allsvm.problem.state import State
 from allsvm.runtime.archive import read_archive, reporting_damage, require, write_archive
 from allsvm.runtime.atomic import NO_ROOM
 from allsvm.solvers.settings import Round
+from allsvm.training.one_part import WarmStart, WarmStarts
 from allsvm.training.plan import Plan
 from allsvm.training.user_arrays import per_row
-from allsvm.training.warm_start import WarmStart, WarmStarts
 
 _KIND = "allsvm checkpoint"
 # Between two writes, in seconds, and the most that writing may take. More often loses less work.
@@ -39,15 +39,17 @@ def warn_of_unsaved(path: Path, error: OSError) -> None:
 
 
 class Checkpoint:
-    """Hears of each round, and writes the state often, and once more however the `with` ends.
+    """Hears of each round, and writes the state often, and once more when it is closed.
 
     `starts` has what the file holds for each part. It stays valid while the optimum is the same,
     so the limits, `tol`, the precision and the backend may differ from run to run.
     """
 
     def __init__(self, path: str | os.PathLike[str], plan: Plan) -> None:
-        self.path, self._plan = Path(path), plan
-        self._digests = {"data": _data_digest(plan), "settings": _settings_digest(plan)}
+        self.path, self._plan, X, targets = Path(path), plan, plan.data.X, plan.targets
+        # Row by row, so that it does not depend on where the rows live, or in which chunks.
+        of_data = _digest(X.shape, per_row(X, _row_checksums), targets.codes, targets.sample_weight)
+        self._digests = {"data": of_data, "settings": _settings_digest(plan)}
         self.starts: list[WarmStart | None] = [None] * len(plan.parts)
         self._unsaved: dict[int, State] = {}
         self._has_warned = False
@@ -55,10 +57,7 @@ class Checkpoint:
             self._read()
         self._write(is_first=True)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self._unsaved:
             self._write()
 
@@ -146,12 +145,6 @@ def _row_checksums(X: Any) -> np.ndarray:
     return np.fromiter(map(zlib.crc32, rows), np.uint32, X.shape[0])
 
 
-def _data_digest(plan: Plan) -> str:
-    """Row by row, so that it does not depend on where the rows live, or in which chunks."""
-    X, targets = plan.data.X, plan.targets
-    return _digest(X.shape, per_row(X, _row_checksums), targets.codes, targets.sample_weight)
-
-
 def _settings_digest(plan: Plan) -> str:
     request, kernel = plan.request, plan.data.kernel
     gamma = np.float32(kernel.gamma)  # "scale" is a sum, whose last digits depend on its order.
@@ -161,8 +154,8 @@ def _settings_digest(plan: Plan) -> str:
         some = plan.data.X[sample_of(plan.targets.rows, 8)]
         values = kernel.function(some, some)
         described.append(np.float32(values.toarray() if sparse.issparse(values) else values))
-    if plan.approximation is not None:
-        described.append(plan.approximation.landmarks)
+    if plan.draw is not None:
+        described.append(plan.draw.landmarks)
     for table in dict.fromkeys(part.table for part in plan.parts):
         codes = table.codes
         described += [codes.outputs, codes.values, table.margin, table.cost]

@@ -1,7 +1,9 @@
 """Solves one part of a machine, and keeps what the model needs of its solution."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -9,41 +11,61 @@ from allsvm.backends.rows import TrainingRows
 from allsvm.machines import Part
 from allsvm.model.certificate import Certificate
 from allsvm.problem.program import Problem, program_of
+from allsvm.problem.state import State
 from allsvm.runtime.deadline import OutOfTime
 from allsvm.solvers.fit import solve
 from allsvm.solvers.lp.solve import solve_lp
 from allsvm.solvers.settings import Settings
 from allsvm.solvers.solution import Solution, unchecked
 from allsvm.training.plan import Plan
-from allsvm.training.warm_start import WarmStart
+
+
+class WarmStart(NamedTuple):
+    """What one part leaves for a later fit: without zeros, as there may be half a million parts."""
+
+    shape: tuple[int, ...]  # That of the multipliers: (rows, constraints).
+    places: np.ndarray  # (non-zeros,), their flat indices
+    amounts: np.ndarray  # (non-zeros,), their values
+    intercept: np.ndarray  # (working outputs,)
+    C: float
+    growth: float = 1.0  # The multiple of them that would be best if they had no upper bounds.
+
+    @classmethod
+    def of(cls, state: State, C: float, growth: float = 1.0) -> Self:
+        alpha = state.alpha
+        used = np.flatnonzero(alpha.ravel() != 0)
+        return cls(alpha.shape, used, alpha.ravel()[used], state.intercept.copy(), C, growth)
+
+    def state_at(self, C: float) -> State:
+        # Scaled, not clipped, which keeps Σβ = 0. Where the bounds held many multipliers back, all
+        # grow with C, so that those stay at their bounds.
+        ratio = C / self.C if max(C, self.C) < math.inf else 1.0
+        factor = ratio if ratio < 1 or self.growth > ratio**0.25 else 1.0
+        alpha = np.zeros(self.shape)
+        alpha.flat[self.places] = self.amounts * factor
+        return State(alpha, self.intercept * max(factor, 1.0))
+
+
+# One for each part of the machine, or None for a part that has none.
+WarmStarts = Sequence[WarmStart | None]
 
 
 class SolvedPart(NamedTuple):
-    """A part's `Solution` in the machine's units, without the rows that are no support vectors.
+    """A part's `Solution` in the machine's units, without the rows that are no support vectors."""
 
-    support : (support vectors,), places among the rows of the fit
-    coefficients : (outputs, support vectors)
-    weights : (outputs, features) for the linear kernel, else None
-    intercept : (outputs,)
-    products : (outputs, outputs), ⟨w_r, w_s⟩
-    precision : that in which the model must predict
-    vectors : (support vectors, features), if the solver has fetched them
-    outputs : (rows of the fit, outputs), if the pool keeps its backends and this is the only part
-    """
-
-    support: np.ndarray
-    coefficients: np.ndarray
-    weights: Any
-    intercept: np.ndarray
-    products: np.ndarray
+    support: np.ndarray  # (support vectors,), places among the rows of the fit
+    coefficients: np.ndarray  # (outputs, support vectors)
+    weights: Any  # (outputs, features) for the linear kernel, else None
+    intercept: np.ndarray  # (outputs,)
+    products: np.ndarray  # (outputs, outputs), ⟨w_r, w_s⟩
     certificate: Certificate
-    rounds: int
-    precision: str
-    stopped_by: str | None
+    rounds: int = 0
+    precision: str = "float32"  # That in which the model must predict.
+    stopped_by: str | None = None
     negative_curvature: bool = False
     start: WarmStart | None = None
-    vectors: Any = None
-    outputs: np.ndarray | None = None
+    vectors: Any = None  # (support vectors, features), if the solver has fetched them
+    outputs: np.ndarray | None = None  # (rows of the fit, outputs), for a kept and only part
 
 
 def solve_part(plan: Plan, number: int, settings: Settings, start: WarmStart | None) -> SolvedPart:
@@ -68,8 +90,6 @@ def solve_part(plan: Plan, number: int, settings: Settings, start: WarmStart | N
                 solution = solve(problem, backend, settings, state)
             if pool.whole is not None and solution.precision == "float64":
                 pool.need_float64.add(key)
-    except OverflowError:
-        raise data.kernel.overflow() from None
     except OutOfTime:
         if state is None:
             raise
@@ -93,6 +113,9 @@ def _solved_part(
     objectives = part.objective_scale * proof.primal, part.objective_scale * dual
     is_whole = len(plan.parts) == 1 and part.classes is None
     has_outputs = is_whole and plan.pool.whole is not None and len(solution.scores) > 0
+    # The t at which t·Σα·margin − ½t²‖w‖², the dual objective of t·α, is largest.
+    norm = float(solution.products.trace())
+    growth = 0.5 + proof.dual / norm if proof.converged and norm > 0 and proof.dual > 0 else 1.0
     return SolvedPart(
         support=support,
         coefficients=coefficients,
@@ -104,13 +127,7 @@ def _solved_part(
         precision=solution.model_precision,
         stopped_by=solution.stopped_by,
         negative_curvature=solution.negative_curvature,
-        start=WarmStart.of(solution.state, plan.request.C, _growth(solution)),
+        start=WarmStart.of(solution.state, plan.request.C, growth),
         vectors=solution.vectors if is_whole else None,
         outputs=scale * solution.scores if has_outputs else None,
     )
-
-
-def _growth(solution: Solution) -> float:
-    """The t at which t·Σα·margin − ½t²‖w‖², the dual objective of t·α, is largest."""
-    proof, norm = solution.certificate, float(solution.products.trace())
-    return 0.5 + proof.dual / norm if proof.converged and norm > 0 and proof.dual > 0 else 1.0

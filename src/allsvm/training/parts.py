@@ -1,15 +1,22 @@
-"""Shares the threads and the time among a machine's parts."""
+"""Shares the threads and the time among a machine's parts. One left over gets the zero model."""
 
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
+from operator import mul
 
+import numpy as np
+from scipy import sparse
+
+from allsvm.machines import Table
+from allsvm.model.certificate import Certificate
 from allsvm.runtime.deadline import OutOfTime, abandoned_once, check_time
 from allsvm.solvers.settings import Round, Settings
-from allsvm.training.one_part import SolvedPart, solve_part
+from allsvm.training.nystroem.landmarks import features_for
+from allsvm.training.one_part import SolvedPart, WarmStarts, solve_part
 from allsvm.training.plan import Plan
-from allsvm.training.warm_start import WarmStarts
-from allsvm.training.zero_models import with_zero_models
 
 # A part that is begun gets this long: a thousand shorter turns would solve nothing.
 _LEAST_SECONDS = 0.02
@@ -17,32 +24,22 @@ _LEAST_SECONDS = 0.02
 _SECONDS_A_PART = 2e-6
 
 
-def solve_parts(plan: Plan, settings: Settings, starts: WarmStarts = ()) -> list[SolvedPart]:
+def solve_parts(plan: Plan, settings: Settings, starts: WarmStarts) -> list[SolvedPart]:
     """One result for each part, even for those that the time does not reach."""
     n_parts = len(plan.parts)
     starts = starts if len(starts) == n_parts else [None] * n_parts
     settings = replace(settings, deadline=settings.deadline - _SECONDS_A_PART * n_parts)
-    try:
-        plan, settings = _with_features(plan, settings)
-    except OutOfTime:
-        return with_zero_models(plan, [None] * n_parts, starts)
-    solved = _solve_in_time(plan, settings, starts)
-    return with_zero_models(plan, solved, starts)
-
-
-def _with_features(plan: Plan, settings: Settings) -> tuple[Plan, Settings]:
-    """The Nyström features, if any, which all parts share."""
-    if plan.approximation is None:
-        return plan, settings
-    request, labels, weights = plan.request, plan.targets.labels, plan.targets.weights
-    with abandoned_once(settings.is_overdue):
-        features = plan.approximation.features(
-            plan.data, labels, weights, request.C, request.fit_intercept, settings
-        )
-    # The audit maps every row once more, so some time is kept for it.
-    reserved = min(features.seconds, max(0.0, settings.deadline - time.monotonic())) / 3
-    settings = replace(settings, deadline=settings.deadline - reserved)
-    return replace(plan, features=features), settings
+    if plan.draw is not None:
+        try:
+            with abandoned_once(settings.is_overdue):
+                features = features_for(plan.request, plan.data, plan.draw, settings)
+        except OutOfTime:
+            return _with_zero_models(plan, [None] * n_parts, starts)
+        # The audit maps every row once more, so some time is kept for it.
+        reserved = min(features.seconds, max(0.0, settings.deadline - time.monotonic())) / 3
+        settings = replace(settings, deadline=settings.deadline - reserved)
+        plan = replace(plan, features=features)
+    return _with_zero_models(plan, _solve_in_time(plan, settings, starts), starts)
 
 
 def _solve_in_time(plan: Plan, settings: Settings, starts: WarmStarts) -> list[SolvedPart | None]:
@@ -57,9 +54,12 @@ def _solve_in_time(plan: Plan, settings: Settings, starts: WarmStarts) -> list[S
                 with lock:
                     settings.on_round(now._replace(part=number, n_parts=n_parts))
 
+        # A part gets a few times its fair share of the time, so that the last ones still get some.
+        began, share = time.monotonic(), min(1.0, 3 * workers.count / (n_parts - number))
+        seconds = max((settings.deadline - began) * share, _LEAST_SECONDS)
         own_settings = replace(
             settings,
-            deadline=_turn_ends(settings.deadline, n_parts - number, workers.count),
+            deadline=min(settings.deadline, began + seconds),
             on_round=settings.on_round and report,
             cancelled=lambda: failed.is_set() or settings.cancelled(),
         )
@@ -86,7 +86,50 @@ def _solve_in_time(plan: Plan, settings: Settings, starts: WarmStarts) -> list[S
     return solved
 
 
-def _turn_ends(deadline: float, parts_left: int, threads: int) -> float:
-    """A part gets a few times its fair share of the time, so that the last ones still get some."""
-    now, share = time.monotonic(), min(1.0, 3 * threads / parts_left)
-    return min(deadline, now + max((deadline - now) * share, _LEAST_SECONDS))
+def _with_zero_models(
+    plan: Plan, solved: Sequence[SolvedPart | None], starts: WarmStarts
+) -> list[SolvedPart]:
+    """`solved`, with each None filled in. A part's start is passed on to the next fit."""
+    late = [number for number, found in enumerate(solved) if found is None]
+    if not late:
+        return [found for found in solved if found]
+    # There may be half a million, so those of one table share an object, which has no objective.
+    zero_model = cache(lambda table: _zero_model(plan, table))
+    filled = [found or zero_model(p.table) for found, p in zip(solved, plan.parts, strict=True)]
+    for number in late:
+        if starts[number] is not None:
+            filled[number] = filled[number]._replace(start=starts[number])
+    first, primal = filled[late[0]], _objective_at_zero(plan, late)
+    filled[late[0]] = first._replace(certificate=replace(first.certificate, primal=primal))
+    return filled
+
+
+def _zero_model(plan: Plan, table: Table) -> SolvedPart:
+    n_outputs, X, weights = table.n_outputs, plan.data.X, None
+    if plan.data.kernel.is_linear:
+        weights = (sparse.csr_array if sparse.issparse(X) else np.zeros)((n_outputs, X.shape[1]))
+    return SolvedPart(
+        support=np.empty(0, np.int64),
+        coefficients=np.empty((n_outputs, 0)),
+        weights=weights,
+        intercept=np.zeros(n_outputs),
+        products=np.zeros((n_outputs, n_outputs)),
+        certificate=Certificate(0.0, 0.0, 1.0, float(table.margin.max()), converged=False),
+        stopped_by="max_time",
+    )
+
+
+def _objective_at_zero(plan: Plan, numbers: Sequence[int]) -> float:
+    """The sum of these parts' objectives where every output is zero."""
+
+    @cache
+    def loss_by_class(table: Table) -> list[float]:
+        losses = table.cost * table.margin.clip(0)
+        return (losses.max(axis=1) if table.loss == "max" else losses.sum(axis=1)).tolist()
+
+    totals, objective = np.bincount(plan.targets.labels, plan.targets.weights).tolist(), 0.0
+    for part in map(plan.parts.__getitem__, numbers):
+        seen = totals if part.classes is None else map(totals.__getitem__, part.classes)
+        loss = sum(map(mul, seen, loss_by_class(part.table)))
+        objective += part.objective_scale * plan.C_of(part) * loss
+    return objective

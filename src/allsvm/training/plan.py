@@ -1,41 +1,42 @@
-"""A request, worked out: its kernel, its parts, and the rows that each part sees."""
+"""A request, worked out before any solving: its gamma, its parts, and whether it can be done."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
+from scipy import sparse
 
 from allsvm.backends.rows import TrainingRows
+from allsvm.kernels.gamma import typical_gamma
+from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.matrices import centre_of
 from allsvm.machines import Part
-from allsvm.runtime.resources import thread_count
-from allsvm.training.nystroem.approximation import Approximation
+from allsvm.runtime.memory import memory
 from allsvm.training.nystroem.features import NystroemFeatures
+from allsvm.training.nystroem.landmarks import Draw, draw_landmarks
 from allsvm.training.pool import BackendPool
 from allsvm.training.request import Request
-from allsvm.training.scale_gamma import kernel_with_gamma
 from allsvm.training.targets import Targets
+from allsvm.training.user_arrays import per_row
+
+MAX_COMPONENTS = 20_000
+# Nyström features may take this much of it, which leaves the rest to the solver.
+_SHARE_OF_FREE_MEMORY = 0.9
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """What the steps of `train` read. A *place* is an index into the rows of the fit.
-
-    targets : the request's. If the pool keeps its backends, they are padded to all its rows.
-    data : X[targets.rows], under the kernel with its gamma
-    approximation, features : with `n_components`, the landmarks as drawn, and once there has been
-        time to compute them, the features that the parts are solved on
-    """
+    """What the steps of `train` read. A *place* is an index into the rows of the fit."""
 
     request: Request
-    targets: Targets
-    data: TrainingRows
-    parts: Sequence[Part]
+    targets: Targets  # The request's, padded to all rows of a pool that keeps its backends.
+    data: TrainingRows  # X[targets.rows], under the kernel with its gamma
+    parts: Sequence[Part]  # The machine's separate programs: one, or such as one for each pair.
     pool: BackendPool
-    approximation: Approximation | None = None
-    features: NystroemFeatures | None = None
+    draw: Draw | None = None  # With `n_components`, the landmarks as drawn at random.
+    features: NystroemFeatures | None = None  # And once computed, what the parts are solved on.
 
     def rows_of(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
         """The places that a part sees, and their classes in its table."""
@@ -65,21 +66,103 @@ class Plan:
 
 
 def plan_for(request: Request, pool: BackendPool | None = None) -> Plan:
+    """Raises ValueError, with the way out, for what cannot be trained."""
     if pool is None or not pool.can_keep_for(request):
         pool = BackendPool(request.placement)
     targets = request.targets if pool.whole is None else request.targets.padded_to(pool.whole)
     data = pool.rows_under(kernel_with_gamma(request), request)
-    return Plan(request, targets, data, request.parts, pool, _approximation_for(request))
+    plan = Plan(request, targets, data, request.formulation().parts, pool, draw_landmarks(request))
+    _check_machine(plan)
+    if request.placement.backend != "cpu":
+        _check_backend(plan)
+    elif plan.draw is not None:
+        _check_approximation(plan, len(plan.draw.landmarks))
+    return plan
 
 
-def _approximation_for(request: Request) -> Approximation | None:
-    if request.n_components is None or not request.is_approximate:
-        return None
-    return Approximation.draw(
-        request.n_components,
-        request.parts,
-        request.targets.weights,
-        check_random_state(request.random_state or 0),
-        in_float64=request.precision == "float64" or request.limits.tol < 1e-4,
-        threads=thread_count(request.placement.n_jobs),
-    )
+def kernel_with_gamma(request: Request) -> Kernel:
+    """The request's kernel, with its `gamma` as a number."""
+    kernel, gamma = request.kernel, request.gamma
+    if "gamma" not in kernel.parameters:
+        return kernel
+    if gamma == "scale" and not kernel.scales_by_variance:
+        rows = request.targets.rows
+        gamma = typical_gamma(kernel, request.X, rows, request.targets.sample_weight[rows])
+    elif gamma == "scale":
+        gamma = _scale(request.X, request.targets)
+    elif gamma == "auto":
+        gamma = 1 / request.X.shape[1]
+    return replace(kernel, gamma=float(gamma))
+
+
+def _scale(X: Any, targets: Targets) -> float:
+    """1 / (features × the variance of all entries), as if each row stood weight times."""
+    shares = np.zeros(X.shape[0])
+    shares[targets.rows] = targets.sample_weight[targets.rows]
+    shares /= shares.sum() * X.shape[1]
+    mean = float(shares @ per_row(X, lambda rows: rows.sum(axis=1, dtype=np.float64)))
+
+    def squares(rows: Any) -> np.ndarray:
+        if sparse.issparse(rows):
+            rows = rows.astype(np.float64)
+            rows.data = (rows.data - mean) ** 2
+            return rows.sum(axis=1) + (rows.shape[1] - np.diff(rows.indptr)) * mean * mean
+        centred = np.subtract(rows, mean, dtype=np.float64)
+        return np.einsum("ij,ij->i", centred, centred)
+
+    with np.errstate(over="ignore", invalid="ignore"):
+        variance = float(shares @ per_row(X, squares))
+    if not variance < np.inf:
+        raise ValueError("The features are too large to square. Scale them first.")
+    # Equal entries have a variance of rounding errors alone.
+    return 1 / (X.shape[1] * variance) if variance > (1e-14 * mean) ** 2 else 1.0
+
+
+def _check_machine(plan: Plan) -> None:
+    """A user's own machine may not hold together."""
+    n_classes = int(plan.targets.present.sum())
+    for part in plan.parts:
+        if (found := part.table.n_classes) != (seen := len(part.classes or range(n_classes))):
+            raise ValueError(f"The machine's table has {found} of {seen} classes.")
+    n_outputs = sum(part.table.n_outputs for part in plan.parts)
+    if not plan.request.formulation().decoder.fits(n_outputs, n_classes):
+        raise ValueError(
+            f"The machine's {n_outputs} outputs do not fit its decoder for {n_classes} "
+            "classes. Argmax needs one for each class; for other tables, define `decoder`."
+        )
+
+
+def _check_backend(plan: Plan) -> None:
+    backend, kernel, n_parts = plan.request.placement.backend, plan.data.kernel, len(plan.parts)
+    machine = f"the machine {plan.request.machine!r}"
+    for refused, what in (
+        (plan.draw is not None, "n_components"),
+        (plan.request.has_linear_program, f"{machine}, a linear program"),
+        (n_parts > 1, f"{machine}, which is {n_parts} separate programs"),
+        (kernel.is_given, f"a {kernel.name} kernel"),
+        (backend != "dask" and sparse.issparse(plan.data.X), "sparse input"),
+    ):
+        if refused:
+            raise ValueError(f'backend="{backend}" cannot run {what}. Use backend="cpu".')
+
+
+def _check_approximation(plan: Plan, count: int) -> None:
+    kernel = plan.data.kernel
+    if kernel.is_indefinite and not plan.request.has_linear_program:
+        raise ValueError(
+            f"n_components cannot approximate this {kernel.name} kernel, which is not positive "
+            "semi-definite. Leave it out."
+        )
+    if count > MAX_COMPONENTS:
+        raise ValueError(f"n_components can be {MAX_COMPONENTS:,} at most; found {count:,}.")
+    # A part that sees only some classes works on a copy of their rows, one for each thread.
+    sizes = np.bincount(plan.targets.labels)
+    copied = sorted(sizes[list(part.classes or ())].sum() for part in plan.parts)
+    n_rows = int(sizes.sum() + sum(copied[-plan.pool.workers.count :]))
+    room = _SHARE_OF_FREE_MEMORY * memory().free
+    if 4 * count * n_rows > room:
+        raise ValueError(
+            f"n_components={count} needs {4e-9 * count * n_rows:,.1f} GB for these rows, and "
+            f"there is room for {room / 1e9:,.1f}. Use {int(room / (4 * n_rows))} components at "
+            "most, or fewer rows."
+        )

@@ -15,8 +15,7 @@ from allsvm.kernels.kernel import Kernel
 from allsvm.machines import Table
 from allsvm.runtime.threads import Workers
 from allsvm.solvers.settings import Settings
-from allsvm.training.placement import Placement
-from allsvm.training.request import Request
+from allsvm.training.request import Placement, Request
 from allsvm.training.targets import Targets
 from allsvm.training.user_arrays import row_width
 
@@ -49,7 +48,7 @@ class BackendPool:
             self.whole is not None
             and self.placement.backend == "cpu"
             and not request.is_approximate
-            and all(part.penalty == "l2" for part in request.parts)
+            and not request.has_linear_program
             and np.array_equal(request.targets.present, self.whole.present)
         )
 
@@ -64,8 +63,14 @@ class BackendPool:
         self, key: Hashable, table: Table, data: TrainingRows, n_parts: int, settings: Settings
     ) -> AbstractContextManager[Backend]:
         """A part's backend. What it holds on a GPU or a cluster is freed when the `with` ends."""
-        if self.placement.backend != "cpu":
-            return self._remote_backend(data)
+        name, shrinking = self.placement.backend, self.placement.shrinking
+        # With `cache_size="auto"`, a GPU or a Dask worker sizes its cache by its own memory.
+        cache = self._cache_bytes, self.placement.cache_size == "auto"
+        if name == "dask":
+            dask = optional_backend("dask.backend")
+            return dask.DaskBackend(data, self.workers, *cache, shrinking)
+        if name != "cpu":
+            return optional_backend("torch.backend").TorchBackend(data, name, *cache)
         if key in self.kept:
             return nullcontext(self.kept[key])
         # One part gets all the threads and the cache. Many share the cache: all of them if they
@@ -82,19 +87,10 @@ class BackendPool:
             backend = LinearBackend(data, workers)
         else:
             longest_wake = _WAKE_AFTER_DEADLINE if settings.deadline < np.inf else np.inf
-            backend = CpuBackend(data, workers, budget, self.placement.shrinking, longest_wake)
+            backend = CpuBackend(data, workers, budget, shrinking, longest_wake)
         if keeps:
             self.kept[key] = backend
         return nullcontext(backend)
-
-    def _remote_backend(self, data: TrainingRows) -> AbstractContextManager[Backend]:
-        """With `cache_size="auto"`, a GPU or a Dask worker sizes its cache by its own memory."""
-        name = self.placement.backend
-        cache = self._cache_bytes, self.placement.cache_size == "auto"
-        if name == "dask":
-            dask = optional_backend("dask.backend")
-            return dask.DaskBackend(data, self.workers, *cache, self.placement.shrinking)
-        return optional_backend("torch.backend").TorchBackend(data, name, *cache)
 
 
 def _suits_shared_gram(table: Table, data: TrainingRows) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
@@ -10,88 +10,91 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from allsvm.kernels.kernel import Kernel
-from allsvm.machines import Decoder, Machine, Part, resolve
-from allsvm.training.placement import Placement
+from allsvm.machines import Classes, Decoder, Machine, Part, resolve
+from allsvm.runtime.resources import cache_bytes, thread_count
+from allsvm.solvers.settings import Settings
 from allsvm.training.targets import Targets
 
 
 @dataclass(frozen=True)
-class Limits:
-    """When a fit stops. `max_iter` counts rounds, and is negative for no limit.
+class Placement:
+    """Where a fit runs. The fields are `SVC`'s parameters."""
 
-    A fit keeps to `deadline`, on the clock of `time.monotonic`, and ends at once if `cancelled()`.
-    Each of its folds may take `max_time` seconds of that.
-    """
-
-    tol: float = 1e-3
-    max_iter: int = -1
-    max_time: float = math.inf
-    deadline: float = math.inf
-    cancelled: Callable[[], bool] = lambda: False
-
-    def is_late(self) -> bool:
-        return time.monotonic() >= self.deadline or self.cancelled()
-
-
-@dataclass(frozen=True, eq=False)
-class Request:
-    """The argument of `train`. A field that `SVC` has too means the same here.
-
-    X : (rows, features), checked: a finite float array, a canonical CSR matrix, `GivenRows` for a
-        callable kernel, or `DaskRows`
-    gamma : takes the place of the kernel's own. It is apart, as "scale" depends on the targets.
-    returns_model : false for a fold, which needs neither a narrow gap nor a warning that it is long
-    """
-
-    X: Any
-    targets: Targets
-    kernel: Kernel
-    gamma: float | str = "scale"
-    machine: str | Machine = "unified"
-    C: float = 1.0
-    fit_intercept: bool = True
-    n_components: int | None = None
-    random_state: int | np.random.RandomState | None = None
-    precision: str = "auto"
-    limits: Limits = Limits()
-    placement: Placement = Placement()
-    returns_model: bool = True
-
-    def for_fold(self, targets: Targets) -> Self:
-        """A fit that begins now, and is wanted for its scores alone."""
-        deadline = min(self.limits.deadline, time.monotonic() + self.limits.max_time)
-        limits = replace(self.limits, deadline=deadline)
-        return replace(self, targets=targets, limits=limits, returns_model=False)
+    backend: str = "cpu"
+    n_jobs: int | None = None
+    cache_size: float | str = "auto"
+    shrinking: bool = True
 
     @property
-    def parts(self) -> Sequence[Part]:
-        """The programs that the machine makes of these targets."""
-        return _formulation(self.machine, self.targets).parts
+    def threads(self) -> int:
+        # A `LocalCluster` sets OMP_NUM_THREADS=1 for its workers in the driver's own environment.
+        is_driver = self.backend == "dask" and self.n_jobs is None
+        return thread_count(-1 if is_driver else self.n_jobs)
 
-    @property
-    def decoder(self) -> Decoder:
-        return _formulation(self.machine, self.targets).decoder
+    def cache_bytes(self, threads: int) -> int:
+        if self.backend == "cpu" or isinstance(self.cache_size, str):
+            return cache_bytes(self.cache_size, threads)
+        return int(self.cache_size * 2**20)  # The memory here does not limit a GPU's or a worker's.
 
-    @property
-    def is_approximate(self) -> bool:
-        """Whether Nyström features stand for the kernel. The linear kernel has no need of them."""
-        return self.n_components is not None and not self.kernel.is_linear
+    def shared_among(self, n_fits: int) -> Self:
+        """That of each of so many fits that run side by side."""
+        if n_fits == 1:
+            return self
+        threads = self.threads // n_fits
+        budget = self.cache_bytes(threads * n_fits) / n_fits
+        return replace(self, n_jobs=threads, cache_size=budget / 2**20)
 
 
-class _Formulation(NamedTuple):
+class Formulation(NamedTuple):
+    """What a machine makes of some classes: programs to solve, and a way to read their outputs."""
+
     machine: str | Machine
     parts: Sequence[Part]
     decoder: Decoder
 
 
 # A search fits each fold's targets many times, and a table takes long to build and compile.
-_formulations: WeakKeyDictionary[Targets, _Formulation] = WeakKeyDictionary()
+_formulations: WeakKeyDictionary[Targets, Formulation] = WeakKeyDictionary()
 
 
-def _formulation(machine: str | Machine, targets: Targets) -> _Formulation:
-    found = _formulations.get(targets)
-    if found is None or found.machine is not machine:
-        classes, resolved = targets.for_machine(), resolve(machine)
-        found = _Formulation(machine, resolved.parts(classes), resolved.decoder(classes))
-        _formulations[targets] = found
-    return found
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The argument of `train`. A field that `SVC` has too means the same here."""
+
+    X: Any  # (rows, features), as `checked_features` leaves it
+    targets: Targets
+    kernel: Kernel
+    gamma: float | str = "scale"  # Apart from the kernel, as "scale" depends on the targets.
+    machine: str | Machine = "unified"
+    C: float = 1.0
+    fit_intercept: bool = True
+    n_components: int | None = None
+    random_state: int | np.random.RandomState | None = None
+    settings: Settings = Settings(returns_model=True)
+    max_time: float = math.inf  # What each fold may take of the time until `settings.deadline`.
+    placement: Placement = Placement()
+
+    def for_fold(self, targets: Targets) -> Self:
+        """A fit that begins now, and is wanted for its scores alone."""
+        deadline = min(self.settings.deadline, time.monotonic() + self.max_time)
+        settings = replace(self.settings, deadline=deadline, returns_model=False)
+        return replace(self, targets=targets, settings=settings)
+
+    def formulation(self) -> Formulation:
+        targets, found = self.targets, _formulations.get(self.targets)
+        if found is None or found.machine is not self.machine:
+            totals = np.bincount(targets.labels, targets.sample_weight[targets.rows])
+            classes = Classes(targets.classes[targets.present], totals)
+            machine = resolve(self.machine)
+            found = Formulation(self.machine, machine.parts(classes), machine.decoder(classes))
+            _formulations[targets] = found
+        return found
+
+    @property
+    def is_approximate(self) -> bool:
+        """Whether Nyström features stand for the kernel. The linear kernel has no need of them."""
+        return self.n_components is not None and not self.kernel.is_linear
+
+    @property
+    def has_linear_program(self) -> bool:
+        return any(part.penalty == "l1" for part in self.formulation().parts)

@@ -8,37 +8,23 @@ import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
-from allsvm.machines import MAX_CLASSES, Classes
+from allsvm.machines import MAX_CLASSES
 from allsvm.training.user_arrays import on_host
 
 
 @dataclass(frozen=True, eq=False)
 class Targets:
-    """What each row of X is to be taught, and how much it counts.
+    """What each row of X is to be taught, and how much it counts."""
 
-    classes : (classes,), every label in y, sorted
-    present : (classes,) bool, those that have any weight. The machine sees no others.
-    codes : (rows of X,), each row's place in `classes`
-    sample_weight : (rows of X,)
-    class_weight : (classes,); with `is_balanced`, it follows from the sample weights
-    rows : (rows of the fit,), the numbers of the rows that the solver sees, grouped by class
-    labels : (rows of the fit,), their classes, numbered among those present
-    weights : (rows of the fit,), their sample weight × class weight
-    """
-
-    classes: np.ndarray
-    present: np.ndarray
-    codes: np.ndarray
-    sample_weight: np.ndarray
-    class_weight: np.ndarray
-    rows: np.ndarray
-    labels: np.ndarray
-    weights: np.ndarray
-    is_balanced: bool
-
-    def for_machine(self) -> Classes:
-        totals = np.bincount(self.labels, self.sample_weight[self.rows])
-        return Classes(self.classes[self.present], totals)
+    classes: np.ndarray  # (classes,), every label in y, sorted
+    present: np.ndarray  # (classes,) bool, those that have any weight. The machine sees no others.
+    codes: np.ndarray  # (rows of X,), each row's index in `classes`
+    sample_weight: np.ndarray  # (rows of X,)
+    class_weight: np.ndarray  # (classes,)
+    rows: np.ndarray  # (rows of the fit,), the rows of X that the solver sees, grouped by class
+    labels: np.ndarray  # (rows of the fit,), their classes, numbered among those present
+    weights: np.ndarray  # (rows of the fit,), their sample weight × class weight
+    is_balanced: bool  # Whether `class_weight` follows from the sample weights.
 
     def reweighted(self, sample_weight: np.ndarray) -> "Targets":
         class_weight = None if self.is_balanced else self.class_weight

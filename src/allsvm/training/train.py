@@ -1,27 +1,72 @@
-"""The one function behind every estimator, every fold of a search, and calibration."""
+"""The one function behind every estimator, every fold of a search, and calibration.
+
+`train` turns a `Request` into a `Plan`, has parts.py run one_part.py's `solve_part` on each of the
+machine's programs, and puts their solutions together as one `Model`.
+"""
 
 import math
 import os
+import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
+from scipy import sparse
+
+from allsvm.kernels.matrices import as_floats
+from allsvm.model.certificate import Certificate
+from allsvm.model.model import Model
+from allsvm.runtime.threads import tasks
 from allsvm.solvers.settings import Round, Settings
-from allsvm.training.assembly import Trained, assemble
 from allsvm.training.checkpoint import Checkpoint
-from allsvm.training.long_fit import long_fit_notice
+from allsvm.training.one_part import SolvedPart, WarmStarts
 from allsvm.training.parts import solve_parts
-from allsvm.training.plan import plan_for
+from allsvm.training.plan import Plan, plan_for
 from allsvm.training.pool import BackendPool
-from allsvm.training.progress import progress_bar
-from allsvm.training.refusals import check_plan
+from allsvm.training.progress import long_fit_notice, progress_bar
 from allsvm.training.request import Request
-from allsvm.training.warm_start import WarmStarts
+from allsvm.training.user_arrays import row_width
 
+# From outputs of shape (rows, outputs) to what is wanted of each row, such as its class.
+Finish = Callable[[np.ndarray], np.ndarray]
 RoundListener = Callable[[Round], None]
 
 # The duality gap that a fit takes more rounds to get under, in multiples of `tol`. That costs up to
 # half as long again, which only a small fit does not feel.
 _WIDEST_GAP, _WIDEST_GAP_OF_A_SMALL_FIT, _SMALL_ROWS = 30, 8, 2500
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """What `train` returns: a model, and all that prediction does not need."""
+
+    request: Request
+    model: Model
+    certificate: Certificate
+    parts: Sequence[SolvedPart]
+    support: np.ndarray  # (support vectors,), their numbers among the rows of X, grouped by class
+    support_vectors: Any  # (support vectors, features)
+    dual_coef: Any  # (outputs, support vectors), sparse where there are several parts
+    outputs: np.ndarray | None  # (rows of X, outputs), if the solver had them for a pool's rows
+
+    @property
+    def starts(self) -> WarmStarts:
+        return [part.start for part in self.parts]
+
+    @property
+    def is_optimal(self) -> bool:
+        """Whether this is the one optimum, which no start could have changed."""
+        return self.certificate.converged and not any(p.negative_curvature for p in self.parts)
+
+    def evaluate(self, rows: np.ndarray, finish: Finish) -> np.ndarray:
+        """`finish` of the outputs at these rows of X. With a pool, they must be among its rows."""
+        if self.outputs is not None:
+            return finish(self.outputs[rows])
+        X, threads = self.request.X, self.request.placement.threads
+        batches = (as_floats(X[rows[at]]) for at in tasks(len(rows), row_width(X) / threads))
+        return np.concatenate([self.model.evaluate(batch, finish, threads) for batch in batches])
 
 
 def train(
@@ -41,22 +86,22 @@ def train(
     callback, verbose : hear of each round of the solver; show a progress bar
     """
     plan = plan_for(request, pool)
-    check_plan(plan)
-    with ExitStack() as stack:
-        stack.enter_context(plan.pool.workers)
-        saver = None if checkpoint is None else stack.enter_context(Checkpoint(checkpoint, plan))
-        if saver is not None and any(saver.starts):
-            starts = list(saver.starts)
-        bar = stack.enter_context(progress_bar(request.limits.tol)) if verbose else None
+    with plan.pool.workers, ExitStack() as stack:
+        saver = None
+        if checkpoint is not None:
+            saver = stack.enter_context(closing(Checkpoint(checkpoint, plan)))
+            starts = list(saver.starts) if any(saver.starts) else starts
+        bar = stack.enter_context(progress_bar(request.settings.tol)) if verbose else None
         listeners = [each for each in (saver, long_fit_notice(plan), bar, callback) if each]
-
-        solved = solve_parts(plan, _settings_for(request, listeners), starts)
-
+        try:
+            solved = solve_parts(plan, _settings_for(request, listeners), starts)
+        except OverflowError:
+            raise plan.data.kernel.overflow() from None
         if saver is not None:
             saver.finish([part.start for part in solved])
         if any(part.stopped_by == "max_time" for part in solved):
             plan.pool.kept.clear()  # A backend that was cut short may be half written.
-        return assemble(plan, solved)
+        return _assemble(plan, solved)
 
 
 def _settings_for(request: Request, listeners: Sequence[RoundListener]) -> Settings:
@@ -64,15 +109,66 @@ def _settings_for(request: Request, listeners: Sequence[RoundListener]) -> Setti
         for listener in listeners:
             listener(now)
 
-    limits, is_small = request.limits, request.X.shape[0] <= _SMALL_ROWS
-    widest_gap = _WIDEST_GAP_OF_A_SMALL_FIT if is_small else _WIDEST_GAP
-    return Settings(
-        tol=limits.tol,
-        max_rounds=limits.max_iter,
-        deadline=limits.deadline,
-        cancelled=limits.cancelled,
-        precision=request.precision,
-        on_round=tell_all if listeners else None,
-        widest_gap=widest_gap if request.returns_model else math.inf,
-        returns_model=request.returns_model,
+    settings, on_round = request.settings, tell_all if listeners else None
+    gap = _WIDEST_GAP_OF_A_SMALL_FIT if request.X.shape[0] <= _SMALL_ROWS else _WIDEST_GAP
+    widest_gap = gap if settings.returns_model else math.inf
+    return replace(settings, began=time.monotonic(), on_round=on_round, widest_gap=widest_gap)
+
+
+def _assemble(plan: Plan, parts: Sequence[SolvedPart]) -> Trained:
+    """Outputs follow the parts' order, and each support vector is stored once."""
+    X, kernel, decoder = plan.data.X, plan.data.kernel, plan.request.formulation().decoder
+    places, dual_coef = _stacked_coefficients(parts)
+    intercept = np.concatenate([part.intercept for part in parts])
+    weights = _stacked([part.weights for part in parts]) if kernel.is_linear else None
+    outputs = None
+    if parts[0].outputs is not None:
+        outputs = np.full((X.shape[0], len(intercept)), np.nan)
+        outputs[plan.targets.rows] = parts[0].outputs
+    if decoder.has_class_outputs and len(intercept) == 2:
+        # Only the difference decides between two classes, and it takes half the work to predict.
+        dual_coef, intercept = dual_coef[1:] - dual_coef[:1], np.diff(intercept)
+        weights = None if weights is None else weights[1:] - weights[:1]
+        outputs = None if outputs is None else np.diff(outputs)
+
+    support, support_vectors = plan.targets.rows[places], parts[0].vectors
+    if kernel.is_precomputed:
+        support_vectors = np.empty((0, 0))
+    elif support_vectors is None:
+        support_vectors = as_floats(X[support])
+    if weights is not None:
+        model = Model.of_weights(kernel, weights, intercept)
+    else:
+        vectors = support if kernel.is_precomputed else support_vectors
+        precision = "float64" if any(part.precision == "float64" for part in parts) else "float32"
+        model = Model.of_outputs(kernel, vectors, dual_coef, intercept, precision, plan.data.shift)
+    model = replace(model, decoder=decoder, present=plan.targets.present)
+
+    proof = Certificate.of(
+        primal=sum(part.certificate.primal for part in parts),
+        dual=sum(part.certificate.dual for part in parts),
+        violation=max(part.certificate.violation for part in parts),
+        converged=all(part.certificate.converged for part in parts),
     )
+    proof = proof if plan.draw is None else replace(proof, approximate=True)
+    return Trained(plan.request, model, proof, parts, support, support_vectors, dual_coef, outputs)
+
+
+def _stacked(blocks: list[Any]) -> Any:
+    if any(sparse.issparse(block) for block in blocks):
+        return sparse.vstack([sparse.csr_array(block) for block in blocks], format="csr")
+    return np.vstack(blocks)
+
+
+def _stacked_coefficients(parts: Sequence[SolvedPart]) -> tuple[np.ndarray, Any]:
+    """All parts' support, and their coefficients on it: sparse where there are several parts."""
+    if len(parts) == 1:
+        order = np.argsort(parts[0].support, kind="stable")
+        return parts[0].support[order], parts[0].coefficients[:, order]
+    supports = [part.support for part in parts for _ in part.intercept]
+    places, columns = np.unique(np.concatenate(supports), return_inverse=True)
+    values = np.concatenate([part.coefficients.ravel() for part in parts])
+    starts = np.cumsum([0, *map(len, supports)])
+    stacked = sparse.csr_array((values, columns, starts), shape=(len(supports), len(places)))
+    stacked.sort_indices()
+    return places, stacked

@@ -3,12 +3,14 @@
 import math
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from allsvm.backends.optional import optional_backend
+from allsvm.errors import InputError
 from allsvm.runtime.threads import tasks
 
 
@@ -65,3 +67,12 @@ def per_row(X: Any, function: Callable[[Any], np.ndarray]) -> np.ndarray:
         return X.per_row(function)
     chunks = tasks(X.shape[0], row_width(X))
     return function(X) if len(chunks) == 1 else np.concatenate([function(X[at]) for at in chunks])
+
+
+def cluster_kept_busy(backend: str) -> AbstractContextManager[None]:
+    """For a whole fit, so that a Dask cluster also outlasts the phases that run on the driver."""
+    if backend == "dask":
+        with suppress(InputError):  # A missing cluster is reported after what it could not run.
+            client = optional_backend("dask.rows").current_client()
+            return optional_backend("dask.busy").kept_busy_for_a_fit(client)
+    return nullcontext()

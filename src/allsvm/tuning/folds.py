@@ -1,15 +1,19 @@
 """Cross-validation folds. A fold is the whole data set, with weight zero on the rows held out."""
 
+import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.utils import check_random_state
 
+from allsvm.training.one_part import WarmStarts
+from allsvm.training.pool import BackendPool
 from allsvm.training.request import Request
 from allsvm.training.targets import Targets
+from allsvm.training.train import Trained, train
 from allsvm.training.user_arrays import on_host
 
 # The numbers of the rows to train on, and of those to test.
@@ -17,6 +21,8 @@ Split = tuple[np.ndarray, np.ndarray]
 
 # Of a split's training rows, the share that dropping copies of its held-out rows must leave.
 _LEAST_SHARE_KEPT = 0.05
+# Above this `tol`, a fit would keep too much of a start that has seen its held-out rows.
+_TOL_THAT_FORGETS = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,24 +34,52 @@ class Fold:
     targets: Targets
 
 
+@dataclass
+class FoldTrainer:
+    """A fold begins from its own last fit, in `starts`, or else from the last fold's at this C."""
+
+    pool: BackendPool
+    starts: dict[Fold, WarmStarts] = field(default_factory=dict)
+    _last: Trained | None = None
+
+    def train(self, whole: Request, fold: Fold) -> Trained:
+        request, own = whole.for_fold(fold.targets), self.starts.get(fold, ())
+        borrowed = () if own else self._starts_of_last_fold(request)
+        trained = train(request, own or borrowed, pool=self.pool)
+        if borrowed and not trained.is_optimal:
+            trained = train(request, pool=self.pool)
+        self.starts[fold], self._last = trained.starts, trained
+        return trained
+
+    def _starts_of_last_fold(self, request: Request) -> WarmStarts:
+        """They have seen this fold's held-out rows, and only the optimum is sure to forget them."""
+        last, settings = self._last, request.settings
+        if last is None or not last.is_optimal or last.request.C != request.C:
+            return ()
+        has_same_rows = self.pool.can_keep_for(last.request) and self.pool.can_keep_for(request)
+        is_unlimited = settings.max_rounds < 0 and math.isinf(request.max_time)
+        forgets = settings.tol <= _TOL_THAT_FORGETS and not request.kernel.is_indefinite
+        return last.starts if has_same_rows and is_unlimited and forgets else ()
+
+
 def folds_of(request: Request, splits: Iterable[Split]) -> list[Fold]:
     """The splits that the request's machine can be trained on, and that have a row to test."""
     whole, folds = request.targets, []
     numbers, has_weight = np.arange(len(whole.codes)), np.zeros(len(whole.codes), bool)
     has_weight[whole.rows] = True
-    for train, test in splits:
-        train, test = numbers[train], numbers[test]  # A user's splits may be masks or lists.
+    for kept, test in splits:
+        kept, test = numbers[kept], numbers[test]  # A user's splits may be masks or lists.
         test = test[has_weight[test]]
-        if not len(test) or len(np.unique(whole.codes[train[has_weight[train]]])) < 2:
+        if not len(test) or len(np.unique(whole.codes[kept[has_weight[kept]]])) < 2:
             continue
-        targets = whole.reweighted(whole.sample_weight * np.bincount(train, minlength=len(numbers)))
+        targets = whole.reweighted(whole.sample_weight * np.bincount(kept, minlength=len(numbers)))
         try:
-            _ = replace(request, targets=targets).parts
+            replace(request, targets=targets).formulation()
         except ValueError:  # Such as a given code, which has a row for a class that this lacks.
             if np.array_equal(targets.present, whole.present):
                 raise
             continue
-        folds.append(Fold(train, test, targets))
+        folds.append(Fold(kept, test, targets))
     return folds
 
 
@@ -93,11 +127,11 @@ def splits_apart(
     if groups is None or copies is None:
         return dealt_splits(targets, copies if groups is None else groups, n_folds, random_state)
     splits = []
-    for train, test in dealt_splits(targets, groups, n_folds, random_state):
-        others = train[~np.isin(copies[train], copies[test])]
-        splits.append((others if len(others) >= _LEAST_SHARE_KEPT * len(train) else train, test))
+    for kept, test in dealt_splits(targets, groups, n_folds, random_state):
+        others = kept[~np.isin(copies[kept], copies[test])]
+        splits.append((others if len(others) >= _LEAST_SHARE_KEPT * len(kept) else kept, test))
     return splits
 
 
 def keeps_whole(splits: Iterable[Split], groups: np.ndarray) -> bool:
-    return not any(np.isin(groups[test], groups[train]).any() for train, test in splits)
+    return not any(np.isin(groups[test], groups[kept]).any() for kept, test in splits)

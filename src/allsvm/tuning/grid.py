@@ -14,8 +14,8 @@ from allsvm.kernels.gamma import typical_gamma
 from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.matrices import SAMPLE_ROWS, as_floats
 from allsvm.runtime.threads import Workers
+from allsvm.training.plan import kernel_with_gamma
 from allsvm.training.request import Request
-from allsvm.training.scale_gamma import kernel_with_gamma
 
 # The factor between neighbouring values of the default grid. A finer one takes more fits.
 _STEP = 4.0

@@ -13,13 +13,11 @@ import numpy as np
 from scipy.stats import rankdata
 
 from allsvm.runtime.threads import Workers
-from allsvm.training.assembly import Trained
-from allsvm.training.placement import Placement
+from allsvm.training.one_part import WarmStarts
 from allsvm.training.pool import BackendPool
-from allsvm.training.request import Request
-from allsvm.training.warm_start import WarmStarts
-from allsvm.tuning.fold_trainer import FoldTrainer
-from allsvm.tuning.folds import Fold
+from allsvm.training.request import Placement, Request
+from allsvm.training.train import Trained
+from allsvm.tuning.folds import Fold, FoldTrainer
 from allsvm.tuning.grid import Grid, GridPoint
 
 # Judges a fold's fit on its held-out rows. It may use the pool for further fits of its own.
@@ -52,18 +50,13 @@ class Search:
     """
 
     def __init__(
-        self,
-        request: Request,
-        folds: Sequence[Fold],
-        grid: Grid,
-        score: FoldScorer,
-        verbose: bool = False,
+        self, request: Request, folds: Sequence[Fold], grid: Grid, score: FoldScorer, verbose: bool
     ) -> None:
         self.folds, self.grid, self._score, self._verbose = folds, grid, score, verbose
         self.results: dict[GridPoint, PointScores] = {}
         self.timed_out, self._failed = False, threading.Event()
-        limits = replace(request.limits, cancelled=self._failed.is_set)
-        self._request = replace(request, limits=limits)
+        settings = replace(request.settings, cancelled=self._failed.is_set)
+        self._request = replace(request, settings=settings)
         self._starts: dict[int, dict[Fold, WarmStarts]] = {}  # By gamma, where its last path ended.
 
     @property
@@ -121,20 +114,24 @@ class Search:
         trainer = FoldTrainer(pool, dict(self._starts.get(path[0].gamma, {})))
         with self._cancelling_on_error():
             for point in path:
-                request = replace(self._request, placement=placement, **self.grid.parameters(point))
+                parameters = self.grid.parameters(point)
+                request = replace(self._request, placement=placement, **parameters)
                 result = self._score_point(request, trainer)
-                if request.limits.is_late():  # A fit that was cut short says nothing of its point.
+                if (
+                    request.settings.is_late()
+                ):  # A fit that was cut short says nothing of its point.
                     self.timed_out = True
                     break
                 self.results[point] = result
                 if self._verbose:
-                    self._print(point, result)
+                    at = "  ".join(f"{name}={value}" for name, value in parameters.items())
+                    sys.stderr.write(f"{at}: {result.mean:.4f} in {sum(result.seconds):.2f} s\n")
         return trainer.starts
 
     def _score_point(self, request: Request, trainer: FoldTrainer) -> PointScores:
         result = PointScores()
         for fold in self.folds:
-            if request.limits.is_late():
+            if request.settings.is_late():
                 break
             began = time.monotonic()
             try:
@@ -145,7 +142,3 @@ class Search:
             result.seconds.append(time.monotonic() - began)
             result.converged &= trained.is_optimal
         return result
-
-    def _print(self, point: GridPoint, result: PointScores) -> None:
-        values = "  ".join(f"{name}={value}" for name, value in self.grid.parameters(point).items())
-        sys.stderr.write(f"{values}: {result.mean:.4f} in {sum(result.seconds):.2f} s\n")

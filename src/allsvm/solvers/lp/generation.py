@@ -1,18 +1,27 @@
 """Column and constraint generation: a linear program solved in rounds, on the parts that matter.
 
 At the optimum few weights are non-zero and most terms cost nothing. Each round solves for a working
-set of both, adds to it what the answer violates, and leaves a usable model.
+set of both, adds to it what the answer violates, and leaves a usable model. HiGHS gets the dual:
+
+    max Σ_n α_n r_n     with   0 ≤ α_n ≤ cost_n
+                               |Σ_i β_it x_ik| ≤ penalty          for each working weight w_tk
+                               Σ_i β_i = 0                        with an intercept
+                               Σ_{n of row i} α_n / cost_n ≤ 1    if a row pays only for its worst
+
+The weights are the multipliers of the second line, and the intercept those of the third.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from allsvm.solvers.lp.highs import TOLERANCE
-from allsvm.solvers.lp.hinge_terms import HingeTerms
-from allsvm.solvers.lp.merged_rows import MergedRows
-from allsvm.solvers.lp.restricted import SLIGHT_PENALTY, Iterate, solve_restricted
+from allsvm.runtime.deadline import check_time
+from allsvm.runtime.threads import tasks
+from allsvm.solvers.lp.highs import TOLERANCE, LinearProgram, RowRange, minimise
+from allsvm.solvers.lp.terms import HingeTerms, MergedRows
 
 # A relative violation that is not worth a round, and one that is rounding alone.
 _NEGLIGIBLE, _ROUNDING = 1e-9, 1e-11
@@ -21,6 +30,14 @@ _NEGLIGIBLE, _ROUNDING = 1e-9, 1e-11
 _FIRST_TERMS, _NEW_WEIGHTS = 3000, 24
 # The working set keeps what is within this share of binding. More saves rounds, and slows each.
 _NEAR = 0.2
+# The least penalty, beside a typical cost, that does not vanish in HiGHS's tolerance.
+_SLIGHT_PENALTY = 1e-5
+
+
+class Iterate(NamedTuple):
+    alpha: np.ndarray  # (terms,)
+    weights: np.ndarray  # (outputs, columns)
+    intercept: np.ndarray  # (outputs,)
 
 
 class Generation:
@@ -50,7 +67,7 @@ class Generation:
         if not (penalised or self._has_all_weights):
             # A few unpenalised columns would be fitted with huge weights that rounding ruins, so a
             # slight penalty stays until the columns are chosen.
-            self._working_penalty = SLIGHT_PENALTY * np.median(terms.costs) * rows.scales.max()
+            self._working_penalty = _SLIGHT_PENALTY * np.median(terms.costs) * rows.scales.max()
 
     def improve(self, is_late: Callable[[], bool]) -> None:
         """One round. If it is late before HiGHS begins, it raises OutOfTime and has no effect."""
@@ -86,13 +103,38 @@ class Generation:
             working[worst] |= excess[worst] > 0
 
     def _solve_working_set(self, is_late: Callable[[], bool]) -> Iterate | None:
-        terms, alpha = self.terms[self._working_terms], np.zeros(len(self._working_terms))
-        weights, penalty = self._working_weights, self._working_penalty
-        found = solve_restricted(terms, self._rows, weights, penalty, self._fit_intercept, is_late)
-        if found is None:
+        """All other multipliers and weights are zero. None as for `minimise`."""
+        terms, rows, penalty = self.terms[self._working_terms], self._rows, self._working_penalty
+        alpha, weights, intercept = map(np.zeros_like, self.best)
+        if not len(terms.rows):
+            return Iterate(alpha, weights, intercept)
+        # HiGHS's tolerances are absolute, so α is measured in `unit`, and each column in its scale.
+        unit = float(np.median(terms.costs))
+        if penalty:
+            unit = float(np.clip(penalty / rows.scales.max(), _SLIGHT_PENALTY * unit, unit))
+
+        ranges, codes = [], terms.codes.T.tocsr()
+        for output, columns in enumerate(map(np.flatnonzero, self._working_weights)):
+            to_beta = terms.by_row(codes[[output]].toarray()[0])
+            for some in (columns[task] for task in tasks(len(columns), terms.n_rows)):
+                check_time()
+                sums = sparse.csc_array(rows.features[:, some] / rows.scales[some]).T @ to_beta
+                limits = penalty / (unit * rows.scales[some])
+                ranges.append(RowRange.of(-limits, sums, limits))
+        if self._fit_intercept:
+            ranges.append(RowRange.of(0.0, codes, 0.0))
+        if terms.is_max:
+            ranges.append(RowRange.of(-np.inf, terms.by_row(unit / terms.costs), 1.0))
+        optimum = minimise(LinearProgram(-terms.margins, terms.costs / unit, ranges), is_late)
+        if optimum is None:
             return None
-        alpha[self._working_terms] = found.alpha
-        return found._replace(alpha=alpha)
+
+        n_weights = np.count_nonzero(self._working_weights)
+        weights[self._working_weights], others = np.split(-optimum.multipliers, [n_weights])
+        if self._fit_intercept:
+            intercept = others[: len(intercept)]
+        alpha[self._working_terms] = np.clip(unit * optimum.x, 0, terms.costs)
+        return Iterate(alpha, weights / rows.scales, intercept)
 
     def _shortfalls(self, iterate: Iterate) -> np.ndarray:
         return self.terms.shortfalls(self._rows.features @ iterate.weights.T + iterate.intercept)

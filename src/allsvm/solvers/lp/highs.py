@@ -40,6 +40,10 @@ class RowRange(NamedTuple):
     indices: np.ndarray
     data: np.ndarray
 
+    @classmethod
+    def of(cls, low: np.ndarray | float, A: Any, high: np.ndarray | float) -> "RowRange":
+        return cls(np.full(A.shape[0], low), np.full(A.shape[0], high), A.indptr, A.indices, A.data)
+
 
 class LinearProgram(NamedTuple):
     """min costs · x, with 0 ≤ x ≤ upper and within all `ranges`."""
@@ -50,10 +54,8 @@ class LinearProgram(NamedTuple):
 
 
 class Optimum(NamedTuple):
-    """x, and a multiplier for each row of the ranges."""
-
     x: np.ndarray
-    multipliers: np.ndarray
+    multipliers: np.ndarray  # One for each row of the ranges.
 
 
 def minimise(program: LinearProgram, is_late: Callable[[], bool]) -> Optimum | None:
@@ -68,7 +70,9 @@ def minimise(program: LinearProgram, is_late: Callable[[], bool]) -> Optimum | N
             stack.callback(abandoned.set)
             solving = pool.submit(_solve, program, abandoned.is_set)
         else:
-            child = _start_child()
+            command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
+            env = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+            child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=env)
             stack.callback(child.kill)
             solving = pool.submit(_solve_in, child, program)
         while not is_late():
@@ -102,16 +106,6 @@ def _solve(program: LinearProgram, is_abandoned: Callable[[], bool]) -> Optimum 
         return Optimum(np.array(solution.col_value), np.array(solution.row_dual))
     finally:
         highs.clear()  # It is in a cycle of references, which would hold the matrix for long.
-
-
-def _start_child() -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-    )
 
 
 def _solve_in(child: subprocess.Popen[bytes], program: LinearProgram) -> Optimum | None:

@@ -21,8 +21,7 @@ from allsvm.runtime.deadline import OutOfTime, abandoned_once
 from allsvm.runtime.threads import Workers
 from allsvm.solvers.lp.generation import Generation
 from allsvm.solvers.lp.highs import TOLERANCE
-from allsvm.solvers.lp.hinge_terms import HingeTerms
-from allsvm.solvers.lp.merged_rows import MergedRows
+from allsvm.solvers.lp.terms import HingeTerms, MergedRows
 from allsvm.solvers.settings import Round, Settings
 from allsvm.solvers.solution import Solution
 
@@ -36,7 +35,7 @@ def solve_lp(
     bounds: np.ndarray,
     fit_intercept: bool,
     settings: Settings,
-    penalised: bool = True,
+    penalised: bool,
 ) -> Solution:
     """`bounds` are C × the rows' weights. For C=inf, pass the weights and `penalised=False`."""
     _check_size(table, data, labels, bounds)
@@ -73,19 +72,23 @@ def solve_lp(
         coefficients[rows.firsts] = weights.T
         model = replace(data.kernel_model(coefficients, "float64", Workers()), intercept=intercept)
     scores = data.outputs_of(model, np.arange(len(labels)), Workers())
-    proof = _audited(
-        _certificate(programs, settings.tol), terms, solved_scores, scores, settings.tol
-    )
+
+    # The model's scores round differently from those that were solved for, which widens the proof.
+    proof = _certificate(programs, settings.tol)
+    before, after = terms.shortfalls(solved_scores), terms.shortfalls(scores)
+    primal = proof.primal + max(terms.loss(after) - terms.loss(before), 0.0)
+    violation = proof.violation + np.abs(after - before).max(initial=0.0)
+    converged = proof.converged and violation <= max(settings.tol, 2 * TOLERANCE)
     return Solution(
         state,
         coefficients,
         intercept,
         weights @ weights.T if data.kernel.is_linear else coefficients.T @ (scores - intercept),
         scores,
-        proof,
+        Certificate.of(primal, proof.dual, violation, converged),
         rounds,
         "float64",
-        stopped_by=None if proof.converged else stopped_by or "stall",
+        stopped_by=None if converged else stopped_by or "stall",
         weights=weights if data.kernel.is_linear else None,
     )
 
@@ -127,14 +130,3 @@ def _certificate(programs: list[Generation], tol: float) -> Certificate:
         violation,
         all(program.finished for program in programs) and violation <= max(tol, TOLERANCE),
     )
-
-
-def _audited(
-    proof: Certificate, terms: HingeTerms, solved: np.ndarray, returned: np.ndarray, tol: float
-) -> Certificate:
-    """`proof` of the `solved` scores, widened for the model's, which round differently."""
-    before, after = terms.shortfalls(solved), terms.shortfalls(returned)
-    primal = proof.primal + max(terms.loss(after) - terms.loss(before), 0.0)
-    violation = proof.violation + np.abs(after - before).max(initial=0.0)
-    converged = proof.converged and violation <= max(tol, 2 * TOLERANCE)
-    return Certificate.of(primal, proof.dual, violation, converged)

@@ -1,1 +1,1 @@
-"""`n_components`: a kernel replaced by explicit features. Begin at approximation.py."""
+"""`n_components`: a kernel replaced by explicit features. Begin at landmarks.py."""

@@ -20,8 +20,12 @@ from allsvm.kernels.spaces import Space
 from allsvm.model.model import Model
 from allsvm.runtime.deadline import check_time
 from allsvm.runtime.threads import Workers, spans, tasks
-from allsvm.training.nystroem.basis import Basis
-from allsvm.training.nystroem.pivoted_cholesky import BLOCK_SIZE, inverse_at, pivoted_cholesky
+from allsvm.training.nystroem.pivoted_cholesky import (
+    BLOCK_SIZE,
+    Basis,
+    inverse_at,
+    pivoted_cholesky,
+)
 
 # The relative error of features up to which float32 may compute them, as well as store them.
 _FLOAT32_ERROR = 1e-5
@@ -33,6 +37,7 @@ class NystroemFeatures:
     Unless `whitened`, U is the identity. Unless `in_float64`, float32 may also compute them.
 
     landmarks : (components,), places in `data`: those of the given ones that add anything
+    vectors, inverse : those rows, as a model stores them, and U⁻¹ (components, components)
     matrix : (rows, components), φ(x) − centre
     centre : (components,), about the mean of φ if `centred`, and else zero
     seconds : how long they took to make
@@ -49,11 +54,11 @@ class NystroemFeatures:
     ) -> None:
         began, self.data, self._centred = time.monotonic(), data, centred
         is_too_wide = data.sizes(workers).is_too_wide_for_float32
-        self.landmarks, self._inverse = _whitening(data, landmarks, workers, whitened)
+        self.landmarks, self.inverse = _whitening(data, landmarks, workers, whitened)
         rows = data.rows[self.landmarks]
-        self._vectors = rows if data.kernel.is_precomputed else as_floats(data.X[rows])
+        self.vectors = rows if data.kernel.is_precomputed else as_floats(data.X[rows])
 
-        feature_map = _FeatureMap(data, self.landmarks, self._inverse, np.float64)
+        feature_map = _FeatureMap(data, self.landmarks, self.inverse, np.float64)
         sample = sample_of(np.arange(len(data.rows)))
         exact = feature_map.at(sample)
         if not np.abs(exact).max() < np.finfo(np.float32).max ** 0.25:  # The solver squares φ·φ.
@@ -61,7 +66,7 @@ class NystroemFeatures:
         self.centre = exact.mean(axis=0) * centred
         if not (in_float64 or is_too_wide):
             with suppress(OverflowError), np.errstate(over="ignore", invalid="ignore"):
-                faster = _FeatureMap(data, self.landmarks, self._inverse, np.float32)
+                faster = _FeatureMap(data, self.landmarks, self.inverse, np.float32)
                 error = np.linalg.norm(faster.at(sample) - exact)
                 if error <= _FLOAT32_ERROR * np.linalg.norm(exact):
                     feature_map = faster
@@ -73,13 +78,6 @@ class NystroemFeatures:
         is_off_centre = self._centred and len(places) < len(self.matrix)
         origin = centre_of(self.matrix, places) if is_off_centre else None
         return _FeatureRows(Linear(), self.matrix, places, origin, source=self)
-
-    def model_of(self, weights: np.ndarray, intercept: np.ndarray) -> Model:
-        """weights @ (φ(x) − centre) + intercept, in float64: its large coefficients cancel."""
-        coefficients, intercept = weights @ self._inverse.T, intercept - weights @ self.centre
-        return Model.of_outputs(
-            self.data.kernel, self._vectors, coefficients, intercept, "float64", self.data.shift
-        )
 
 
 def _whitening(
@@ -145,7 +143,11 @@ class _FeatureRows(TrainingRows):
         return self.space(dtype), Features(X, None, np.concatenate(squares) / 2)
 
     def linear_model(self, weights: np.ndarray, intercept: np.ndarray) -> Model:
-        return self.source.model_of(weights, super().linear_model(weights, intercept).intercept)
+        """weights @ (φ(x) − centre) + intercept, in float64: its large coefficients cancel."""
+        source, data = self.source, self.source.data
+        intercept = super().linear_model(weights, intercept).intercept - weights @ source.centre
+        of_landmarks = source.vectors, weights @ source.inverse.T
+        return Model.of_outputs(data.kernel, *of_landmarks, intercept, "float64", data.shift)
 
     def outputs_of(self, model: Model, places: np.ndarray, workers: Workers) -> np.ndarray:
         return self.source.data.outputs_of(model, self.rows[places], workers)

@@ -1,26 +1,30 @@
-"""Chooses landmarks for the classes at hand, from a rough fit on landmarks drawn at random.
+"""Draws landmarks at random, then chooses better ones from a rough fit on those.
 
 That fit's multipliers β give w = Σ β_i φ(x_i) under the exact kernel, of which the drawn landmarks
 hold only a part. The candidates that hold most of it serve about as well as twice as many drawn.
 """
 
 import time
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from allsvm.backends.linear import LinearBackend
 from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.expansion import Expansion
+from allsvm.kernels.matrices import sample_of
 from allsvm.machines import Classes, Unified
 from allsvm.problem.program import Problem, program_of
-from allsvm.runtime.deadline import abandoned_once, check_time
+from allsvm.runtime.deadline import OutOfTime, abandoned_once, check_time
 from allsvm.runtime.threads import Workers, tasks
 from allsvm.solvers.fit import solve
 from allsvm.solvers.settings import Settings
-from allsvm.training.nystroem.basis import Basis
 from allsvm.training.nystroem.features import NystroemFeatures
-from allsvm.training.nystroem.pivoted_cholesky import pivoted_cholesky
+from allsvm.training.nystroem.pivoted_cholesky import Basis, pivoted_cholesky
+from allsvm.training.request import Request
 
 # Choosing doubles the time of a fit. On fewer rows than this, more landmarks are the cheaper gain.
 _CHOOSE_FROM_ROWS = 10_000
@@ -34,38 +38,56 @@ _LARGEST_C = 100.0
 _USEFUL_CHANGE = 2.0
 
 
-def count_candidates(n_rows: int, n_landmarks: int) -> int:
-    """Zero where there are too few rows to choose by, or too few candidates to choose from."""
-    count = min(_CANDIDATES_A_LANDMARK * n_landmarks, n_rows - 1, _MOST_PAIRS // n_landmarks)
-    return count if n_rows >= _CHOOSE_FROM_ROWS and count >= 2 * n_landmarks else 0
+class Draw(NamedTuple):
+    """The random part of an approximation, which a checkpoint can compare: places, ascending."""
+
+    landmarks: np.ndarray  # (n_components,)
+    candidates: np.ndarray  # These and more, to choose better landmarks from. Empty keeps them.
 
 
-def rough_problem(
-    labels: np.ndarray, weights: np.ndarray, C: float, fit_intercept: bool
-) -> Problem:
-    """The default machine's, whatever machine the landmarks are for, as it is quick to solve."""
+def draw_landmarks(request: Request) -> Draw | None:
+    """Without replacement, and in proportion to the rows' weights. None for an exact fit."""
+    if not (request.is_approximate and (count := request.n_components)):
+        return None
+    weights, random = request.targets.weights, check_random_state(request.random_state or 0)
+    # Sorting by these keys is the same as drawing one row after another.
+    order = np.argsort(random.exponential(size=len(weights)) / weights)
+    most = min(_CANDIDATES_A_LANDMARK * count, len(order) - 1, _MOST_PAIRS // count)
+    chooses = len(order) >= _CHOOSE_FROM_ROWS and most >= 2 * count and _is_whitened(request)
+    return Draw(np.sort(order[:count]), np.sort(order[: most if chooses else 0]))
+
+
+def _is_whitened(request: Request) -> bool:
+    """A linear program penalises the coefficients of the kernel's columns, not the length of w."""
+    return request.formulation().parts[0].penalty == "l2"
+
+
+def features_for(
+    request: Request, data: TrainingRows, draw: Draw, settings: Settings
+) -> NystroemFeatures:
+    """Of all rows of `data`. The drawn landmarks stay if there is no time to choose better."""
+    landmarks, in_float64 = draw.landmarks, settings.precision == "float64" or settings.tol < 1e-4
+    with Workers(request.placement.threads) as workers:
+        if len(draw.candidates):
+            with suppress(OutOfTime):
+                landmarks = _choose(request, data, draw, settings, workers)
+        centred, whitened = request.fit_intercept, _is_whitened(request)
+        return NystroemFeatures(data, landmarks, workers, centred, whitened, in_float64)
+
+
+def _choose(
+    request: Request, data: TrainingRows, draw: Draw, settings: Settings, workers: Workers
+) -> np.ndarray:
+    """Up to as many as were drawn. Raises OutOfTime once it has used half of the time left."""
+    # The default machine, whatever machine the landmarks are for, as it is quick to solve.
+    (drawn, candidates), labels, weights = draw, request.targets.labels, request.targets.weights
     totals = np.bincount(labels, weights)
     (part,) = Unified().parts(Classes(np.arange(len(totals)), totals))
-    bounds = min(C, _LARGEST_C) * weights * part.c_scale
-    return Problem(program_of(part.table), labels, bounds, fit_intercept)
-
-
-def choose_landmarks(
-    data: TrainingRows,
-    problem: Problem,
-    drawn: np.ndarray,
-    candidates: np.ndarray,
-    settings: Settings,
-    workers: Workers,
-) -> np.ndarray:
-    """Up to as many as were `drawn`, from `candidates` that include them. All are places in `data`.
-
-    Raises OutOfTime once it has used half of the time that is left.
-    """
-    stride = -(-len(data.rows) // (_ROWS_A_LANDMARK * len(drawn)))
-    places = np.union1d(np.arange(0, len(data.rows), stride), candidates)
-    sample, problem = replace(data, rows=data.rows[places]), problem.at(places)
-    in_sample = np.searchsorted(places, candidates)
+    spaced = sample_of(np.arange(len(labels)), _ROWS_A_LANDMARK * len(drawn))
+    places = np.union1d(spaced, candidates)
+    bounds = min(request.C, _LARGEST_C) * weights[places] * part.c_scale
+    problem = Problem(program_of(part.table), labels[places], bounds, request.fit_intercept)
+    sample, in_sample = replace(data, rows=data.rows[places]), np.searchsorted(places, candidates)
     is_drawn = np.isin(candidates, drawn)
     half_time = (time.monotonic() + settings.deadline) / 2
     rough = Settings(max_rounds=_ROUGH_ROUNDS, deadline=half_time, cancelled=settings.cancelled)

@@ -8,12 +8,16 @@ LAPACK has only the first rule, and cannot be interrupted, so it gets a block of
 """
 
 import numpy as np
+from numpy import ndarray
+from numpy.typing import DTypeLike
 from scipy.linalg import lapack
 
+from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.expansion import ROWS_A_TILE
+from allsvm.kernels.matrices import as_floats
+from allsvm.kernels.spaces import Points
 from allsvm.runtime.deadline import check_time
 from allsvm.runtime.threads import Workers, spans
-from allsvm.training.nystroem.basis import Basis
 
 # The side of a matrix product. BLAS is slow on smaller ones, and larger ones delay Ctrl-C.
 BLOCK_SIZE = 256
@@ -24,9 +28,32 @@ _LEAST_RESIDUAL = 1e-10
 _THRESHOLD = 0.8
 
 
+class Basis:
+    """The functions k(x_a, ·), for the rows x_a at these places of `data`."""
+
+    def __init__(self, data: TrainingRows, places: ndarray, dtype: DTypeLike) -> None:
+        self.data, self.space = data, data.space(np.dtype(dtype))
+        self.points = self.embed(places)
+
+    def embed(self, places: ndarray) -> Points:
+        """Only these rows are read, as X may be a memory-mapped file of any real type."""
+        X, rows = self.data.X, self.data.rows[places]
+        if not self.data.kernel.is_precomputed:
+            X, rows = as_floats(X[rows]), np.arange(len(rows))
+        return self.space.embed(X, rows, Workers())
+
+    def tile(self, vectors: Points, rows: Points) -> ndarray:
+        """k(vector, row), of shape (vectors, rows)."""
+        values = np.empty((len(vectors), len(rows)), self.space.dtype)
+        self.space.tile(vectors, rows, values)
+        if not np.isfinite(values).all():
+            raise OverflowError
+        return values
+
+
 def pivoted_cholesky(
-    basis: Basis, max_rank: int, workers: Workers, w: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
+    basis: Basis, max_rank: int, workers: Workers, w: ndarray | None = None
+) -> tuple[ndarray, ndarray]:
     """The pivots, as places among the basis's points, and R (rank, points) with RᵀR ≈ their Gram.
 
     `w` (points, outputs) are the values of the function to pursue.
@@ -47,14 +74,16 @@ def pivoted_cholesky(
         if not (rank := min(len(taken), max_rank - len(pivots))):
             break
         picks, corner = shortlist[taken[:rank]], corner[:rank, :rank]
-        new = _add_rows(factor, len(pivots), basis, picks, corner, workers)
-        correlations -= new.T @ (_inverse(corner).T @ correlations[picks])
+        new, inverse = factor[len(pivots) : len(pivots) + rank], _inverse(corner)
+        _fill_rows(new, old, basis, picks, inverse, workers)
+        new[:, picks] = corner
+        correlations -= new.T @ (inverse.T @ correlations[picks])
         residuals -= np.einsum("ij,ij->j", new, new)
         residuals[picks], pivots = 0.0, np.append(pivots, picks)
     return pivots, factor[: len(pivots)]
 
 
-def _gains(residuals: np.ndarray, correlations: np.ndarray, least: float) -> np.ndarray:
+def _gains(residuals: ndarray, correlations: ndarray, least: float) -> ndarray:
     """−1 for the points whose residual is no more than `least`."""
     gains = residuals
     if correlations.size:
@@ -63,8 +92,8 @@ def _gains(residuals: np.ndarray, correlations: np.ndarray, least: float) -> np.
 
 
 def _greedy_steps(
-    gram: np.ndarray, correlations: np.ndarray, least: float, least_gain: float
-) -> tuple[list[int], np.ndarray]:
+    gram: ndarray, correlations: ndarray, least: float, least_gain: float
+) -> tuple[list[int], ndarray]:
     """The points that are taken, in order, and the upper Cholesky factor of `gram` among them."""
     if not correlations.size:
         upper, order, rank, _ = lapack.dpstrf(gram, tol=max(least, least_gain))
@@ -83,28 +112,20 @@ def _greedy_steps(
     return taken, np.triu(factor[: len(taken), taken])
 
 
-def _add_rows(
-    factor: np.ndarray,
-    rank: int,
-    basis: Basis,
-    picks: np.ndarray,
-    corner: np.ndarray,
-    workers: Workers,
-) -> np.ndarray:
-    """Fill in and return the rows of R for these pivots, which follow its first `rank`."""
-    old, new = factor[:rank], factor[rank : rank + len(picks)]
-    vectors, known, inverse = basis.points[picks], old[:, picks], _inverse(corner)
+def _fill_rows(
+    new: ndarray, old: ndarray, basis: Basis, picks: ndarray, inverse: ndarray, workers: Workers
+) -> None:
+    """The `new` rows of R, of the pivots `picks`. `inverse` is that of their own triangle."""
+    vectors, known = basis.points[picks], old[:, picks]
 
     def fill(block: slice) -> None:
         values = basis.tile(vectors, basis.points[block])
         new[:, block] = inverse.T @ (values - known.T @ old[:, block])
 
     workers.map(fill, spans(len(basis.points), ROWS_A_TILE))
-    new[:, picks] = corner
-    return new
 
 
-def inverse_at(pivots: np.ndarray, factor: np.ndarray) -> np.ndarray:
+def inverse_at(pivots: ndarray, factor: ndarray) -> ndarray:
     """The inverse of the upper triangle factor[:, pivots], a block at a time."""
     inverse = np.zeros((len(pivots), len(pivots)))
     for new in spans(len(pivots), BLOCK_SIZE):
@@ -117,5 +138,5 @@ def inverse_at(pivots: np.ndarray, factor: np.ndarray) -> np.ndarray:
     return inverse
 
 
-def _inverse(upper: np.ndarray) -> np.ndarray:
+def _inverse(upper: ndarray) -> ndarray:
     return np.triu(lapack.dtrtri(upper)[0])
