@@ -251,7 +251,7 @@ def test_workers_park_far_rows_and_reach_the_same_optimum(client, monkeypatch, s
 
     def watched(backend, change, request):
         block = step(backend, change, request)
-        complete.append(block.complete)
+        complete.append(block.is_complete)
         return block
 
     monkeypatch.setattr(DaskBackend, "step", watched)
@@ -274,6 +274,6 @@ def test_a_dask_array_of_whole_numbers_is_multiplied_as_integers(client, monkeyp
 
     monkeypatch.setattr(DaskBackend, "prepare", watched)
     model = SVC(backend="dask").fit(da.from_array(X, (400, 40)), y)
-    assert spaces[0] == ("FeatureSpace" if stray else "BitSpace")
+    assert spaces[0] == ("FeatureSpace" if stray else "LatticeSpace")
     expected = SVC(precision="float64").fit(X, y).decision_function(X)
     np.testing.assert_allclose(model.decision_function(X), expected, atol=5e-3)

@@ -32,7 +32,7 @@ torch = pytest.importorskip("torch")
 
 from allsvm.backends.torch import backend as torch_backend  # noqa: E402
 from allsvm.backends.torch import space as torch_space  # noqa: E402
-from allsvm.backends.torch.scan import scan  # noqa: E402
+from allsvm.backends.torch.backend import scan  # noqa: E402
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 

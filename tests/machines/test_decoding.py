@@ -12,7 +12,7 @@ from scipy.spatial.distance import pdist
 
 from allsvm import SVC
 from allsvm.machines import KSVCR, Classes, CodeLoss, OutputCodes, Votes, resolve
-from allsvm.machines.coded import default_code
+from allsvm.machines.binary import default_code
 
 PAIRS = np.array([[0, 1], [0, 2], [1, 2]])
 TREE = np.array([[1, 0, 0, 0], [-1, 1, 0, 0], [-1, -1, 1, 0], [-1, -1, -1, 1], [-1, -1, -1, -1]])

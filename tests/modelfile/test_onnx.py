@@ -129,7 +129,8 @@ def test_what_cannot_be_exported_is_refused_by_name(tmp_path):
 
 def test_a_plain_install_is_told_what_to_add(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    monkeypatch.delitem(sys.modules, "allsvm.modelfile.onnx_graph", raising=False)
+    for module in ("onnx_export", "onnx_graph"):
+        monkeypatch.delitem(sys.modules, f"allsvm.modelfile.{module}", raising=False)
     with pytest.raises(InputError, match=r"\.\[onnx\]"):
         allsvm.export_onnx(SVC().fit(X, y))
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
@@ -29,13 +30,13 @@ class TrainingRows:
 
     kernel: Kernel
     X: Any
-    rows: np.ndarray
-    origin: np.ndarray | None = None
-    centre: np.ndarray | None = None
+    rows: ndarray
+    origin: ndarray | None = None
+    centre: ndarray | None = None
     _sizes: RowSizes | None = field(default=None, init=False)
 
     @cached_property
-    def shift(self) -> np.ndarray | None:
+    def shift(self) -> ndarray | None:
         """What is taken off the rows."""
         if not self.kernel.is_radial:
             return self.origin
@@ -68,15 +69,15 @@ class TrainingRows:
         """Like `fastest_points`, for steps on w, which may take narrower numbers than `dtype`."""
         return self.fastest_points(dtype, workers)
 
-    def kernel_model(self, coefficients: np.ndarray, precision: str, workers: Workers) -> Model:
+    def kernel_model(self, coefficients: ndarray, precision: str, workers: Workers) -> Model:
         """Σ_i coefficients[i] · k(row i, x), with no intercept."""
         support = np.flatnonzero(coefficients.any(axis=1))
         rows, none = self.rows[support], np.zeros(coefficients.shape[1])
         vectors = rows if self.kernel.is_precomputed else _copy_of(self.X, rows, workers)
         weights = coefficients[support].T
-        return Model.of_outputs(self.kernel, vectors, weights, none, precision, self.shift)
+        return Model(self.kernel, vectors, weights, none, precision, self.shift)
 
-    def linear_model(self, weights: Any, intercept: np.ndarray) -> Model:
+    def linear_model(self, weights: Any, intercept: ndarray) -> Model:
         """weights @ (x − origin) + intercept"""
         if self.origin is not None:
             intercept = intercept - weights @ self.origin
@@ -85,7 +86,7 @@ class TrainingRows:
             weights = weights if 3 * weights.nnz < math.prod(weights.shape) else weights.toarray()
         return Model.of_weights(self.kernel, weights, intercept)
 
-    def linear_weights(self, coefficients: np.ndarray, workers: Workers) -> Any:
+    def linear_weights(self, coefficients: ndarray, workers: Workers) -> Any:
         """coefficientsᵀ @ (X[rows] − origin), which is sparse if X is.
 
         The origin comes off first: a clock's billions would leave nothing of the sums.
@@ -96,7 +97,7 @@ class TrainingRows:
             return sparse.csr_array(coefficients.T) @ centred(X[rows], self.origin)
         return combine(X, rows, coefficients, workers, self.origin).T
 
-    def outputs_of(self, model: Model, places: np.ndarray, workers: Workers) -> np.ndarray:
+    def outputs_of(self, model: Model, places: ndarray, workers: Workers) -> ndarray:
         """At the rows that the user gave, of shape (places, outputs)."""
         return model.outputs_at(self.X, self.rows[places], workers)
 
@@ -111,10 +112,10 @@ class TrainingRows:
         return bound_of(terms / 2, np.dtype(np.float64))
 
 
-def _copy_of(X: Any, rows: np.ndarray, workers: Workers) -> Any:
+def _copy_of(X: Any, rows: ndarray, workers: Workers) -> Any:
     """X[rows] as floats. Threads share a large copy, whose fresh pages are slow to touch."""
     pieces = tasks(len(rows), X.shape[-1])
-    if type(X) is not np.ndarray or not X.flags.c_contiguous or len(pieces) < 2:
+    if type(X) is not ndarray or not X.flags.c_contiguous or len(pieces) < 2:
         return as_floats(X[rows])
     copy = np.empty((len(rows), *X.shape[1:]), X.dtype)
     workers.map(lambda span: np.take(X, rows[span], 0, copy[span], mode="clip"), pieces)
@@ -122,16 +123,12 @@ def _copy_of(X: Any, rows: np.ndarray, workers: Workers) -> Any:
 
 
 def combine(
-    X: Any,
-    rows: np.ndarray,
-    weights: np.ndarray,
-    workers: Workers,
-    origin: np.ndarray | None = None,
-) -> np.ndarray:
+    X: Any, rows: ndarray, weights: ndarray, workers: Workers, origin: ndarray | None = None
+) -> ndarray:
     """(X[rows] − origin)ᵀ @ weights in float64, with no copy of all those rows."""
     rows_a_task = max(64, VALUES_A_TASK // (X.shape[1] + 128))
 
-    def run(share: slice) -> np.ndarray:
+    def run(share: slice) -> ndarray:
         total = np.zeros((X.shape[1], weights.shape[1]))
         for span in spans(share.stop, rows_a_task, share.start):
             total += centred(X[rows[span]], origin).T @ weights[span]

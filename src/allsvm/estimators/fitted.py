@@ -12,10 +12,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from allsvm.backends.optional import optional_backend
 from allsvm.estimators.input_checks import checked_features, is_narrow_map
-from allsvm.kernels.given_rows import as_given
+from allsvm.kernels.given import as_given
+from allsvm.model.model import Finish
 from allsvm.runtime.resources import thread_count
 from allsvm.runtime.threads import tasks
-from allsvm.training.train import Finish, Trained
+from allsvm.training.train import Trained
 from allsvm.training.user_arrays import is_lazy
 
 _is_installed = cache(find_spec)
@@ -92,14 +93,14 @@ def evaluate(estimator: BaseEstimator, X: Any, finish: Finish, as_table: bool = 
     model = estimator.model_
     if is_lazy(X):
         dask = optional_backend("dask.rows")
-        example = checked_features(estimator, dask.example_row(X), reset=False)
-        return dask.evaluate_by_chunk(X, model, finish, example, as_table)
+        checked_features(estimator, dask.example_row(X), reset=False)
+        return dask.evaluate_by_chunk(X, model, finish, as_table)
     threads = thread_count(estimator.n_jobs)
     if is_narrow_map(X) and X.size:
         chunks = (np.asarray(X[at]) for at in tasks(len(X), X.shape[1] / (2 * threads)))
         return np.concatenate([evaluate(estimator, chunk, finish) for chunk in chunks])
     if estimator.backend.startswith("torch") and _is_installed("torch"):
-        on_device = optional_backend("torch.model").evaluator(model, estimator.backend, X)
+        on_device = optional_backend("torch.space").evaluator(model, estimator.backend, X)
         if on_device is not None:
             return on_device(checked_features(estimator, X, reset=False, keep_tensor=True), finish)
     return model.evaluate(checked_features(estimator, X, reset=False), finish, threads)

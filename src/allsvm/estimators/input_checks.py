@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from allsvm.kernels.given_rows import as_given, given_rows
+from allsvm.kernels.given import as_given, given_rows
 from allsvm.kernels.named import KERNEL_NAMES, kernel_class, make_kernel
 from allsvm.machines import resolve
 from allsvm.solvers.settings import Settings

@@ -10,7 +10,7 @@ from sklearn.metrics import get_scorer
 from allsvm.estimators.fitted import fitted_attributes
 from allsvm.estimators.input_checks import checked_features
 from allsvm.estimators.svc import SVC
-from allsvm.kernels.given_rows import as_given
+from allsvm.kernels.given import as_given
 from allsvm.kernels.matrices import as_floats
 from allsvm.training.pool import BackendPool
 from allsvm.training.targets import Targets

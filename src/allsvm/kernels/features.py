@@ -1,4 +1,4 @@
-"""The space of a built-in kernel on the CPU, for dense or sparse rows."""
+"""The spaces of the built-in kernels on the CPU, for dense or sparse rows."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,16 +11,15 @@ from scipy import sparse
 from allsvm.kernels import fused, loops
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.matrices import FREQUENT_SHARE, centre_of, non_zero_shares
+from allsvm.kernels.rounding import sizes_of
 from allsvm.kernels.termwise import dense_loop, negative_product, sparse_loop
-from allsvm.runtime.deadline import check_time
+from allsvm.runtime.deadline import WORK_BETWEEN_CHECKS, check_time
 from allsvm.runtime.threads import Workers, spans, tasks
 
 # BLAS is as fast as fused.py on more features than this.
 _MOST_FUSED_FEATURES = 1024
 # BLAS sums the features in runs that fit the core's cache, and so rounds less than one long sum.
 _FEATURES_A_BLAS_SUM = 512
-# Multiply-adds between two looks at the clock, a tenth of a second or less. Fewer would slow BLAS.
-_LONGEST_PRODUCT = 2e9
 
 
 @dataclass(eq=False)
@@ -55,6 +54,8 @@ def _arrays(matrix: sparse.sparray) -> tuple[ndarray, ...]:
 class FeatureSpace:
     """See `Space` and `space_for`. `frequent` and `rare` number the features of a sparse X."""
 
+    may_fuse = True
+
     def __init__(
         self, kernel: Kernel, X: Any, rows: ndarray, dtype: np.dtype, centre: ndarray | None = None
     ) -> None:
@@ -72,13 +73,11 @@ class FeatureSpace:
             # Two rows match in a feature with the square of its share.
             cost_of_rare = (1 + (shares[self.rare] ** 2).sum()) / FREQUENT_SHARE**2
         self.cost = kernel.cost_a_feature * n_dense + cost_of_rare
-        self.factor = np.ones(1, dtype) if self._can_fuse() else None
+        fuses = self.may_fuse and kernel.is_gaussian and self.rare is None
+        self.factor = np.ones(1, dtype) if fuses and self.cost <= _MOST_FUSED_FEATURES else None
         run = _FEATURES_A_BLAS_SUM if self.factor is None else fused.FEATURES_A_SUM
         in_runs = min(n_dense, run) + n_dense / run
         self.depth = (in_runs if kernel.uses_products else n_dense) + longest_row
-
-    def _can_fuse(self) -> bool:
-        return self.kernel.is_gaussian and self.rare is None and self.cost <= _MOST_FUSED_FEATURES
 
     def embed(self, X: Any, rows: ndarray, workers: Workers) -> Features:
         kernel = self.kernel
@@ -134,7 +133,7 @@ class FeatureSpace:
         if not self.kernel.uses_products:
             term, columns = self.kernel.term, np.ascontiguousarray(columns)
             multiply = dense_loop(term)
-        most = max(16, int(_LONGEST_PRODUCT / (1 + self.cost * len(rows))))
+        most = max(16, int(WORK_BETWEEN_CHECKS / (1 + self.cost * len(rows))))
         for some in spans(len(vectors), most):
             check_time()
             multiply(vectors.dense[some], columns, out[some])
@@ -152,3 +151,63 @@ class FeatureSpace:
         # A bounded kernel loses what cancels in its argument.
         growth = 1 + norms.mean() if kernel.is_bounded else np.max(kernel.growth(2 * norms, 1.0))
         return float(np.finfo(self.dtype).eps) * float(growth) * self.largest(points)
+
+
+@dataclass(eq=False)
+class FarFeatures(Features):
+    """With the rows as they were `given`, and which of them `are_far`."""
+
+    given: Any
+    are_far: ndarray
+
+    def __getitem__(self, rows: slice | ndarray) -> "FarFeatures":
+        some = super().__getitem__(rows)
+        return FarFeatures(some.dense, some.rare, some.norms, self.given[rows], self.are_far[rows])
+
+
+class FarRowSpace(FeatureSpace):
+    """That of a distance kernel where some rows are beyond `FAR_SIZE`.
+
+    Two far rows may be near each other, and scaling has rounded their difference away. Such pairs
+    are compared again as they were given, in float64.
+    """
+
+    may_fuse = False
+
+    def embed(self, X: Any, rows: ndarray, workers: Workers) -> FarFeatures:
+        points, given = super().embed(X, rows, workers), X[rows].astype(np.float64, copy=False)
+        if self.frequent is not None:
+            given = sparse.csr_array(given)
+        elif sparse.issparse(given):
+            given = given.toarray()
+        are_far = sizes_of(self.kernel, X, rows, self.centre, workers).are_far
+        return FarFeatures(points.dense, points.rare, points.norms, given, are_far)
+
+    def tile(self, vectors: Any, rows: Any, out: ndarray) -> None:
+        self.sum_features(vectors, rows, out)
+        down, across = np.flatnonzero(vectors.are_far), np.flatnonzero(rows.are_far)
+        norms = vectors.norms[down, None] + rows.norms[across]
+        # 2 to the power −100 is nothing, and the sums lose far fewer than a thousand roundings.
+        least = norms * (1 - 1e3 * np.finfo(self.dtype).eps) - 100
+        first, second = np.nonzero(out[np.ix_(down, across)] > least)
+        loops.radial(out, vectors.norms, rows.norms)
+        if 8 * len(first) > norms.size and self.frequent is None:  # Many are near: a far cluster.
+            negatives, columns = np.empty(norms.shape), np.ascontiguousarray(rows.given[across].T)
+            dense_loop(self.kernel.term)(vectors.given[down], columns, negatives)
+            out[np.ix_(down, across)] = self._values(-negatives)
+            return
+        for span in tasks(len(first), self.cost):
+            check_time()
+            a, i = down[first[span]], across[second[span]]
+            out[a, i] = self._values(self._terms(vectors.given[a], rows.given[i]).sum(axis=1))
+
+    def _terms(self, X: Any, Z: Any) -> Any:
+        term = self.kernel.term.py_func
+        if not sparse.issparse(X):
+            return term(X, Z)
+        both = X + 1j * Z  # Lines up their entries, with a zero where only one has any.
+        terms = term(both.data.real, both.data.imag)
+        return sparse.csr_array((terms, both.indices, both.indptr), both.shape)
+
+    def _values(self, distances: ndarray) -> ndarray:
+        return np.exp(-np.minimum(self.kernel.gamma * distances, 100))  # Denormals are very slow.

@@ -1,13 +1,11 @@
 """From the `kernel` that a user gives, a name or a function, to a `Kernel`."""
 
 from collections.abc import Callable
-from functools import cache
 from importlib import import_module
 from typing import Any
 
 from allsvm.kernels.formulas import FORMULA_NAMES
 from allsvm.kernels.given import CallableKernel, Precomputed
-from allsvm.kernels.given_rows import OnGivenRows
 from allsvm.kernels.kernel import Kernel
 
 KERNEL_NAMES = (*FORMULA_NAMES, Precomputed.name)
@@ -15,7 +13,14 @@ KERNEL_NAMES = (*FORMULA_NAMES, Precomputed.name)
 
 def kernel_class(kernel: str | Callable[[Any, Any], Any]) -> type[Kernel]:
     """Most facts can be asked of this, before gamma is known."""
-    return CallableKernel if callable(kernel) else _class_named(kernel)
+    if callable(kernel):
+        return CallableKernel
+    if kernel not in KERNEL_NAMES:
+        raise ValueError(f"Unknown kernel {kernel!r}. Choose from {', '.join(KERNEL_NAMES)}.")
+    if kernel == Precomputed.name:
+        return Precomputed
+    members = vars(import_module(f"allsvm.kernels.formulas.{kernel}")).values()
+    return next(kind for kind in members if getattr(kind, "name", None) == kernel)
 
 
 def make_kernel(
@@ -23,17 +28,7 @@ def make_kernel(
 ) -> Kernel:
     """The parameters that it does not read keep their defaults."""
     if callable(kernel):
-        return CallableKernel(function=OnGivenRows(kernel))
-    kind = _class_named(kernel)
+        return CallableKernel(function=kernel)
+    kind = kernel_class(kernel)
     given: dict[str, Any] = {"gamma": float(gamma), "degree": int(degree), "coef0": float(coef0)}
     return kind(**{name: given[name] for name in kind.parameters})
-
-
-@cache
-def _class_named(name: str) -> type[Kernel]:
-    if name not in KERNEL_NAMES:
-        raise ValueError(f"Unknown kernel {name!r}. Choose from {', '.join(KERNEL_NAMES)}.")
-    if name == Precomputed.name:
-        return Precomputed
-    members = vars(import_module(f"allsvm.kernels.formulas.{name}")).values()
-    return next(kind for kind in members if getattr(kind, "name", None) == name)

@@ -7,8 +7,7 @@ from numpy import ndarray
 from numpy.typing import DTypeLike
 
 from allsvm.kernels import fused
-from allsvm.kernels.far_rows import FarRowSpace
-from allsvm.kernels.features import FeatureSpace
+from allsvm.kernels.features import FarRowSpace, FeatureSpace
 from allsvm.kernels.given import GivenSpace
 from allsvm.kernels.kernel import Kernel
 from allsvm.runtime.threads import Workers

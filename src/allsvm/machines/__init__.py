@@ -1,11 +1,9 @@
 """What is minimised, and how scores become a class."""
 
 from allsvm.machines.base import MAX_CLASSES, Classes, Machine, Part
-from allsvm.machines.coded import OneVsRest, OutputCodes
+from allsvm.machines.binary import KSVCR, OneVsOne, OneVsRest, OutputCodes
 from allsvm.machines.decoders import Argmax, CodeLoss, Decoder, Votes
-from allsvm.machines.joint import CrammerSinger, LeeLinWahba, Unified
-from allsvm.machines.pairwise import KSVCR, OneVsOne
-from allsvm.machines.robust import RobustLP
+from allsvm.machines.joint import CrammerSinger, LeeLinWahba, RobustLP, Unified
 from allsvm.machines.table import Codes, Table, own_minus_rival, rivals
 
 __all__ = [

@@ -26,12 +26,8 @@ class Decoder:
     pairs: ndarray | None = None  # (outputs, 2), if each output parts two classes.
     has_class_outputs: ClassVar = False  # Then only the outputs' differences matter.
 
-    def is_valid(self) -> bool:
-        """Whether its fields have the right types and values, as a damaged file's may not."""
-        raise NotImplementedError
-
     def fits(self, n_outputs: int, n_classes: int) -> bool:
-        """Whether it can read so many outputs as so many classes."""
+        """Whether it reads so many outputs as so many classes. A file's may have any fields."""
         raise NotImplementedError
 
     def scores(self, outputs: ndarray) -> ndarray:
@@ -61,11 +57,9 @@ class Argmax(Decoder):
     margin: float = 1.0
     has_class_outputs = True
 
-    def is_valid(self) -> bool:
-        return isinstance(self.margin, Real) and 0 < self.margin < math.inf
-
     def fits(self, n_outputs: int, n_classes: int) -> bool:
-        return max(n_outputs, 2) == n_classes
+        has_margin = isinstance(self.margin, Real) and 0 < self.margin < math.inf
+        return has_margin and max(n_outputs, 2) == n_classes
 
     def scores(self, outputs: ndarray) -> ndarray:
         return outputs * [-0.5, 0.5] if outputs.shape[1] == 1 else outputs
@@ -90,12 +84,10 @@ class CodeLoss(Decoder):
     code: ndarray
     decoding: Literal["loss", "hamming"] = "loss"
 
-    def is_valid(self) -> bool:
-        is_known = isinstance(self.decoding, str) and self.decoding in ("loss", "hamming")
-        return is_known and _is_array_of("if", self.code) and bool(np.isfinite(self.code).all())
-
     def fits(self, n_outputs: int, n_classes: int) -> bool:
-        return self.code.shape == (n_classes, n_outputs)
+        is_known = isinstance(self.decoding, str) and self.decoding in ("loss", "hamming")
+        has_shape = _is_array_of("iuf", (n_classes, n_outputs), self.code)
+        return is_known and has_shape and bool(np.isfinite(self.code).all())
 
     @cached_property
     def sides(self) -> tuple[ndarray, ndarray]:
@@ -132,12 +124,10 @@ class Votes(Decoder):
     pairs: ndarray = field()
     delta: float | None = None
 
-    def is_valid(self) -> bool:
-        has_delta = self.delta is None or isinstance(self.delta, Real) and math.isfinite(self.delta)
-        return has_delta and _is_array_of("i", self.pairs) and bool((self.pairs >= 0).all())
-
     def fits(self, n_outputs: int, n_classes: int) -> bool:
-        return self.pairs.shape == (n_outputs, 2) and self.pairs.max() == n_classes - 1
+        has_delta = self.delta is None or isinstance(self.delta, Real) and math.isfinite(self.delta)
+        is_sound = has_delta and _is_array_of("iu", (n_outputs, 2), self.pairs)
+        return is_sound and self.pairs.min() >= 0 and self.pairs.max() == n_classes - 1
 
     @cached_property
     def sides(self) -> tuple[sparse.csr_array, sparse.csr_array]:
@@ -194,5 +184,5 @@ def _tie_break(sums: ndarray) -> ndarray:
     return sums / (3 * (np.abs(sums) + 1))
 
 
-def _is_array_of(kinds: str, value: object) -> bool:
-    return isinstance(value, ndarray) and value.dtype.kind in kinds
+def _is_array_of(kinds: str, shape: tuple[int, int], value: object) -> bool:
+    return isinstance(value, ndarray) and value.dtype.kind in kinds and value.shape == shape

@@ -69,19 +69,11 @@ class Table:
         shape = self.codes.outputs.shape[:2]
         self.margin = np.full(shape, margin, dtype=np.float64)
         self.cost = np.full(shape, cost, dtype=np.float64)
-        self.loss = loss
+        self.loss, self.n_classes, self.n_outputs = loss, shape[0], self.codes.n_outputs
         if loss not in ("sum", "max"):
             raise ValueError(f'loss must be "sum" or "max"; found {loss!r}.')
         if not (np.isfinite(self.margin + self.cost).all() and (self.cost >= 0).all()):
             raise ValueError("A table's margins and costs must be finite, and no cost negative.")
-
-    @property
-    def n_classes(self) -> int:
-        return len(self.margin)
-
-    @property
-    def n_outputs(self) -> int:
-        return self.codes.n_outputs
 
 
 def rivals(n_classes: int) -> np.ndarray:

@@ -1,8 +1,8 @@
-"""A fitted model as plain data, and its scores."""
+"""A fitted model as plain data, its scores, and what a fit proves of it."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -10,19 +10,21 @@ import numpy as np
 from scipy import sparse
 
 from allsvm.kernels.expansion import FIXED_COST, Expansion, row_spans
-from allsvm.kernels.given import Selection
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.lattice import OffLatticeError, on_lattice
 from allsvm.kernels.matrices import as_floats, centre_of
 from allsvm.kernels.ordering import shuffled_order
 from allsvm.kernels.rounding import sizes_of
-from allsvm.kernels.spaces import Points, Space, space_for
+from allsvm.kernels.spaces import space_for
 from allsvm.machines import Argmax, Decoder
+from allsvm.runtime.deadline import WORK_BETWEEN_CHECKS
 from allsvm.runtime.threads import VALUES_A_TASK, Workers, spans
 
-# A batch to predict holds this many features and outputs, and takes this many multiply-adds, about
-# a third of a second. Larger ones spend less in Python, take more memory and see Ctrl-C later.
-_VALUES_A_BATCH, _WORK_A_BATCH = 2**21, 1e10
+# From outputs of shape (rows, outputs) to what is wanted of each row, such as its class.
+Finish = Callable[[np.ndarray], np.ndarray]
+
+# A batch to predict holds this many features and outputs. More spend less in Python.
+_VALUES_A_BATCH = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,43 +35,29 @@ class Model:
         For a precomputed kernel, their column numbers. For the linear kernel, the w_t themselves,
         and `coefficients` is the identity.
     coefficients : (outputs, vectors), dense or CSR
-    present : (classes,) bool
-        The decoder knows only these. The others had no weight, and score below all of them.
     precision : "float32" or "float64", in which kernel values are computed
     centre : (features,) or None, a point amid the training rows that a radial kernel takes off all
+    present : (classes,) bool, or empty in the model of one part, which no decoder reads yet
+        The decoder knows only these. The others had no weight, and score below all of them.
     """
 
     kernel: Kernel
     vectors: Any
     coefficients: Any
     intercept: np.ndarray
-    decoder: Decoder
-    present: np.ndarray
     precision: str = "float64"
     centre: np.ndarray | None = None
-
-    @classmethod
-    def of_outputs(
-        cls,
-        kernel: Kernel,
-        vectors: Any,
-        coefficients: Any,
-        intercept: np.ndarray,
-        precision: str = "float64",
-        centre: np.ndarray | None = None,
-    ) -> "Model":
-        """One part's outputs, which no decoder reads yet."""
-        present = np.empty(0, bool)
-        return cls(kernel, vectors, coefficients, intercept, Argmax(), present, precision, centre)
+    decoder: Decoder = field(default_factory=Argmax)
+    present: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
 
     @classmethod
     def of_weights(cls, kernel: Kernel, weights: Any, intercept: np.ndarray) -> "Model":
-        """`of_outputs` for the linear kernel. `weights` is (outputs, features)."""
-        return cls.of_outputs(kernel, weights, _identity(len(intercept)), intercept)
+        """For the linear kernel. `weights` is (outputs, features)."""
+        return cls(kernel, weights, _identity(len(intercept)), intercept)
 
     def __getstate__(self) -> dict[str, Any]:
         """What is cached for prediction is left out of a pickle."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def class_scores(self, outputs: np.ndarray) -> np.ndarray:
         """Shape (rows, classes), from outputs of shape (rows, outputs). Its argmax wins."""
@@ -77,7 +65,7 @@ class Model:
 
     def with_absent_classes(self, values: Any, filler: Any = None) -> Any:
         """From (rows, present classes) to (rows, classes). By default the others come last."""
-        if self._has_all_classes:
+        if self.present.all():
             return values
         if filler is None:
             lowest = values.min(axis=1, keepdims=True)
@@ -85,23 +73,14 @@ class Model:
         # As a product, which ONNX export can record.
         return values @ _identity(len(self.present))[self.present] + filler * ~self.present
 
-    @cached_property
-    def _has_all_classes(self) -> bool:
-        return bool(self.present.all())
-
-    def evaluate(
-        self, X: Any, finish: Callable[[np.ndarray], np.ndarray], threads: int = 1
-    ) -> np.ndarray:
+    def evaluate(self, X: Any, finish: Finish, threads: int = 1) -> np.ndarray:
         """`finish(outputs)` for the rows of X, in batches, so that only the result is held whole.
 
         X is a finite float array or CSR matrix, and `outputs` has shape (rows, outputs).
         """
-
-        def batch(span: slice) -> np.ndarray:
-            return finish(self._outputs(X, span))
-
         with Workers(threads) as workers:
-            results = workers.map(batch, self._batches(X, X.shape[0], _VALUES_A_BATCH))
+            batches = self._batches(X, X.shape[0], _VALUES_A_BATCH)
+            results = workers.map(lambda span: finish(self._outputs(X, span)), batches)
         return results[0] if len(results) == 1 else np.concatenate(results)
 
     def outputs_at(self, X: Any, rows: np.ndarray, workers: Workers) -> np.ndarray:
@@ -145,8 +124,9 @@ class Model:
         if not self.kernel.is_linear:
             expansion = self._lattice_expansion or self._expansion
             space, n_vectors = expansion.space, expansion.n_vectors
-            most = min(most, int(_WORK_A_BATCH / (1 + n_vectors * (space.cost + FIXED_COST))))
-            most = min(most, row_spans(space, n_rows, n_vectors)[0].stop)
+            # Only Ctrl-C waits for a batch, and shorter ones would read the vectors more often.
+            in_time = 5 * WORK_BETWEEN_CHECKS / (1 + n_vectors * (space.cost + FIXED_COST))
+            most = min(most, int(in_time), row_spans(space, n_rows, n_vectors)[0].stop)
         return spans(n_rows, max(most, 16))
 
     def _outputs(self, X: Any, rows: slice | np.ndarray) -> np.ndarray:
@@ -179,33 +159,51 @@ class Model:
         return weights.tocsr() if sparse.issparse(weights) else np.ascontiguousarray(weights)
 
     @cached_property
-    def _order(self) -> np.ndarray:
-        return shuffled_order(self.vectors.shape[0])
-
-    @cached_property
     def _expansion(self) -> Expansion:
-        vectors, order = self.vectors, self._order
+        vectors, order = self.vectors, shuffled_order(self.vectors.shape[0])
         space = space_for(
             self.kernel, vectors, order, self.precision, self.shift, self.has_far_rows
         )
-        if self.kernel.is_precomputed:
-            return self._expansion_of(space, Selection(None, vectors[order]))
-        return self._expansion_of(space, space.embed(vectors, order, Workers()))
+        # A precomputed kernel's vectors are only the numbers of columns.
+        rows = vectors[order] if self.kernel.is_precomputed else order
+        return Expansion(space, space.embed(vectors, rows, Workers()), self._weights_in(order))
 
     @cached_property
     def _lattice_expansion(self) -> Expansion | None:
         if self.precision != "float32":
             return None
-        found = on_lattice(self.kernel, self.vectors, self._order, Workers())
-        return found and self._expansion_of(*found)
+        order = shuffled_order(self.vectors.shape[0])
+        found = on_lattice(self.kernel, self.vectors, order, Workers())
+        return found and Expansion(*found, self._weights_in(order))
 
-    def _expansion_of(self, space: Space, points: Points) -> Expansion:
-        """`points` are the vectors, in `_order`."""
+    def _weights_in(self, order: np.ndarray) -> Any:
         weights = self.coefficients.T
-        weights = weights.tocsr() if sparse.issparse(weights) else weights
-        return Expansion(space, points, weights[self._order])
+        return (weights.tocsr() if sparse.issparse(weights) else weights)[order]
 
 
 @cache
 def _identity(size: int) -> sparse.csr_array:
     return sparse.eye_array(size, format="csr")
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Proof of how close a fit is to the optimum: dual ≤ optimum ≤ primal.
+
+    `primal` is the objective of the model itself.
+    `gap` is (primal − dual) / primal and `violation` the largest KKT violation. `dual` is NaN where
+    the kernel is not positive semi-definite. With `approximate`, all this holds for the Nyström
+    approximation of the kernel, and not for the kernel itself.
+    """
+
+    primal: float
+    dual: float
+    gap: float
+    violation: float
+    converged: bool
+    approximate: bool = False
+
+    @classmethod
+    def of(cls, primal: float, dual: float, violation: float, converged: bool) -> "Certificate":
+        gap = 1.0 if primal == np.inf else (primal - dual) / primal if primal > 0 else 0.0
+        return cls(float(primal), float(dual), float(gap), float(violation), bool(converged))

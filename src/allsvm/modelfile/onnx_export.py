@@ -1,9 +1,8 @@
 """A fitted model as an ONNX graph of core operators, from raw features to labels."""
 
 import json
-import os
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,48 +12,15 @@ from allsvm.estimators.svc import SVC
 from allsvm.kernels.arrays import ArraySpace
 from allsvm.model.model import Model
 from allsvm.model.probabilities import LEAST_LEAD
-from allsvm.modelfile.model_file import encoder_and_svc
-from allsvm.runtime.atomic import atomic_write
-from allsvm.runtime.messages import listed
-
-if TYPE_CHECKING:  # The package "onnx" is optional.
-    from allsvm.modelfile.onnx_graph import Graph, GraphArray
+from allsvm.modelfile.onnx_graph import Graph, GraphArray
 
 
-def export_onnx(
-    model: Any, path: str | os.PathLike[str] | None = None, *, precision: str = "float64"
-) -> Any:
-    """The `onnx.ModelProto` of anything that `save` takes, also written to `path` if one is given.
-
-    Its inputs are `X`, the raw numbers, and `categories`, strings, if the table had any. Its
-    outputs are `label`, `scores`, and `probabilities` if the model has them. `precision` is that of
-    `X` and of all arithmetic: "float64" or "float32".
-    """
-    try:
-        from allsvm.modelfile.onnx_graph import Graph
-    except ModuleNotFoundError:
-        raise InputError(
-            'Export needs the package "onnx". In a clone of allsvm, run: pip install ".[onnx]"'
-        ) from None
-    if precision not in ("float64", "float32"):
-        raise InputError(f'precision must be "float64" or "float32"; found {precision!r}.')
-    encoder, svc = encoder_and_svc(model)
-    if svc.model_.kernel.function is not None:
-        raise InputError("A callable kernel cannot be exported to ONNX. Use a built-in kernel.")
-    if encoder is not None and encoder.vocabularies_:
-        raise InputError(
-            f"A text column cannot be exported to ONNX: {listed(encoder.vocabularies_)}. "
-            "Serve this model with allsvm.load."
-        )
-    graph, labels = Graph(np.dtype(precision)), _labels(svc.classes_)
+def onnx_model_of(encoder: TableEncoder | None, svc: SVC, dtype: np.dtype) -> Any:
+    graph, labels = Graph(dtype), _labels(svc.classes_)
     features, metadata = _features(graph, encoder, svc)
     _add_answers(svc, _outputs(svc.model_, features), labels)
     metadata["classes"] = labels.tolist()
-    exported = graph.as_model({key: json.dumps(value) for key, value in metadata.items()})
-    if path is not None:
-        with atomic_write(path) as file:
-            file.write(exported.SerializeToString())
-    return exported
+    return graph.as_model({key: json.dumps(value) for key, value in metadata.items()})
 
 
 def _labels(classes: np.ndarray) -> np.ndarray:
@@ -66,8 +32,8 @@ def _labels(classes: np.ndarray) -> np.ndarray:
 
 
 def _features(
-    graph: "Graph", encoder: TableEncoder | None, svc: SVC
-) -> tuple["GraphArray", dict[str, Any]]:
+    graph: Graph, encoder: TableEncoder | None, svc: SVC
+) -> tuple[GraphArray, dict[str, Any]]:
     """What the encoder makes of the inputs, and the names of their columns."""
     if encoder is None or not encoder.kinds_:
         X = graph.input("X", ["rows", svc.n_features_in_])
@@ -89,7 +55,7 @@ def _features(
     return graph("Concat", *blocks, axis=1), columns
 
 
-def _outputs(model: Model, X: "GraphArray") -> "GraphArray":
+def _outputs(model: Model, X: GraphArray) -> GraphArray:
     kernel, vectors, n_outputs = model.kernel, model.vectors, len(model.intercept)
     if kernel.is_linear:
         sums = X @ vectors.T
@@ -104,16 +70,16 @@ def _outputs(model: Model, X: "GraphArray") -> "GraphArray":
     return replace(sums + model.intercept, shape=("rows", n_outputs))
 
 
-def _zeros(X: "GraphArray", n_columns: int) -> "GraphArray":
+def _zeros(X: GraphArray, n_columns: int) -> GraphArray:
     """With as many rows as X."""
     return X.graph("Gather", X, [0], axis=1) @ np.zeros((1, n_columns))
 
 
 class _GraphSpace(ArraySpace):
-    def distances(self, X: "GraphArray", Z: Any) -> "GraphArray":
+    def distances(self, X: GraphArray, Z: Any) -> GraphArray:
         """A loop in the graph adds one feature's terms at a time."""
         graph, count = X.graph, Z.shape[0]
-        step = type(graph)(graph.dtype, prefix="step.")
+        step = Graph(graph.dtype, prefix="step.")
         total = step.input("step.total", ["rows", count])
         x, z = step.input("step.x", ["rows", 1]), step.input("step.z", [count])
         step.output("step.sum", total + self.kernel.term.py_func(x, z), ["rows", count])

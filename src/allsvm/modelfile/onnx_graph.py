@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partialmethod
 from typing import Any
 
 import numpy as np
@@ -69,14 +70,12 @@ class GraphArray(NDArrayOperatorsMixin):
     def reshape(self, *shape: int) -> "GraphArray":
         return self.graph("Reshape", self, shape)
 
-    def sum(self, axis: int, keepdims: bool = False) -> "GraphArray":
-        return self.graph("ReduceSum", self, [axis], keepdims=int(keepdims))
+    def _reduce(self, operator: str, axis: int, keepdims: bool = False) -> "GraphArray":
+        return self.graph(operator, self, [axis], keepdims=int(keepdims))
 
-    def mean(self, axis: int, keepdims: bool = False) -> "GraphArray":
-        return self.graph("ReduceMean", self, [axis], keepdims=int(keepdims))
-
-    def min(self, axis: int, keepdims: bool = False) -> "GraphArray":
-        return self.graph("ReduceMin", self, [axis], keepdims=int(keepdims))
+    sum = partialmethod(_reduce, "ReduceSum")
+    mean = partialmethod(_reduce, "ReduceMean")
+    min = partialmethod(_reduce, "ReduceMin")
 
 
 def _as_float(value: Any) -> Any:

@@ -13,8 +13,7 @@ from allsvm.errors import InputError
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.named import make_kernel
 from allsvm.machines import Argmax, Classes, CodeLoss, Machine, Table, Votes
-from allsvm.model.certificate import Certificate
-from allsvm.model.model import Model
+from allsvm.model.model import Certificate, Model
 from allsvm.model.probabilities import Calibration
 from allsvm.runtime.archive import ARRAY_KINDS, require
 
@@ -121,14 +120,11 @@ def unpack(packed: Any, arrays: Mapping[str, np.ndarray]) -> Any:
             return np.fromiter(unpack(content, arrays), object)
         case "strings":
             return np.array([str(item) for item in content], "T")
-        case "csr":
-            return _csr(**unpack_all(content, arrays))
-        case "Kernel":
-            return _kernel(**unpack_all(content, arrays))
         case "RandomState":
             return _random_state(*unpack(content, arrays))
-    require(tag in _RECORDS, f"it names the unknown type {tag}")
-    return _RECORDS[tag](**unpack_all(content, arrays))
+    builders: dict[str, Any] = _RECORDS | {"csr": _csr, "Kernel": _kernel}
+    require(tag in builders, f"it names the unknown type {tag}")
+    return builders[tag](**unpack_all(content, arrays))
 
 
 def _csr(data: Any, indices: Any, indptr: Any, shape: Any) -> sparse.csr_array:

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from allsvm.errors import InputError
-from allsvm.runtime.atomic import atomic_write
+from allsvm.runtime.atomic import FilePath, atomic_write
 
 VERSION = 2
 MAX_BYTES = 16 * 2**30
@@ -51,7 +51,7 @@ def require(holds: Any, problem: str) -> None:
 
 
 @contextmanager
-def reporting_damage(path: str | os.PathLike[str]) -> Iterator[None]:
+def reporting_damage(path: FilePath) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -62,10 +62,7 @@ def reporting_damage(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def write_archive(
-    path: str | os.PathLike[str],
-    content: Any,
-    arrays: Mapping[str, np.ndarray],
-    kind: str = "allsvm",
+    path: FilePath, content: Any, arrays: Mapping[str, np.ndarray], kind: str = "allsvm"
 ) -> None:
     """The same content always gives the same bytes. `kind` tells a model from other files."""
     document = {"format": kind, "version": VERSION, "content": content}
@@ -109,9 +106,7 @@ def _check_sizes(subject: Any, sizes: list[int], document: int, packed: int) -> 
             raise InputError(f"{subject} has {found:,} {unit}, and the limit is {limit:,}.")
 
 
-def read_archive(
-    path: str | os.PathLike[str], kind: str = "allsvm"
-) -> tuple[Any, dict[str, np.ndarray]]:
+def read_archive(path: FilePath, kind: str = "allsvm") -> tuple[Any, dict[str, np.ndarray]]:
     """What `write_archive` was given. Raises InputError for a file of any other kind."""
     with Path(path).open("rb") as file, reporting_damage(path):
         if not file.seekable():
@@ -131,14 +126,14 @@ def read_archive(
             raise ValueError(error) from None
 
 
-def _foreign(path: str | os.PathLike[str]) -> InputError:
+def _foreign(path: FilePath) -> InputError:
     return InputError(
         f"{path} is not an allsvm model file. Those come from `allsvm train -o` or `allsvm.save`."
     )
 
 
 def _read_members(
-    path: str | os.PathLike[str], archive: zipfile.ZipFile, packed: int, kind: str
+    path: FilePath, archive: zipfile.ZipFile, packed: int, kind: str
 ) -> tuple[Any, dict[str, np.ndarray]]:
     entries = archive.infolist()
     sizes, document_size = [e.file_size for e in entries], archive.getinfo(_DOCUMENT).file_size

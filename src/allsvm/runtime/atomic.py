@@ -15,12 +15,14 @@ from typing import BinaryIO
 if sys.platform != "win32":
     import fcntl
 
+FilePath = str | os.PathLike[str]
+
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _PAUSES_AFTER_TRIES = (0.01, 0.03, 0.1, 0.3, 0.5, 1.0, 0.0)
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
     """Yield a binary file that takes the place of `path` only if the block ends without an error.
 
     A symbolic link is followed, and an earlier file's permissions are kept. The drafts that killed

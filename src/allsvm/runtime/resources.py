@@ -10,10 +10,7 @@ from allsvm.runtime.memory import memory, unreserved
 # What a new thread reserves for its stack, its heap and BLAS, all of which `ulimit -v` counts.
 _BYTES_A_THREAD = 2**27
 
-
-@cache
-def _cores() -> int:
-    return joblib.cpu_count()
+_cores = cache(joblib.cpu_count)
 
 
 def thread_count(n_jobs: int | None) -> int:

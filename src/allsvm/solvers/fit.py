@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from allsvm.backends.base import Backend
-from allsvm.model.certificate import Certificate
+from allsvm.model.model import Certificate
 from allsvm.problem.program import Problem
 from allsvm.problem.state import State
 from allsvm.runtime.deadline import OutOfTime

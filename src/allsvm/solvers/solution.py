@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from allsvm.backends.rows import TrainingRows
-from allsvm.model.certificate import Certificate
+from allsvm.model.model import Certificate
 from allsvm.problem.program import Problem
 from allsvm.problem.state import State
 from allsvm.runtime.threads import Workers

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from allsvm.errors import InputError
+from allsvm.kernels.given import values_of
 from allsvm.kernels.matrices import sample_of
 from allsvm.problem.program import program_of
 from allsvm.problem.state import State
@@ -152,8 +153,7 @@ def _settings_digest(plan: Plan) -> str:
     described = [list(kernel.name.encode()), numbers, plan.targets.class_weight]
     if kernel.function is not None:  # A function is known only by its values.
         some = plan.data.X[sample_of(plan.targets.rows, 8)]
-        values = kernel.function(some, some)
-        described.append(np.float32(values.toarray() if sparse.issparse(values) else values))
+        described.append(np.float32(values_of(kernel.function, some, some)))
     if plan.draw is not None:
         described.append(plan.draw.landmarks)
     for table in dict.fromkeys(part.table for part in plan.parts):

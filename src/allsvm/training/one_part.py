@@ -9,7 +9,7 @@ import numpy as np
 
 from allsvm.backends.rows import TrainingRows
 from allsvm.machines import Part
-from allsvm.model.certificate import Certificate
+from allsvm.model.model import Certificate
 from allsvm.problem.program import Problem, program_of
 from allsvm.problem.state import State
 from allsvm.runtime.deadline import OutOfTime

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from allsvm.machines import Table
-from allsvm.model.certificate import Certificate
+from allsvm.model.model import Certificate
 from allsvm.runtime.deadline import OutOfTime, abandoned_once, check_time
 from allsvm.solvers.settings import Round, Settings
 from allsvm.training.nystroem.landmarks import features_for

@@ -16,8 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from allsvm.kernels.matrices import as_floats
-from allsvm.model.certificate import Certificate
-from allsvm.model.model import Model
+from allsvm.model.model import Certificate, Finish, Model
 from allsvm.runtime.threads import tasks
 from allsvm.solvers.settings import Round, Settings
 from allsvm.training.checkpoint import Checkpoint
@@ -29,8 +28,6 @@ from allsvm.training.progress import long_fit_notice, progress_bar
 from allsvm.training.request import Request
 from allsvm.training.user_arrays import row_width
 
-# From outputs of shape (rows, outputs) to what is wanted of each row, such as its class.
-Finish = Callable[[np.ndarray], np.ndarray]
 RoundListener = Callable[[Round], None]
 
 # The duality gap that a fit takes more rounds to get under, in multiples of `tol`. That costs up to
@@ -141,7 +138,7 @@ def _assemble(plan: Plan, parts: Sequence[SolvedPart]) -> Trained:
     else:
         vectors = support if kernel.is_precomputed else support_vectors
         precision = "float64" if any(part.precision == "float64" for part in parts) else "float32"
-        model = Model.of_outputs(kernel, vectors, dual_coef, intercept, precision, plan.data.shift)
+        model = Model(kernel, vectors, dual_coef, intercept, precision, plan.data.shift)
     model = replace(model, decoder=decoder, present=plan.targets.present)
 
     proof = Certificate.of(

@@ -74,5 +74,5 @@ def cluster_kept_busy(backend: str) -> AbstractContextManager[None]:
     if backend == "dask":
         with suppress(InputError):  # A missing cluster is reported after what it could not run.
             client = optional_backend("dask.rows").current_client()
-            return optional_backend("dask.busy").kept_busy_for_a_fit(client)
+            return optional_backend("dask.shard").kept_busy_for_a_fit(client)
     return nullcontext()

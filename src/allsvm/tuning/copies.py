@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
-from allsvm.kernels.given_rows import as_given
+from allsvm.kernels.given import as_given
 from allsvm.runtime.deadline import check_time
 from allsvm.runtime.threads import tasks
 from allsvm.training.targets import Targets

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import compress
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -23,11 +24,10 @@ from allsvm.backends.base import (
     changes_from_zero,
 )
 from allsvm.backends.cpu.cache import ColumnCache
-from allsvm.backends.dask.busy import kept_busy
-from allsvm.backends.dask.candidates import block_among
-from allsvm.backends.dask.rows import DaskRows, current_client
-from allsvm.backends.dask.shard import Sent, WorkerShard
+from allsvm.backends.dask.rows import DaskRows, current_client, take_ascending
+from allsvm.backends.dask.shard import Sent, WorkerShard, kept_busy
 from allsvm.backends.rows import TrainingRows
+from allsvm.backends.scored_rows import ScoredRows
 from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.lattice import LatticeSpace, likely_lattice
 from allsvm.kernels.spaces import Space
@@ -68,7 +68,7 @@ class DaskBackend(Backend):
         self._shrinking, self._violation = shrinking, np.inf
         self.data, self.workers, self.client = data, workers, current_client()
         self._budget = None if cache_is_automatic else cache_bytes
-        self._dtype: np.dtype | None = None
+        self._precision = ""
         self._problem: Problem | None = None
         self._futures: list[Any] = []
         self._actors: list[Any] = []
@@ -91,8 +91,8 @@ class DaskBackend(Backend):
         self._busy.close()
 
     def prepare(self, dtype: np.dtype) -> Scale:
-        if self._dtype is None or self._dtype != dtype:
-            self._dtype, self._problem = dtype, None
+        if self._precision != dtype.name:
+            self._precision, self._problem = dtype.name, None
             self.space = self._fastest_space(dtype)
             if self._keeps_points:
                 self._all_points = self.space.embed(self.data.X, self.data.rows, self.workers)
@@ -106,7 +106,7 @@ class DaskBackend(Backend):
         if not (lattice := may_fit and likely_lattice(data.kernel, data.X, data.rows)):
             return data.space(dtype)
         if isinstance(data.X, DaskRows):
-            holds_all = bool(data.X.per_row(partial(_lie_on, lattice)).all())
+            holds_all = bool(data.X.per_row(partial(_lies_on, lattice)).all())
         else:
             holds_all = lattice.holds(data.X, data.rows, self.workers)
         return lattice if holds_all else data.space(dtype)
@@ -122,38 +122,31 @@ class DaskBackend(Backend):
         )
 
     def gram(self, rows: np.ndarray) -> np.ndarray:
-        def fetch() -> Any:
-            return self._points(rows)
-
-        return gram_matrix(self.space, self._despite_losses(fetch, then=fetch), self.workers)
+        points = self._despite_losses(lambda: self._points(rows))
+        return gram_matrix(self.space, points, self.workers)
 
     def measure(self) -> np.ndarray:
-        def gather() -> np.ndarray:
-            parts = self._ask("measure")
-            scores = np.empty((len(parts[0]), len(self.data.rows)), self.space.dtype)
-            for rows, part in zip(self._shards, parts, strict=True):
-                scores[:, rows] = part
-            return scores
-
-        return self._despite_losses(gather, then=gather)
+        parts = self._despite_losses(lambda: self._ask("measure"))
+        scores = np.empty((len(parts[0]), len(self.data.rows)), self.space.dtype)
+        for rows, part in zip(self._shards, parts, strict=True):
+            scores[:, rows] = part
+        return scores
 
     def correct(self, errors: np.ndarray) -> None:
-        def send() -> None:
-            self._ask_each("correct", [(errors[:, rows],) for rows in self._shards])
-
-        self._despite_losses(send, then=lambda: None)  # New shards have other errors.
+        parts = [(errors[:, rows],) for rows in self._shards]
+        # New shards have other errors.
+        self._despite_losses(lambda: self._ask_each("correct", parts), then=lambda: None)
 
     def evaluate(self, model: Model, rows: np.ndarray) -> np.ndarray:
-        def gather() -> np.ndarray:
-            outputs = np.empty((len(rows), len(model.intercept)))
-            for held, part in self._ask("evaluate", model, rows):
-                outputs[held] = part
-            return outputs
+        outputs = np.empty((len(rows), len(model.intercept)))
+        for held, part in self._despite_losses(lambda: self._ask("evaluate", model, rows)):
+            outputs[held] = part
+        return outputs
 
-        return self._despite_losses(gather, then=gather)
-
-    def _despite_losses(self, first: Callable[[], Result], then: Callable[[], Result]) -> Result:
-        """`first()`, or if there are no shards or that loses one, `then()` on new ones."""
+    def _despite_losses(
+        self, first: Callable[[], Result], then: Callable[[], Result] | None = None
+    ) -> Result:
+        """`first()`. If there are no shards or it loses one, that or `then()` on new ones."""
         for losses in range(_MOST_LOSSES_IN_A_ROW):
             try:
                 if self._actors:
@@ -161,7 +154,7 @@ class DaskBackend(Backend):
                 self._build()
                 self._prepare()
                 self._reset()
-                return then()
+                return (then or first)()
             except _Lost:
                 self.__exit__()
                 time.sleep(_PATIENCE * losses)  # The scheduler may not know of it yet.
@@ -186,9 +179,7 @@ class DaskBackend(Backend):
         # Runs of X as it is stored, in proportion to the workers' threads.
         shares = np.cumsum([threads[address] for address in addresses])
         runs = np.split(np.argsort(data.rows), len(data.rows) * shares[:-1] // shares[-1])
-        self._addresses = [
-            address for address, run in zip(addresses, runs, strict=True) if len(run)
-        ]
+        self._addresses = list(compress(addresses, map(len, runs)))
         runs = [run for run in runs if len(run)]
         self._shards = [np.sort(run) for run in runs]
         stored, lazy = [data.rows[run] for run in runs], isinstance(data.X, DaskRows)
@@ -201,7 +192,7 @@ class DaskBackend(Backend):
             self._futures.append(future)
         self._actors = [self._wait(future) for future in self._futures]
         if not lazy:
-            self._ask_each("load", [(_take(data.X, rows),) for rows in stored])
+            self._ask_each("load", [(take_ascending(data.X, rows),) for rows in stored])
 
     def _prepare(self) -> None:
         scales = self._ask("prepare", self.space, self._budget, len(self.data.rows))
@@ -251,15 +242,21 @@ class DaskBackend(Backend):
         problem = self._problem
         assert problem is not None
         answers = self._apply(change if change and len(change.rows) else None, request)
-        rows = np.concatenate([answer.rows for answer in answers])
-        order = np.argsort(rows, kind="stable")
-        rows = rows[order]
-        scores = np.hstack([answer.scores for answer in answers]).take(order, axis=1)
+        offered = np.concatenate([answer.rows for answer in answers])
+        order = np.argsort(offered, kind="stable")
+        rows, scores = offered[order], np.hstack([answer.scores for answer in answers])
+        if not len(rows) or not np.isfinite(scores).all():
+            raise OverflowError
+        # Numbered afresh, so that no step takes longer with more rows in all.
+        numbers, keep = np.arange(len(rows)), np.flatnonzero(np.isin(rows, request.keep))
+        alpha, scores = self._alpha.take(rows, axis=0).T, scores.take(order, axis=1)
+        candidates = ScoredRows(numbers, problem.at(rows), alpha, scores)
+        candidates.scan(request.intercept, Workers())
+        best = candidates.block(request._replace(keep=keep))
         self._violation = max(answer.violation for answer in answers)
         slackness = sum(answer.slackness for answer in answers)
-        complete = all(answer.is_complete for answer in answers)
-        candidates = Block(rows, scores, self._violation, slackness, complete)
-        return block_among(candidates, request, problem, self._alpha)
+        is_complete = all(answer.is_complete for answer in answers)
+        return Block(rows[best.rows], best.scores, self._violation, slackness, is_complete)
 
     def _ask(self, method: str, *arguments: Any) -> list[Any]:
         return self._ask_each(method, [arguments] * len(self._actors))
@@ -290,10 +287,5 @@ class DaskBackend(Backend):
         return not set(self._addresses) <= set(self.client.nthreads())
 
 
-def _lie_on(lattice: LatticeSpace, chunk: np.ndarray) -> np.ndarray:
+def _lies_on(lattice: LatticeSpace, chunk: np.ndarray) -> np.ndarray:
     return np.full(len(chunk), lattice.holds(chunk, np.arange(len(chunk)), Workers()))
-
-
-def _take(X: Any, rows: np.ndarray) -> Any:
-    """The ascending `rows`, without a copy where they are one run."""
-    return X[rows[0] : rows[-1] + 1] if rows[-1] - rows[0] + 1 == len(rows) else X[rows]

@@ -14,8 +14,8 @@ from scipy import sparse
 from sklearn.utils.validation import check_array
 
 from allsvm.errors import InputError
-from allsvm.kernels.given_rows import given_rows
-from allsvm.model.model import Model
+from allsvm.kernels.given import given_rows
+from allsvm.model.model import Finish, Model
 
 # How Dask names the tasks of the shuffles, on disk and peer to peer, that promise no order of rows.
 _SHUFFLE_TASKS = ("diskshuffle-", "shuffle-barrier-")
@@ -149,7 +149,7 @@ class DaskRows:
         """Futures of the ascending `rows`, in order, each cut where its chunk lives."""
         parts = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
         return [
-            self._client.submit(_rows_of, chunk, part - start, pure=False)
+            self._client.submit(take_ascending, chunk, part - start, pure=False)
             for chunk, part, start in zip(self._chunks, parts, self._starts[:-1], strict=True)
             if len(part)
         ]
@@ -160,19 +160,13 @@ class DaskRows:
         return np.concatenate([none, *self._client.gather(self.pieces(wanted))])[places]
 
 
-def _rows_of(chunk: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    unbroken = rows[-1] - rows[0] + 1 == len(rows)
-    return chunk[rows[0] : rows[-1] + 1] if unbroken else chunk[rows]
+def take_ascending(X: Any, rows: np.ndarray) -> Any:
+    """X[rows], without a copy where they are one run."""
+    return X[rows[0] : rows[-1] + 1] if rows[-1] - rows[0] + 1 == len(rows) else X[rows]
 
 
-def evaluate_by_chunk(
-    X: Any,
-    model: Model,
-    finish: Callable[[np.ndarray], np.ndarray],
-    example: Any,
-    as_table: bool = False,
-) -> Any:
-    """A lazy array of `model.evaluate`, chunk by chunk. `example` is any one row.
+def evaluate_by_chunk(X: Any, model: Model, finish: Finish, as_table: bool = False) -> Any:
+    """A lazy array of `model.evaluate`, chunk by chunk.
 
     An array cannot be matched to the rows of a shuffled table, whose order changes each time that
     it is computed. So that gets a table with its index, as any table does with `as_table` or
@@ -197,9 +191,7 @@ def evaluate_by_chunk(
 
 
 class _Evaluation:
-    def __init__(
-        self, model: Model, finish: Callable[[np.ndarray], np.ndarray], none: np.ndarray
-    ) -> None:
+    def __init__(self, model: Model, finish: Finish, none: np.ndarray) -> None:
         self.model, self.finish, self.none = model, finish, none
 
     def of(self, chunk: Any) -> np.ndarray:

@@ -1,11 +1,14 @@
-"""What each Dask worker holds during a fit: a shard of the rows, as an actor."""
+"""What runs on each Dask worker during a fit: a shard of the rows as an actor, and one task."""
 
 import pickle
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from distributed import get_worker
+from distributed import Status, get_worker, secede
 
 from allsvm.backends.base import Block, Scale
 from allsvm.backends.cpu.cache import ColumnCache, memory_for
@@ -17,6 +20,8 @@ from allsvm.model.model import Model
 from allsvm.problem.program import Problem
 from allsvm.runtime.resources import affordable, cache_bytes, thread_count
 from allsvm.runtime.threads import Workers
+
+_SECONDS_BETWEEN_LOOKS = 0.02
 
 
 @dataclass
@@ -40,9 +45,7 @@ class WorkerShard:
         worker = get_worker()
         self.threads = worker.state.nthreads
         limit = worker.memory_manager.memory_limit
-        self.automatic_cache = (
-            limit // 4 if limit else cache_bytes("auto", thread_count(self.threads))
-        )
+        self.automatic_cache = (limit or 0) // 4 or cache_bytes("auto", thread_count(self.threads))
 
     def load(self, X: Any) -> None:
         self.X = X
@@ -114,3 +117,34 @@ class WorkerShard:
         held, places = self._among(rows)
         with Workers(self.threads) as workers:
             return held, model.outputs_at(self.X, self.places[places], workers)
+
+
+@contextmanager
+def kept_busy(client: Any, address: str | None = None) -> Iterator[None]:
+    """Keep a task that takes no thread running on this worker, or on any.
+
+    A scheduler sees only tasks, and calls to actors are none. Without a task it closes at its idle
+    timeout, and an adaptive cluster starts no worker and retires those that hold the shards.
+    """
+    future = client.submit(allsvm_fit, workers=address, pure=False)
+    try:
+        yield
+    finally:
+        future.release()
+
+
+@contextmanager
+def kept_busy_for_a_fit(client: Any) -> Iterator[None]:
+    """Lets the tasks end, too: a worker that is closed while one runs logs a warning."""
+    with kept_busy(client):
+        yield
+    time.sleep(4 * _SECONDS_BETWEEN_LOOKS)
+
+
+def allsvm_fit() -> None:
+    """Named for the dashboard. Ends once no client wants it, so also when the driver is killed."""
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    secede()
+    while task.state != "cancelled" and worker.status not in (Status.closing, Status.closed):
+        time.sleep(_SECONDS_BETWEEN_LOOKS)

@@ -7,18 +7,18 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from allsvm.backends.base import Backend, Block, BlockRequest, Scale, changes_from_zero
 from allsvm.backends.cpu.cache import ColumnCache
 from allsvm.backends.rows import TrainingRows
 from allsvm.backends.scored_rows import tie_break
-from allsvm.backends.torch.device import device_of, full_precision
-from allsvm.backends.torch.model import DeviceModel
-from allsvm.backends.torch.scan import constraints_on_device, scan
-from allsvm.backends.torch.space import DeviceSpace
+from allsvm.backends.torch.space import DeviceModel, DeviceSpace, device_of, full_precision
 from allsvm.kernels.features import Features
 from allsvm.kernels.ordering import shuffled_order
 from allsvm.model.model import Model
+from allsvm.problem.constraints import Constraints
+from allsvm.problem.kkt import BOUND_TOLERANCE, FAR
 from allsvm.problem.program import Problem
 from allsvm.problem.state import Change
 from allsvm.runtime.threads import Workers
@@ -49,35 +49,32 @@ class TorchBackend(Backend):
     ) -> None:
         self.data, self.device, self.workers = data, device_of(backend), Workers()
         self.cache_bytes, self.cache_is_automatic = cache_bytes, cache_is_automatic
-        self._dtype: np.dtype | None = None
+        self._precision = ""
         self._stack = ExitStack()
         self._cached_values, self._most_cached_values = 0, sys.maxsize
 
     def __enter__(self) -> Self:
         self._stack.enter_context(full_precision(self.device))
-        self._stack.callback(self._release)
+        self._stack.callback(self._release, "points")
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def _release(self) -> None:
-        self.__dict__.pop("points", None)
-        self._release_state()
-
-    def _release_state(self) -> None:
+    def _release(self, *others: str) -> None:
+        """Free the state's tensors, and those of these `others` among the attributes."""
         self._cached_values = 0
-        for name in ("cache", "scores", "alpha"):
+        for name in ("cache", "scores", "alpha", *others):
             self.__dict__.pop(name, None)
         if self.device.type == "cuda":
             torch.cuda.empty_cache()  # Or torch would keep the cache's memory from other programs.
 
     def prepare(self, dtype: np.dtype) -> Scale:
         data, kernel = self.data, self.data.kernel
-        if self._dtype is None or self._dtype != dtype:
-            self._release()
-            self._dtype, self._host_space = dtype, data.space(dtype)
-            self.space = DeviceSpace(kernel, data.shift, data.has_far_rows, dtype, self.device)
+        if self._precision != dtype.name:
+            self._release("points")
+            self._precision, self._host_space = dtype.name, data.space(dtype)
+            self.space = DeviceSpace(data, dtype, self.device)
             self.points = self.space.embed(data.X, data.rows)
         # The host's space knows a kernel's range and rounding, from the norms of its own points.
         norms = self.points.norms.cpu().numpy() * kernel.uses_products
@@ -90,22 +87,20 @@ class TorchBackend(Backend):
         self._despite_full_memory(self._reset, then=lambda: None)
 
     def _despite_full_memory(
-        self, first: Callable[[], Result], then: Callable[[], Result]
+        self, first: Callable[[], Result], then: Callable[[], Result] | None = None
     ) -> Result:
-        """`first()`, or if the device runs out of memory, `then()` with an ever smaller cache.
+        """`first()`. If memory runs out, that again or `then()`, with an ever smaller cache.
 
         Memory that was free may be taken by another program, or lie beyond this one's quota.
         """
-
-        def again() -> Result:
-            self._release_state()
-            self._reset()
-            return then()
-
-        attempt = first
+        has_failed = False
         while True:
             try:
-                return attempt()
+                if not has_failed:
+                    return first()
+                self._release()
+                self._reset()
+                return (then or first)()
             except torch.OutOfMemoryError as error:
                 if not self._cached_values:
                     error.add_note('The fit needs more even without a cache. Use backend="cpu".')
@@ -113,12 +108,14 @@ class TorchBackend(Backend):
             # Only here, after the handler, has the traceback let go of the old cache.
             half = self._cached_values // 2
             self._most_cached_values = half if half >= len(self.labels) else 0
-            attempt = again
+            has_failed = True
 
     def _reset(self) -> None:
-        problem, alpha = self.problem, self._host_alpha
-        put = self.space.put
-        self.constraints = constraints_on_device(problem.constraints, put)
+        problem, alpha, put = self.problem, self._host_alpha, self.space.put
+        *arrays, is_max = problem.constraints
+        # torch indexes with int64 alone.
+        arrays = [array.astype(np.int64) if array.dtype.kind == "u" else array for array in arrays]
+        self.constraints = Constraints._make([*map(put, arrays), is_max])
         self.labels, self.row_costs = put(problem.labels), put(problem.row_costs)
         self.alpha = put(alpha.copy())
         self.scores = self.space.zeros(problem.program.n_working, len(alpha))
@@ -174,18 +171,10 @@ class TorchBackend(Backend):
             self.alpha[put(change.rows)] = put(change.alpha)
             self._add(change)
         intercept = put(request.intercept)
-        scanned = [
-            scan(
-                self.constraints,
-                self.labels[span],
-                self.row_costs[span],
-                self.alpha[span],
-                self.scores[:, span].T + intercept,
-            )
-            for span in self.space.batches(
-                len(self.labels), self.problem.constraints.outputs[0].size
-            )
-        ]
+        scanned = []
+        for span in self.space.batches(len(self.labels), self.problem.constraints.outputs[0].size):
+            state = self.labels[span], self.row_costs[span], self.alpha[span]
+            scanned.append(scan(self.constraints, *state, self.scores[:, span].T + intercept))
         violations = torch.cat([worst for worst, _ in scanned])
         priority = (violations * self._tie_break).index_fill_(0, put(request.keep), torch.inf)
         rows = priority.topk(min(request.size, len(priority)), sorted=False).indices.sort().values
@@ -202,19 +191,49 @@ class TorchBackend(Backend):
             points = self.points.at(self.space.put(rows))
             return self.space.tile(points, points).cpu().numpy()
 
-        return self._despite_full_memory(compute, then=compute)
+        return self._despite_full_memory(compute)
 
     def measure(self) -> np.ndarray:
         return self.scores.cpu().numpy()
 
     def correct(self, errors: np.ndarray) -> None:
-        def subtract() -> None:
-            self.scores -= self.space.put(errors)
-
-        self._despite_full_memory(subtract, then=lambda: None)  # A new state has other errors.
+        # A state that is built again has other errors.
+        self._despite_full_memory(lambda: self.scores.sub_(self.space.put(errors)), lambda: None)
 
     def evaluate(self, model: Model, rows: np.ndarray) -> np.ndarray:
-        def compute() -> np.ndarray:
-            return DeviceModel(model, self.device).outputs_at(self.data.X, self.data.rows[rows])
+        arguments = self.data.X, np.asarray, self.data.rows[rows]
+        return self._despite_full_memory(lambda: DeviceModel(model, self.device)(*arguments))
 
-        return self._despite_full_memory(compute, then=compute)
+
+def scan(
+    table: Any, labels: Tensor, row_costs: Tensor, alpha: Tensor, outputs: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Each row's KKT violation, and the rows' part of the duality gap.
+
+    It is problem/scan.py for tensors, which compiled code cannot read; a test compares the two.
+    `table` is a `Constraints` of tensors, `alpha` is (rows, constraints), and `outputs` is
+    (rows, working outputs) with the intercept.
+    """
+    shared = outputs.gather(1, table.shared_outputs[labels]) * table.shared_values[labels]
+    places = table.outputs[labels]
+    own = outputs.gather(1, places.flatten(1)).view(places.shape) * table.values[labels]
+    gradient = table.margins[labels] - shared.sum(dim=1, keepdim=True) - own.sum(dim=2)
+    costs, in_use = table.costs[labels], alpha > 0
+    below = 1 - max(BOUND_TOLERANCE, 8 * torch.finfo(outputs.dtype).eps)
+
+    def largest(values: Tensor, where: Tensor) -> Tensor:
+        return values.masked_fill(~where, -FAR).amax(dim=1)
+
+    hinges, fall = costs * gradient.clamp(min=0), largest(-gradient, in_use)
+    loss = hinges.amax(dim=1) if table.is_max else hinges.sum(dim=1)
+    gap = (row_costs * loss - (alpha * gradient).sum(dim=1)).sum(dtype=torch.float64)
+    if not table.is_max:
+        rise = largest(gradient, alpha < below * row_costs[:, None] * costs)
+        return torch.maximum(rise, fall), gap
+    has_room = alpha.sum(dim=1) < below * row_costs
+    fall = torch.where(has_room, fall.clamp(min=0), fall)
+    # What a row leaves unused is one more multiplier, and none can trade with itself.
+    is_alone = in_use.sum(dim=1) + has_room == 1
+    rise = largest(gradient, (costs > 0) & ~(in_use & is_alone[:, None]))
+    rise = torch.where(is_alone & has_room, rise, rise.clamp(min=0))
+    return (rise + fall).clamp(min=-FAR), gap

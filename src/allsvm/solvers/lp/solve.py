@@ -15,7 +15,7 @@ import numpy as np
 
 from allsvm.backends.rows import TrainingRows
 from allsvm.machines import Table
-from allsvm.model.certificate import Certificate
+from allsvm.model.model import Certificate
 from allsvm.problem.state import State
 from allsvm.runtime.deadline import OutOfTime, abandoned_once
 from allsvm.runtime.threads import Workers

@@ -147,7 +147,7 @@ class _FeatureRows(TrainingRows):
         source, data = self.source, self.source.data
         intercept = super().linear_model(weights, intercept).intercept - weights @ source.centre
         of_landmarks = source.vectors, weights @ source.inverse.T
-        return Model.of_outputs(data.kernel, *of_landmarks, intercept, "float64", data.shift)
+        return Model(data.kernel, *of_landmarks, intercept, "float64", data.shift)
 
     def outputs_of(self, model: Model, places: np.ndarray, workers: Workers) -> np.ndarray:
         return self.source.data.outputs_of(model, self.rows[places], workers)
