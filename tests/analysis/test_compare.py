@@ -23,7 +23,7 @@ from sklearn.preprocessing import StandardScaler
 
 import allsvm
 from allsvm import SVC, compare
-from allsvm.analysis import comparison, schedule
+from allsvm.analysis import comparison
 from allsvm.machines import NAMES
 
 X, y = blobs(90, 3, 4, spread=1.2)
@@ -154,7 +154,6 @@ def test_a_machine_past_the_budget_is_named_and_the_earlier_ones_are_kept(monkey
         monotonic = itertools.count(step=100).__next__
 
     monkeypatch.setattr(comparison, "time", Clock)
-    monkeypatch.setattr(schedule, "time", Clock)
     result = compare(X, y, ["unified", "ovo", "ovr"], C=1, cv=2, max_time=750)
     assert list(result.table.standing != "failed") == [True, True, False]
     assert "no time left" in result.table.failure["ovr"]

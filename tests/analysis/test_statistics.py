@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from allsvm.analysis.outer_folds import OuterFold, shuffled_folds
-from allsvm.analysis.statistics import estimate
+from allsvm.analysis.experiment import OuterFold, shuffled_folds
+from allsvm.analysis.results import estimate
 
 FOLDS = [OuterFold(np.arange(800), np.arange(200))] * 5
 
@@ -34,7 +34,7 @@ def test_a_difference_is_real_exactly_where_its_interval_excludes_zero(values, n
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 6)), max_size=30), st.integers(2, 6))
 def test_folds_hold_each_row_out_once_and_keep_each_group_whole(rows, count):
     y, groups = np.array([(0, 0), (1, 1), *rows]).T
-    folds = shuffled_folds(count, y, groups, seed=0)
+    folds = shuffled_folds(count, y, groups, seed=0, copies=None)
     assert sorted(np.concatenate([fold.test for fold in folds])) == list(range(len(y)))
     for train, test in folds:
         assert not set(groups[train]) & set(groups[test])

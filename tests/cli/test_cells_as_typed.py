@@ -9,7 +9,7 @@ import pytest
 from command_line import run_fixture  # noqa: F401
 
 import allsvm
-from allsvm.cli.csv_output import FormulaGuard
+from allsvm.cli.terminal import FormulaGuard
 
 TRAIN = "train train.csv -o model --no-validate -c 100"
 

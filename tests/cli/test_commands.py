@@ -14,7 +14,7 @@ from sklearn import metrics
 from sklearn.preprocessing import StandardScaler
 
 import allsvm
-from allsvm.analysis.statistics import accuracy_interval
+from allsvm.analysis.scores import accuracy_interval
 from allsvm.cli import fitting, main
 
 CARS = pd.read_csv(VEHICLE)

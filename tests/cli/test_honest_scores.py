@@ -11,7 +11,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import allsvm
 from allsvm.analysis.scores import score_predictions
-from allsvm.cli import journal
+from allsvm.cli import fitting
 from allsvm.errors import DataNote
 
 RANDOM = np.random.default_rng(0)
@@ -165,7 +165,7 @@ def test_a_full_disk_under_the_finished_steps_does_not_lose_the_run(run, monkeyp
     def full(path):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(journal, "atomic_write", full)
+    monkeypatch.setattr(fitting, "atomic_write", full)
     CARS.head(100).to_csv("train.csv", index=False)
     done = run("train train.csv --checkpoint state --json")
     assert done.json["accuracy"] > 0.4 and "No space left" in done.err

@@ -1,14 +1,17 @@
-"""`allsvm.compare`: who takes part and on which folds, and the object that it returns."""
+"""`allsvm.compare`: who takes part, how they share the time, and the object that it returns."""
 
 import math
 import os
+import textwrap
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.metrics import get_scorer
@@ -16,11 +19,9 @@ from sklearn.utils import check_random_state, indexable
 from sklearn.utils.validation import column_or_1d
 
 from allsvm.analysis import report, wording
-from allsvm.analysis.contestant import Contestant, Experiment, chance_scores
-from allsvm.analysis.label_copies import note_label_copies
-from allsvm.analysis.outer_folds import outer_folds
+from allsvm.analysis.experiment import Contestant, Experiment, fit_and_score, outer_folds
 from allsvm.analysis.results import Results
-from allsvm.analysis.schedule import run_all
+from allsvm.data.readers.labels import note_label_copies
 from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import DataNote
 from allsvm.estimators.input_checks import check_parameters
@@ -30,6 +31,7 @@ from allsvm.kernels.named import kernel_class
 from allsvm.machines import Machine, Unified, resolve
 from allsvm.plots.classifiers import by_name
 from allsvm.runtime.atomic import atomic_write
+from allsvm.runtime.messages import shortened
 from allsvm.training.targets import Targets, checked_targets
 from allsvm.training.user_arrays import in_one_order, on_host
 from allsvm.tuning.copies import find_copies, find_copies_in_table
@@ -86,7 +88,11 @@ class Comparison(Results):
         return page
 
     def __repr__(self) -> str:
-        return wording.as_text(self)
+        rows = wording.cells(self)
+        table = wording.text_table(["", *rows.columns[1:]], rows.to_numpy())
+        paragraphs = self.verdict, wording.method(self), *self.notes
+        first, *rest = (textwrap.fill(text, 100) for text in paragraphs)
+        return "\n".join([first, "", *table, "", *rest])
 
     def _repr_html_(self) -> str:
         return report.summary(self)
@@ -156,7 +162,7 @@ def compare(
     tuning = {"scoring": scoring, "gammas": None if gamma is None else [gamma]}
     contestants = _contestants(by_name(machines), svc, tuning if C is None else None)
 
-    run_all(experiment, contestants, began + (max_time or math.inf), verbose)
+    _run_all(experiment, contestants, began + (max_time or math.inf), verbose)
     if not any(entry.outcomes for entry in contestants):
         raise ValueError(f"No machine finished. {contestants[0].name}: {contestants[0].failure}")
     return Comparison(
@@ -165,7 +171,7 @@ def compare(
         groups,
         copies,
         folds,
-        chance_scores(experiment),
+        experiment.chance_scores(),
         scoring if isinstance(scoring, str) else "score",
         kernel=svc.kernel if isinstance(svc.kernel, str) else "custom",
         fixed_C=C,
@@ -227,3 +233,45 @@ def _contestants(
         machines.append(Contestant(name, model, machine, tuning))
     # Baselines last: nothing can stop one in mid-fit, so it could spend the others' time.
     return machines + baselines
+
+
+def _run_all(
+    experiment: Experiment, contestants: list[Contestant], deadline: float, verbose: bool | None
+) -> None:
+    """Fill in each contestant's results, or its failure. A warning is passed on only once."""
+    console = Console(stderr=True)
+    is_watched = console.is_terminal or console.is_jupyter
+    columns = TextColumn("Comparing"), BarColumn(20), TimeElapsedColumn()
+    step = TextColumn("{task.description}", markup=False)
+    hidden = verbose is False or not is_watched
+    with Progress(*columns, step, console=console, transient=True, disable=hidden) as bar:
+        task, n_folds = bar.add_task("", total=len(contestants)), len(experiment.folds)
+        with warnings.catch_warnings(record=True) as caught:
+            for number, entry in enumerate(contestants):
+                # Nearly twice a fair share, since what a quick machine leaves goes to the next.
+                share = 2 / (len(contestants) - number + 1)
+                for fold in _run(experiment, entry, deadline, share):
+                    text = f"{shortened(entry.name)}, fold {fold + 1} of {n_folds}"
+                    bar.update(task, completed=number + fold / n_folds, description=text)
+                    if verbose and not is_watched:
+                        console.print(text, markup=False, highlight=False)
+    for warning in {str(warning.message): warning for warning in caught}.values():
+        warnings.warn(warning.message, stacklevel=3)
+
+
+def _run(experiment: Experiment, entry: Contestant, deadline: float, share: float) -> Iterator[int]:
+    """Yields each fold's number as it starts. All take `share` of the time until `deadline`."""
+    began, count = time.monotonic(), len(experiment.folds)
+    own_deadline = began + (deadline - began) * share
+    keeps_time = isinstance(entry.estimator, SVC)
+    try:
+        for done, fold in enumerate(experiment.folds):
+            now = time.monotonic()
+            needs = (now - began) / max(done, 1) * (count - done)
+            if now + needs > deadline and not (done and keeps_time):
+                raise TimeoutError("There was no time left for it. Raise the time budget.")
+            yield done
+            seconds = (own_deadline - now) / (count - done)
+            entry.outcomes.append(fit_and_score(experiment, entry, fold, seconds))
+    except Exception as error:  # Whatever one contestant does, the others' results are kept.
+        entry.outcomes, entry.failure = [], str(error) or type(error).__name__

@@ -1,33 +1,44 @@
 """The report: one page that needs no other file. The template escapes all that it is given."""
 
+import base64
+import io
 import math
-from functools import cache
+import warnings
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
 import jinja2
+import matplotlib.style
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from allsvm.analysis import wording
-from allsvm.analysis.charts import charts_of
-from allsvm.analysis.contestant import Contestant
-from allsvm.analysis.results import Results
+from allsvm.analysis.experiment import Contestant
+from allsvm.analysis.results import SHARES, Results
 from allsvm.analysis.scores import commonest_confusions
+from allsvm.plots import style
 from allsvm.runtime.messages import shortened
+
+Legend = list[tuple[Any, str]]
 
 MOST_CLASSES_SHOWN = 30
 _MOST_CONFUSIONS = 8
+# Text stays text, so that the browser finds a font for any script.
+_STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "allsvm", "font.size": 10}
 
 
 def page(results: Results, title: str) -> str:
-    confusion, template = results.confusion(), _templates().get_template("report.html")
+    confusion, template = results.confusion(), _TEMPLATES.get_template("report.html")
     return template.render(
         results=results,
         title=title,
-        charts=charts_of(results),
+        charts={"time": _chart(_score_against_time, results), "decided": _chart(_decided, results)},
         maps=_maps(results),
         matrix=_matrix(confusion),
         confusions=commonest_confusions(confusion.to_numpy(), list(confusion), _MOST_CONFUSIONS),
@@ -37,27 +48,24 @@ def page(results: Results, title: str) -> str:
 
 
 def summary(results: Results) -> str:
-    return _templates().get_template("summary.html").render(results=results)
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("allsvm.analysis"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters.update(figure=wording.figure, percent="{:.1%}".format, count="{:,}".format)
-    templates.globals.update(wording=wording, shade=_shade, shortened=shortened, zip=zip)
-    return templates
+    return _TEMPLATES.get_template("summary.html").render(results=results)
 
 
 def _shade(depth: float) -> str:
     """One hue from light to dark, which reads the same with any colour vision."""
     colour = to_hex(colormaps["Blues"](0.03 + 0.87 * depth if depth < 0.55 else 0.5 + 0.42 * depth))
     return f"background:{colour};color:{'#000' if depth < 0.55 else '#fff'}"
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("allsvm.analysis"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(figure=wording.figure, percent="{:.1%}".format, count="{:,}".format)
+_TEMPLATES.globals.update(wording=wording, shade=_shade, shortened=shortened, zip=zip)
 
 
 def _maps(results: Results) -> list[dict[str, Any]]:
@@ -118,3 +126,58 @@ def _abstaining(results: Results) -> tuple[float, float] | None:
     if readings[0].lead is None or not decided.any():
         return None
     return decided.mean(), np.equal(*results.held_out())[decided].mean()
+
+
+def _chart(draw: Callable[[Axes, Results], Legend], results: Results) -> str:
+    """As the data URL of an SVG image."""
+    svg = io.BytesIO()
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        # Narrow enough to be read on a phone; a wide screen enlarges it.
+        figure = Figure((4.8, 3.2 + 0.1 * len(results.ranked)), layout="constrained")
+        ax = figure.subplots()
+        style.quiet_frame(ax)
+        style.add_legend(figure, draw(ax, results), loc="outside lower center", ncols=2)
+        figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type")))
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def _score_against_time(ax: Axes, results: Results) -> Legend:
+    entries = []
+    for number, entry in enumerate(results.ranked):
+        row = results.table.loc[entry.name]
+        span = [[row.score - row.low], [row.high - row.score]]
+        bars = ax.errorbar(
+            row.fit_seconds, row.score, span, ls="", ms=7, lw=1.2, **style.look(number)
+        )
+        entries.append((bars.lines[0], shortened(entry.name, 24)))
+    # Far below, the line of chance would only squeeze the machines together.
+    if results.chance > 2 * results.table.low.min() - results.table.high.max():
+        entries.append((ax.axhline(results.chance, color=style.FAINT, ls="--", lw=1), "guessing"))
+    times = results.table.fit_seconds
+    ax.set(xscale="log", xlim=(times.min() / 1.8, times.max() * 1.8))
+    ax.set(xlabel="time of one fit", ylabel=results.metric)
+    ticks = (1, 2, 5) if times.max() < 30 * times.min() else (1,)
+    ax.xaxis.set_major_locator(LogLocator(subs=ticks))
+    ax.xaxis.set_major_formatter(FuncFormatter(lambda s, _: wording.duration(s).replace(".0", "")))
+    ax.xaxis.set_minor_formatter(NullFormatter())
+    if results.scoring in SHARES:
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    return entries
+
+
+def _decided(ax: Axes, results: Results) -> Legend:
+    entries = []
+    shares = np.linspace(0.1, 1, 46)  # The first tenth has too few rows to say much.
+    for number, entry in enumerate(results.ranked):
+        curve = results.decided(entry.name)
+        if len(curve) == 1:  # It gives no scores by which to rank its rows.
+            continue
+        accuracy = np.interp(shares, curve.index, curve, left=np.nan)
+        marked = slice(45 - number % 9, None, -9)
+        (line,) = ax.plot(shares, accuracy, lw=1.4, ms=5, markevery=marked, **style.look(number))
+        entries.append((line, shortened(entry.name, 24)))
+    ax.set(xlabel="share of rows decided", ylabel="accuracy on those rows", xlim=(0.07, 1.03))
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    return entries

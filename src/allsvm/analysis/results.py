@@ -2,24 +2,49 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
-from allsvm.analysis.contestant import Contestant
-from allsvm.analysis.outer_folds import OuterFold
+from allsvm.analysis.experiment import Contestant, OuterFold
 from allsvm.analysis.scores import confusion_counts, natural_order
-from allsvm.analysis.statistics import estimate
 from allsvm.machines import Unified
 from allsvm.theory import equivalent_C
 
 SHARES = ("accuracy", "balanced_accuracy")  # the scores that are shown as percentages
+LEVEL = 0.05  # of the tests and intervals
 COLUMNS = (
     *("score", "low", "high", "difference", "difference_low", "difference_high", "p_value"),
     *("standing", "support_vectors", "fit_seconds", "predict_seconds", "C", "gamma", "gap"),
     *("converged", "cut_short", "same_as", "failure"),
 )
+
+
+class Estimate(NamedTuple):
+    """A mean, half the width of its interval, and the p-value of its being 0."""
+
+    mean: float
+    radius: float
+    p_value: float
+    is_real: bool  # whether the interval excludes 0
+
+
+def estimate(values: np.ndarray, folds: list[OuterFold], n_tests: int = 1) -> Estimate:
+    """Nadeau and Bengio's corrected resampled t, for one value a fold.
+
+    The folds share training rows, so the mean's variance is s²(1/folds + test/train), not s²/folds.
+    Bonferroni's factor makes the 95 % hold for `n_tests` such estimates together.
+    """
+    n_test = np.mean([len(fold.test) for fold in folds])
+    n_train = np.mean([len(fold.train) for fold in folds])
+    # Scores move in steps of one row, so folds that happen to agree do not prove a spread of 0.
+    spread = max(np.std(values, ddof=1), 1 / n_test)
+    error = spread * np.sqrt(1 / len(folds) + n_test / n_train)
+    mean, t = float(np.mean(values)), stats.t(len(folds) - 1)
+    p_value = min(1.0, 2 * n_tests * float(t.sf(abs(mean) / error)))
+    return Estimate(mean, float(error * t.isf(LEVEL / 2 / n_tests)), p_value, p_value < LEVEL)
 
 
 @dataclass(eq=False, repr=False)
@@ -41,9 +66,8 @@ class Results:
     @cached_property
     def ranked(self) -> list[Contestant]:
         """The contestants that finished, the best first."""
-        return sorted(
-            (e for e in self.contestants if e.outcomes), key=lambda e: -e.scores.mean().round(12)
-        )
+        finished = (entry for entry in self.contestants if entry.outcomes)
+        return sorted(finished, key=lambda entry: -entry.scores.mean().round(12))
 
     @property
     def best(self) -> str:
@@ -106,9 +130,8 @@ class Results:
         is_unbounded = self.scoring in ("score", "positive_likelihood_ratio")
         most = np.inf if is_unbounded else 0 if self.scoring.startswith("neg_") else 1
         is_best = entry is self.ranked[0]
-        behind = estimate(
-            entry.scores - self.ranked[0].scores, self.folds, max(1, len(self.ranked) - 1)
-        )
+        n_rivals = max(1, len(self.ranked) - 1)
+        behind = estimate(entry.scores - self.ranked[0].scores, self.folds, n_rivals)
         return flags | {
             "score": score.mean,
             "low": max(least, score.mean - score.radius),
@@ -136,17 +159,13 @@ class Results:
         """Counts of held-out rows, by true class (rows) and prediction. By default, for `best`."""
         labels = sorted(np.unique(self.y).tolist(), key=natural_order)
         counts = confusion_counts(*self.held_out(machine), labels)
-        return pd.DataFrame(
-            counts, pd.Index(labels, name="true"), pd.Index(labels, name="predicted")
-        )
+        return pd.DataFrame(counts, labels, labels).rename_axis(index="true", columns="predicted")
 
     def decided(self, machine: str | None = None) -> pd.Series:
         """Accuracy on the clearest held-out rows, by the share of rows that is kept."""
         right, outcomes = np.equal(*self.held_out(machine)), self._entry(machine).outcomes
         # Ranked within each fold, since the folds' models score on different scales.
-        ranks = pd.concat(
-            pd.Series(outcome.readings.clarity).rank(pct=True) for outcome in outcomes
-        )
+        ranks = pd.concat(pd.Series(fold.readings.clarity).rank(pct=True) for fold in outcomes)
         ordered = pd.Series(right).groupby(-ranks.to_numpy()).agg(["sum", "size"]).cumsum()
         shares = pd.Index(ordered["size"] / len(right), name="share decided")
         return pd.Series((ordered["sum"] / ordered["size"]).to_numpy(), shares, name="accuracy")

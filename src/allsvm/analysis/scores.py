@@ -1,14 +1,15 @@
-"""How good some predictions are: accuracy, each class's precision and recall, and confusions."""
+"""How good some predictions are, and how sure that is where the rows of a group err together."""
 
+import math
 import re
 import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from sklearn.metrics import confusion_matrix
 
-from allsvm.analysis.statistics import accuracy_interval, recalls_beat_luck
 from allsvm.runtime.messages import note
 
 
@@ -31,9 +32,8 @@ def score_predictions(
     interval, majority_share = accuracy_interval(right, groups), actual.max() / len(y)
     beats_guessing = None
     if np.count_nonzero(actual) > 1:
-        beats_guessing = bool(interval[0] > majority_share) or recalls_beat_luck(
-            counts, right, groups
-        )
+        beats_majority = bool(interval[0] > majority_share)
+        beats_guessing = beats_majority or _recalls_beat_luck(counts, right, groups)
         if not beats_guessing:
             note("On these rows, the model is no better than guessing, as far as they can show.")
     return {
@@ -85,3 +85,38 @@ def natural_order(label: Any) -> Any:
     if not isinstance(label, str):
         return label
     return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", label))]
+
+
+def accuracy_interval(right: np.ndarray, groups: np.ndarray | None = None) -> tuple[float, float]:
+    """Wilson's 95 % interval."""
+    share, (n, z) = float(right.mean()), _independent_rows(right, groups)
+    centre = share + z * z / (2 * n)
+    half = z * math.sqrt(share * (1 - share) / n + z * z / (4 * n * n))
+    low, high = np.clip(np.array([centre - half, centre + half]) / (1 + z * z / n), 0, 1).tolist()
+    return min(low, share), max(high, share)  # Rounding can leave an end a hair short of 0 or 1.
+
+
+def _recalls_beat_luck(confusion: np.ndarray, right: np.ndarray, groups: np.ndarray | None) -> bool:
+    """A model that finds a rare class may be useful, and yet less accurate than ignoring it.
+
+    Luck names each class as often as the model does.
+    """
+    weight = _independent_rows(right, groups)[0] / len(right)
+    sizes = confusion.sum(axis=1)
+    found, luck = confusion.diagonal()[sizes > 0], (confusion.sum(axis=0) / sizes.sum())[sizes > 0]
+    sizes = sizes[sizes > 0]
+    error = math.sqrt(np.sum(luck * (1 - luck) / (weight * sizes)))
+    return bool(np.sum(found / sizes - luck) > stats.norm.ppf(0.995) * error)
+
+
+def _independent_rows(right: np.ndarray, groups: np.ndarray | None) -> tuple[float, float]:
+    """Their number, and the 95 % quantile. Rows of a group err together, so count as fewer."""
+    share, n, z = float(right.mean()), float(len(right)), stats.norm.ppf(0.975)
+    if groups is None:
+        return n, z
+    excess = np.bincount(np.unique(groups, return_inverse=True)[1], right - share)
+    if len(excess) == 1 or share in (0, 1):
+        return len(excess), z
+    variance = (excess @ excess) / n**2 * len(excess) / (len(excess) - 1)
+    n = share * (1 - share) / max(variance, share * (1 - share) / n)
+    return n, stats.t.ppf(0.975, len(excess) - 1)

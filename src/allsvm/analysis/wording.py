@@ -1,14 +1,13 @@
 """A comparison in words and formatted cells, for the terminal, the notebook and the page alike."""
 
 import math
-import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from allsvm.analysis.contestant import INNER_FOLDS
+from allsvm.analysis.experiment import INNER_FOLDS
 from allsvm.analysis.results import SHARES, Results
 from allsvm.analysis.scores import rare_classes
 from allsvm.machines import Unified
@@ -100,9 +99,7 @@ def method(results: Results) -> str:
         how = "was fitted as given"
     else:
         how += f", with the {results.kernel} kernel"
-    chance = (
-        "" if math.isnan(results.chance) else f"Guessing gives {results.text(results.chance)}. "
-    )
+    chance = f"Guessing gives {results.text(results.chance)}. " * (not math.isnan(results.chance))
     return (
         f"{rows}, scored on {folds}. Each machine {how}. {chance}Intervals are 95%, and allow for "
         "the folds' overlap."
@@ -129,14 +126,6 @@ def cells(results: Results) -> pd.DataFrame:
 
     rows = results.table.loc[[entry.name for entry in results.ranked]]
     return pd.DataFrame([line(row) for row in rows.itertuples()], rows.index)
-
-
-def as_text(results: Results) -> str:
-    rows = cells(results)
-    table = text_table(["", *rows.columns[1:]], rows.to_numpy())
-    paragraphs = " ".join(verdict(results)), method(results), *notes(results)
-    first, *rest = (textwrap.fill(text, 100) for text in paragraphs)
-    return "\n".join([first, "", *table, "", *rest])
 
 
 def text_table(

@@ -9,13 +9,9 @@ import typer
 
 import allsvm
 from allsvm.cli import terminal
-from allsvm.cli.compare_command import compare
-from allsvm.cli.evaluate_command import evaluate
-from allsvm.cli.export_command import export
-from allsvm.cli.info_command import info
-from allsvm.cli.options import with_option_groups
-from allsvm.cli.plot_command import plot
-from allsvm.cli.predict_command import predict
+from allsvm.cli.analysis_commands import compare, plot
+from allsvm.cli.model_commands import evaluate, export, info, predict
+from allsvm.cli.options import for_typer
 from allsvm.cli.train_command import train
 from allsvm.runtime.memory import unreserved
 
@@ -28,9 +24,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if unreserved() < sys.maxsize:  # Arrow's own allocator reserves 1 GB, which `ulimit -v` counts.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    application = typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode="markdown",
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    application.callback()(_allsvm)
+    for command in (train, predict, evaluate, compare, plot, info, export):
+        application.command()(for_typer(command))
     try:
         with terminal.session():
-            status = _application()(arguments, prog_name="allsvm", standalone_mode=False)
+            status = application(arguments, prog_name="allsvm", standalone_mode=False)
             sys.stdout.flush()
             return status or 0
     except _UsageError as error:
@@ -47,19 +52,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 1
-
-
-def _application() -> typer.Typer:
-    application = typer.Typer(
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode="markdown",
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    application.callback()(_allsvm)
-    for command in (train, predict, evaluate, compare, plot, info, export):
-        application.command()(with_option_groups(command))
-    return application
 
 
 def _print_version(asked: bool) -> None:

@@ -112,36 +112,35 @@ def show_fit(report: dict[str, Any]) -> None:
         terminal.field("Saved", report["model"] + f", which {held}" * bool(held))
 
 
-def show_accuracy(scores: dict[str, Any]) -> None:
-    low, high = map(percent, scores["accuracy_interval"])
+def show_scores(scores: dict[str, Any], scored_on: str) -> None:
+    terminal.field("Scored on", scored_on)
+    low, high = map(_percent, scores["accuracy_interval"])
     terminal.field(
         "Accuracy",
-        f"{percent(scores['accuracy'])} (95% interval {low} to {high}; always naming the "
-        f"commonest class gives {percent(scores['majority_share'])})",
+        f"{_percent(scores['accuracy'])} (95% interval {low} to {high}; always naming the "
+        f"commonest class gives {_percent(scores['majority_share'])})",
     )
-    terminal.field("Balanced", f"{percent(scores['balanced_accuracy'])} (the mean of the recalls)")
-
-
-def show_missed(scores: dict[str, Any]) -> None:
+    terminal.field("Balanced", f"{_percent(scores['balanced_accuracy'])} (the mean of the recalls)")
+    if (share := scores.get("share_decided")) is not None:
+        on_those = f", with accuracy {_percent(scores['accuracy_decided'])} on those" * bool(share)
+        terminal.field("Decided", f"{_percent(share)} of the rows{on_those}")
     if missed := mostly_missed(scores):
         rows = scores["per_class"]
         parts = [
-            f"{label} ({percent(rows[label]['recall'])} of {counted(rows[label]['rows'], 'row')})"
+            f"{label} ({_percent(rows[label]['recall'])} of {counted(rows[label]['rows'], 'row')})"
             for label in missed
         ]
         terminal.field("Missed", f"mostly missed, with the share found: {first_few(parts)}")
 
 
-def show_classes(scores: dict[str, Any]) -> None:
+def show_classes(scores: dict[str, Any], whole: bool) -> None:
+    """Each class's scores, then the confusions. `whole` asks for their matrix, however large."""
     rows = (
-        [label, f"{row['rows']:,}", percent(row["precision"]), percent(row["recall"])]
+        [label, f"{row['rows']:,}", _percent(row["precision"]), _percent(row["recall"])]
         for label, row in scores["per_class"].items()
     )
     terminal.say()
     show_table(["class", "rows", "precision", "recall"], rows)
-
-
-def show_confusion(scores: dict[str, Any], whole: bool) -> None:
     labels, counts = scores["confusion_matrix"]["labels"], scores["confusion_matrix"]["counts"]
     terminal.say()
     if whole or len(labels) <= _LARGEST_MATRIX:
@@ -163,7 +162,7 @@ def show_table(header: Sequence[str], rows: Iterable[Iterable[object]], n_left: 
         terminal.say(line, "" if number else "bold")
 
 
-def percent(share: float | None) -> str:
+def _percent(share: float | None) -> str:
     if share is None or math.isnan(share):
         return "-"
     if 0.999 < share < 1:  # Only a perfect score may read 100%.

@@ -1,31 +1,89 @@
 """The fits behind `train`: on all rows for the model, and on parts of them for its accuracy."""
 
+import json
 import warnings
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from allsvm.analysis.scores import rare_classes, score_predictions
 from allsvm.cli import terminal
-from allsvm.cli.journal import Journal
 from allsvm.data.feature_encoding import FeatureMatrix
 from allsvm.data.readers.dataset import Dataset
 from allsvm.data.table_encoder import TableEncoder
-from allsvm.errors import DataNote
+from allsvm.errors import DataNote, InputError
 from allsvm.estimators.svc import SVC
 from allsvm.estimators.tuned import TunedSVC
+from allsvm.runtime.atomic import atomic_write
 from allsvm.runtime.messages import counted, listed, note
+from allsvm.training.checkpoint import warn_of_unsaved
 from allsvm.training.targets import checked_targets
 from allsvm.tuning.copies import copies_note, find_copies_in_table
 from allsvm.tuning.folds import keeps_whole, splits_apart
 
+_MAY_DIFFER = ("backend", "cache_size", "n_jobs", "verbose", "max_iter", "max_time")
 N_FOLDS = 5
 MOST_ROWS_FOR_FOLDS = 5_000
+
+
+class Journal:
+    """Finished searches and folds, kept in CHECKPOINT.steps so that a resumed run redoes none."""
+
+    def __init__(
+        self, checkpoint: str | None, rows: Dataset, encoder: TableEncoder, svc: SVC, search: object
+    ) -> None:
+        """A resumed run must share all of these, but for the hardware and the budget of `svc`."""
+        self._checkpoint, self._budget = checkpoint, (svc.max_iter, svc.max_time)
+        self._steps: dict[str, Any] = {}
+        if checkpoint is None:
+            return
+        self._path = Path(f"{checkpoint}.steps")
+        shared = svc.get_params() | dict.fromkeys(_MAY_DIFFER)
+        settings = repr((encoder.get_params(), shared, search))
+        fingerprint = joblib.hash((rows.X, rows.y, rows.groups, settings), coerce_mmap=True)
+        if self._path.exists():
+            try:
+                self._steps = dict(json.loads(self._path.read_bytes()))
+            except (ValueError, TypeError):
+                raise InputError(f"{self._path} is damaged. Remove it to start again.") from None
+        if self._steps.setdefault("fingerprint", fingerprint) != fingerprint:
+            raise InputError(
+                f"The checkpoint {checkpoint} was made from other data or settings. Name another "
+                f"file, or remove it and {self._path} to start again."
+            )
+
+    def checkpoint(self, step: str) -> str | None:
+        """The solver's file for this step."""
+        return self._checkpoint and self._checkpoint + f".{step}" * bool(step)
+
+    def remembered(self, step: str, compute: Callable[[], Any]) -> Any:
+        """The JSON-able result of a step, computed only if no earlier run finished it."""
+        if self._checkpoint is None:
+            return compute()
+        key = f"{step} {self._budget}"  # Another budget may have cut this step short.
+        if key not in self._steps:
+            self._steps[key] = compute()
+            try:
+                with atomic_write(self._path) as file:
+                    file.write(json.dumps(self._steps).encode())
+            except OSError as error:
+                warn_of_unsaved(self._path, error)
+            else:
+                Path(str(self.checkpoint(step))).unlink(missing_ok=True)
+        return self._steps[key]
+
+    def close(self) -> None:
+        """Call once the whole run has succeeded."""
+        if self._checkpoint is not None:
+            self._path.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -59,8 +117,7 @@ class Recipe:
 
     def _search(self, svc: SVC, X: FeatureMatrix, rows: Dataset) -> dict[str, Any]:
         assert self.search is not None
-        quiet = clone(svc).set_params(verbose=False)
-        search = TunedSVC(quiet, refit=False, **self.search)
+        search = TunedSVC(clone(svc).set_params(verbose=False), refit=False, **self.search)
         with terminal.status("Searching for C and gamma") if svc.verbose else nullcontext():
             search.fit(X, rows.y, groups=rows.groups)
         return {
@@ -94,11 +151,9 @@ def held_out_scores(recipe: Recipe, dataset: Dataset, seed: int) -> dict[str, An
 
     predicted = []
     for fold in range(len(tested)):
-        step = (
-            f"Checking on fold {fold + 1} of {n_folds}" if use_folds else "Checking on a hold-out"
-        )
-        with terminal.status(step), warnings.catch_warnings():
-            warnings.simplefilter("ignore", DataNote)  # of categories that only this fold lacks
+        step = "Checking on " + (f"fold {fold + 1} of {n_folds}" if use_folds else "a hold-out")
+        # A note would be of categories that only this fold lacks.
+        with terminal.status(step), warnings.catch_warnings(action="ignore", category=DataNote):
             predicted += recipe.journal.remembered(f"fold{fold + 1}", partial(predict_fold, fold))
 
     if rare := rare_classes(dataset.y, units, n_folds):

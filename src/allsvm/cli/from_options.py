@@ -10,13 +10,12 @@ from allsvm import machines
 from allsvm.cli import display, terminal
 from allsvm.cli.options import ColumnOptions, FileOptions, LabelOptions, MachineOptions, SVMOptions
 from allsvm.data import read_as
+from allsvm.data.cells import match_values
 from allsvm.data.kinds import NUMERIC_KINDS, as_numbers
 from allsvm.data.readers.batches import Batch, read_test_set
-from allsvm.data.readers.dataset import Dataset, read_dataset
+from allsvm.data.readers.dataset import Dataset, Schema, read_dataset
 from allsvm.data.readers.formats import Dialect
 from allsvm.data.readers.roles import Roles
-from allsvm.data.readers.schema import Schema
-from allsvm.data.spelling import match_values
 from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import InputError
 from allsvm.estimators.svc import SVC
@@ -81,9 +80,7 @@ def machine_of(options: MachineOptions) -> str | machines.Machine:
 
 
 def machine_names(given: list[str] | None) -> list[str]:
-    names = [
-        name for word in words(given) for name in (machines.NAMES if word == "all" else [word])
-    ]
+    names = [name for w in words(given) for name in (machines.NAMES if w == "all" else [w])]
     for name in names:
         machines.resolve(name)
     return list(dict.fromkeys(names))

@@ -1,53 +1,67 @@
-"""The arguments and options that commands share.
+"""The options that commands share, and checks of the files that they name.
 
 A group of options is a dataclass. A command takes it as one parameter, `reading: FileOptions`,
-and `with_option_groups` spreads its fields out for Typer.
+and `for_typer` spreads its fields out.
 """
 
 import functools
-import inspect
+import os
 from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass
+from dataclasses import Field, dataclass, field, fields, is_dataclass
+from inspect import Parameter, Signature, signature
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
+from allsvm.errors import InputError
 from allsvm.kernels.formulas import FORMULA_NAMES
 
+REQUIRED = Parameter.empty  # as an option's default
 
-def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    parameters: list[inspect.Parameter] = []
-    groups = {}
-    for name, parameter in inspect.signature(command).parameters.items():
-        group = parameter.annotation
-        if isinstance(group, type) and is_dataclass(group):
-            fields = inspect.signature(group).parameters
-            groups[name] = group, fields
-            parameters += fields.values()
+
+def option(usage: str, help: str, default: object = None, **more: Any) -> Any:
+    """`usage` is the flags and then the name of the value, if any, as in "--kernel -k NAME"."""
+    flags = [word for word in usage.split() if word.startswith("-")]
+    metavar = next((word for word in usage.split() if word not in flags), None)
+    if metavar is None and "/" not in usage:  # A switch without an opposite starts as off.
+        default = False
+    declaration = typer.Option(*flags, metavar=metavar, help=help, **more)
+    return field(default=default, metadata={"typer": declaration})
+
+
+def panel(title: str) -> Callable[..., Any]:
+    """A maker of options that --help lists under one title."""
+    return functools.partial(option, rich_help_panel=title)
+
+
+def for_typer(command: Callable[..., None]) -> Callable[..., None]:
+    """The command with a parameter for each option, those of its groups included."""
+    parameters: list[Parameter] = []
+    groups: dict[str, Any] = {}
+    for name, given in signature(command).parameters.items():
+        if is_dataclass(given.annotation):
+            groups[name] = given.annotation
+            parameters += [_parameter(f.name, f.type, f) for f in fields(given.annotation)]
+        elif isinstance(given.default, Field):
+            parameters.append(_parameter(name, given.annotation, given.default))
         else:
-            parameters.append(parameter)
+            parameters.append(given)
 
     @functools.wraps(command)
     def spread(**values: Any) -> None:
-        for name, (group, fields) in groups.items():
-            values[name] = group(**{field: values.pop(field) for field in fields})
+        for name, group in groups.items():
+            values[name] = group(**{f.name: values.pop(f.name) for f in fields(group)})
         command(**values)
 
-    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
-    spread.__dict__["__signature__"] = inspect.Signature(keywords)
+    spread.__dict__["__signature__"] = Signature(parameters)
     spread.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return spread
 
 
-def panel(title: str) -> Callable[..., Any]:
-    """A maker of options that --help lists under one title: `option(flags, metavar, help)`."""
-
-    def option(flags: str, metavar: str | None, help: str, **more: Any) -> Any:
-        return typer.Option(
-            *flags.split(), metavar=metavar, help=help, rich_help_panel=title, **more
-        )
-
-    return option
+def _parameter(name: str, kind: Any, made: Field[Any]) -> Parameter:
+    annotation = Annotated[kind, made.metadata["typer"]]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=made.default, annotation=annotation)
 
 
 _file, _column, _svm, _solver = map(panel, ("Reading the file", "Columns", "The SVM", "Solver"))
@@ -61,173 +75,154 @@ DataPath = Annotated[
     ),
 ]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A file saved by allsvm train.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
-Jobs = Annotated[int | None, _solver("--n-jobs -j", "N", "Cores to use. Default: all.")]
-Abstain = Annotated[
-    bool, typer.Option("--abstain", help='Say "can\'t tell" for rows inside the margin.')
-]
-Threshold = Annotated[
-    float | None,
-    typer.Option(
-        min=0, metavar="MARGINS", help="The lead that --abstain demands, in margins. Default: 1."
-    ),
-]
-MinProba = Annotated[
-    float | None,
-    typer.Option(min=0, max=1, metavar="P", help='Say "can\'t tell" below this probability.'),
-]
+JSON = option("--json", "Print the report as JSON.")
+JOBS = _solver("--n-jobs -j N", "Cores to use. Default: all.")
 
 
 @dataclass(frozen=True)
 class FileOptions:
-    sheet: Annotated[str | None, _file("--sheet", "NAME", "The workbook's sheet.")] = None
-    encoding: Annotated[
-        str | None, _file("--encoding", "NAME", "For text that is not UTF-8, UTF-16 or cp1252.")
-    ] = None
-    separator: Annotated[
-        str | None, _file("--separator --sep", "CHAR", "A character, tab or space. Default: found.")
-    ] = None
-    decimal: Annotated[
-        Literal["point", "comma", ".", ","] | None,
-        _file("--decimal", "point|comma", "The decimal mark. Default: found."),
-    ] = None
-    header: Annotated[
-        bool | None, _file("--header/--no-header", None, "Whether columns have names.")
-    ] = None
-    day_first: Annotated[
-        bool | None, _file("--day-first/--month-first", None, "How to read 01/02/2024.")
-    ] = None
-    first_year: Annotated[
-        int | None,
-        _file("--first-year", "YEAR", "1930 reads two-digit years as 1930 to 2029."),
-    ] = None
-    read_as: Annotated[
-        list[str] | None,
-        _file(
-            "--read-as",
-            "TEXT=NUMBER",
-            "What text among numbers stands for: BDL=0, n.d.=missing, or `<X=X/2` for any number "
-            "X. Repeat it. The model keeps it.",
-        ),
-    ] = None
+    sheet: str | None = _file("--sheet NAME", "The workbook's sheet.")
+    encoding: str | None = _file("--encoding NAME", "For text that is not UTF-8, UTF-16 or cp1252.")
+    separator: str | None = _file(
+        "--separator --sep CHAR", "A character, tab or space. Default: found."
+    )
+    decimal: Literal["point", "comma", ".", ","] | None = _file(
+        "--decimal point|comma", "The decimal mark. Default: found."
+    )
+    header: bool | None = _file("--header/--no-header", "Whether columns have names.")
+    day_first: bool | None = _file("--day-first/--month-first", "How to read 01/02/2024.")
+    first_year: int | None = _file(
+        "--first-year YEAR", "1930 reads two-digit years as 1930 to 2029."
+    )
+    read_as: list[str] | None = _file(
+        "--read-as TEXT=NUMBER",
+        "What text among numbers stands for: BDL=0, n.d.=missing, or `<X=X/2` for any number "
+        "X. Repeat it. The model keeps it.",
+    )
 
 
 @dataclass(frozen=True)
 class LabelOptions:
-    target: Annotated[
-        str | None,
-        _column("--target", "COLUMN", "The labels, by name or position. Default: the last."),
-    ] = None
-    labels: Annotated[str | None, _column("--labels", "FILE", "Labels in a file apart.")] = None
-    unlabelled: Annotated[
-        list[str] | None,
-        _column(
-            "--unlabelled",
-            "LABEL",
-            'One more label that means none, as ? does. "" makes ? a class.',
-        ),
-    ] = None
+    target: str | None = _column(
+        "--target COLUMN", "The labels, by name or position. Default: the last."
+    )
+    labels: str | None = _column("--labels FILE", "Labels in a file apart.")
+    unlabelled: list[str] | None = _column(
+        "--unlabelled LABEL", 'One more label that means none, as ? does. "" makes ? a class.'
+    )
 
 
 @dataclass(frozen=True)
 class ColumnOptions(LabelOptions):
-    ignore: Annotated[
-        list[str] | None, _column("--ignore", "COLUMN", "Leave out. Repeat it, or give a,b,c.")
-    ] = None
-    text: Annotated[
-        list[str] | None, _column("--text", "COLUMN", "Free text, to learn from its words.")
-    ] = None
-    categorical: Annotated[
-        list[str] | None, _column("--categorical", "COLUMN", "Codes, though they look numeric.")
-    ] = None
-    numeric: Annotated[
-        list[str] | None, _column("--numeric", "COLUMN", "Keep a number or date that is left out.")
-    ] = None
-    group: Annotated[
-        str | None,
-        _column("--group", "COLUMN", "Such as the patient. No split parts a group. Not a feature."),
-    ] = None
-    label_case: Annotated[
-        Literal["merge", "keep"] | None,
-        _column("--label-case", "merge|keep", 'Whether "Van" and "van" are one class or two.'),
-    ] = None
-    as_classes: Annotated[
-        bool, _column("--as-classes", None, "The labels are classes, though they look measured.")
-    ] = False
-    scale: Annotated[
-        Literal["auto", "standard", "range", "max", "none"],
-        _column(
-            "--scale",
-            "HOW",
-            "standard, range (-1 to 1), max (zeros stay) or none. auto is standard, but none for a "
-            "sparse file and max for the chi2 kernel.",
-        ),
-    ] = "auto"
+    ignore: list[str] | None = _column("--ignore COLUMN", "Leave out. Repeat it, or give a,b,c.")
+    text: list[str] | None = _column("--text COLUMN", "Free text, to learn from its words.")
+    categorical: list[str] | None = _column(
+        "--categorical COLUMN", "Codes, though they look numeric."
+    )
+    numeric: list[str] | None = _column(
+        "--numeric COLUMN", "Keep a number or date that is left out."
+    )
+    group: str | None = _column(
+        "--group COLUMN", "Such as the patient. No split parts a group. Not a feature."
+    )
+    label_case: Literal["merge", "keep"] | None = _column(
+        "--label-case merge|keep", 'Whether "Van" and "van" are one class or two.'
+    )
+    as_classes: bool = _column("--as-classes", "The labels are classes, though they look measured.")
+    scale: Literal["auto", "standard", "range", "max", "none"] = _column(
+        "--scale HOW",
+        "standard, range (-1 to 1), max (zeros stay) or none. auto is standard, but none for a "
+        "sparse file and max for the chi2 kernel.",
+        default="auto",
+    )
 
 
 @dataclass(frozen=True)
 class SVMOptions:
     """All that defines a fit but the machine, which `compare` takes in the plural."""
 
-    C: Annotated[
-        float | None,
-        _svm("-c -C --cost", "C", "The cost of an error; inf is the hard margin. Default: 1."),
-    ] = None
-    kernel: Annotated[
-        KernelName | None,
-        _svm("--kernel -k", "NAME", f"{_KERNELS}. Default: rbf, but linear with --text."),
-    ] = None
-    gamma: Annotated[
-        str | None, _svm("--gamma -g", "GAMMA", "A number, scale or auto. Default: scale.")
-    ] = None
-    degree: Annotated[int, _svm("--degree", "N", "Of the poly kernel.")] = 3
-    coef0: Annotated[float, _svm("--coef0", "X", "Of the poly and sigmoid kernels.")] = 0.0
-    fit_intercept: Annotated[
-        bool, _svm("--intercept/--no-intercept", None, "Whether each output has an intercept.")
-    ] = True
-    class_weight: Annotated[
-        str | None, _svm("--class-weight", "WEIGHTS", "balanced, or a list such as van=2,bus=1.")
-    ] = None
-    n_components: Annotated[
-        int | None,
-        _solver("--n-components", "M", "Approximate the kernel with M rows, for very large files."),
-    ] = None
-    tol: Annotated[float, _solver("--tol", "X", "The largest KKT violation to accept.")] = 1e-3
-    max_iter: Annotated[
-        int, _solver("--max-iter", "N", "Stop each fit after N rounds.", show_default=False)
-    ] = -1
-    max_time: Annotated[
-        float | None, _solver("--max-time", "SECONDS", "Stop each fit after this long.")
-    ] = None
-    cache_size: Annotated[
-        float | None, _solver("--cache-size", "MB", "Default: a quarter of the memory.")
-    ] = None
-    precision: Annotated[
-        Literal["auto", "float32", "float64"],
-        _solver("--precision", "TYPE", "Of kernel values: auto, float32 or float64."),
-    ] = "auto"
-    shrinking: Annotated[
-        bool, _solver("--shrinking/--no-shrinking", None, "Set aside rows that have settled.")
-    ] = True
-    n_jobs: Jobs = None
-    seed: Annotated[int, _solver("--seed", "N", "Of the splits and any sampling.")] = 0
+    C: float | None = _svm(
+        "-c -C --cost C", "The cost of an error; inf is the hard margin. Default: 1."
+    )
+    kernel: KernelName | None = _svm(
+        "--kernel -k NAME", f"{_KERNELS}. Default: rbf, but linear with --text."
+    )
+    gamma: str | None = _svm("--gamma -g GAMMA", "A number, scale or auto. Default: scale.")
+    degree: int = _svm("--degree N", "Of the poly kernel.", default=3)
+    coef0: float = _svm("--coef0 X", "Of the poly and sigmoid kernels.", default=0.0)
+    fit_intercept: bool = _svm(
+        "--intercept/--no-intercept", "Whether each output has an intercept.", default=True
+    )
+    class_weight: str | None = _svm(
+        "--class-weight WEIGHTS", "balanced, or a list such as van=2,bus=1."
+    )
+    n_components: int | None = _solver(
+        "--n-components M", "Approximate the kernel with M rows, for very large files."
+    )
+    tol: float = _solver("--tol X", "The largest KKT violation to accept.", default=1e-3)
+    max_iter: int = _solver(
+        "--max-iter N", "Stop each fit after N rounds.", default=-1, show_default=False
+    )
+    max_time: float | None = _solver("--max-time SECONDS", "Stop each fit after this long.")
+    cache_size: float | None = _solver("--cache-size MB", "Default: a quarter of the memory.")
+    precision: Literal["auto", "float32", "float64"] = _solver(
+        "--precision TYPE", "Of kernel values: auto, float32 or float64.", default="auto"
+    )
+    shrinking: bool = _solver(
+        "--shrinking/--no-shrinking", "Set aside rows that have settled.", default=True
+    )
+    n_jobs: int | None = JOBS
+    seed: int = _solver("--seed N", "Of the splits and any sampling.", default=0)
 
 
 @dataclass(frozen=True)
 class MachineOptions:
-    machine: Annotated[
-        str,
-        _svm(
-            "--machine -m",
-            "NAME",
-            "unified, weston-watkins, vapnik, guermeur, bredensteiner-bennett, bayes, "
-            "crammer-singer, lee-lin-wahba, ovr, ovo, ecoc, k-svcr, k-rlp or m-rlp.",
-        ),
-    ] = "unified"
-    A: Annotated[
-        float | None, _svm("-A --A", "A", "Unified machine: the penalty on each w. Default: 1.")
-    ] = None
-    B: Annotated[
-        float | None, _svm("-B --B", "B", "Unified machine: on their differences. Default: 0.")
-    ] = None
-    D: Annotated[float | None, _svm("-D --D", "D", "Unified machine: margin. Default: 1.")] = None
+    machine: str = _svm(
+        "--machine -m NAME",
+        "unified, weston-watkins, vapnik, guermeur, bredensteiner-bennett, bayes, "
+        "crammer-singer, lee-lin-wahba, ovr, ovo, ecoc, k-svcr, k-rlp or m-rlp.",
+        default="unified",
+    )
+    A: float | None = _svm("-A --A A", "Unified machine: the penalty on each w. Default: 1.")
+    B: float | None = _svm("-B --B B", "Unified machine: on their differences. Default: 0.")
+    D: float | None = _svm("-D --D D", "Unified machine: margin. Default: 1.")
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """When a model is to say "can't tell"."""
+
+    abstain: bool = option("--abstain", 'Say "can\'t tell" for rows inside the margin.')
+    threshold: float | None = option(
+        "--threshold MARGINS", "The lead that --abstain demands, in margins. Default: 1.", min=0
+    )
+    min_proba: float | None = option(
+        "--min-proba P", 'Say "can\'t tell" below this probability.', min=0, max=1
+    )
+
+    def __bool__(self) -> bool:
+        return self != Doubt()
+
+
+def check_output(path: str | None, *inputs: str | None) -> None:
+    """Refuse, before any long work, an output that cannot be written or would replace an input."""
+    if path is None:
+        return
+    output = Path(path)
+    for other in filter(None, inputs):
+        if is_same_file(path, other):
+            raise InputError(f"Writing {path} would overwrite {other}. Choose another name.")
+    if output.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder.")
+    if output.exists() and not os.access(output, os.W_OK):
+        raise InputError(f"Cannot write {path}: it is read-only.")
+    folder = output.resolve().parent
+    if (output.is_file() or not output.exists()) and not os.access(folder, os.W_OK | os.X_OK):
+        raise InputError(f"Cannot write {path}: its folder is missing or read-only.")
+
+
+def is_same_file(path: str, other: str) -> bool:
+    first, second = Path(path), Path(other)
+    if first.is_file() and second.is_file():
+        return first.samefile(second)
+    return first.resolve() == second.resolve()

@@ -3,12 +3,11 @@
 import time
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 import allsvm
-from allsvm.cli import options, paths, terminal
+from allsvm.cli import options, terminal
+from allsvm.cli.options import option
 from allsvm.errors import InputError
 from allsvm.runtime.messages import counted
 
@@ -17,67 +16,50 @@ _tuning, _solver = options.panel("Tuning"), options.panel("Solver")
 
 @dataclass(frozen=True)
 class TuningOptions:
-    tune: Annotated[
-        bool, _tuning("--tune", None, "Search for C and gamma. One given by -c or -g stays fixed.")
-    ] = False
-    scoring: Annotated[
-        str | None,
-        _tuning("--scoring", "NAME", "What to maximise: accuracy, balanced_accuracy, f1_macro..."),
-    ] = None
-    c_grid: Annotated[
-        str | None, _tuning("--c-grid", "LIST", "Such as 1,10,100. Default: fits the data.")
-    ] = None
-    gamma_grid: Annotated[str | None, _tuning("--gamma-grid", "LIST", "Likewise for gamma.")] = None
+    tune: bool = _tuning("--tune", "Search for C and gamma. One given by -c or -g stays fixed.")
+    scoring: str | None = _tuning(
+        "--scoring NAME", "What to maximise: accuracy, balanced_accuracy, f1_macro..."
+    )
+    c_grid: str | None = _tuning("--c-grid LIST", "Such as 1,10,100. Default: fits the data.")
+    gamma_grid: str | None = _tuning("--gamma-grid LIST", "Likewise for gamma.")
 
 
 def train(
     data: options.DataPath,
     *,
-    output: Annotated[
-        str | None, typer.Option("--output", "-o", metavar="MODEL", help="Where to save the model.")
-    ] = None,
-    test: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Score on this file, not on held-out rows.")
-    ] = None,
-    test_labels: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Its labels, if in a file apart.")
-    ] = None,
-    validate: Annotated[
-        bool, typer.Option(help="Whether to fit again, to score on held-out rows.")
-    ] = True,
-    probability: Annotated[
-        bool, typer.Option("--probability", "--proba", help="Calibrate probabilities as well.")
-    ] = False,
-    json: options.Json = False,
+    output: str | None = option("--output -o MODEL", "Where to save the model."),
+    test: str | None = option("--test FILE", "Score on this file, not on held-out rows."),
+    test_labels: str | None = option("--test-labels FILE", "Its labels, if in a file apart."),
+    validate: bool = option(
+        "--validate/--no-validate", "Whether to fit again, to score on held-out rows.", default=True
+    ),
+    probability: bool = option("--probability --proba", "Calibrate probabilities as well."),
+    json: bool = options.JSON,
     tuning: TuningOptions,
     columns: options.ColumnOptions,
     machine: options.MachineOptions,
     svm: options.SVMOptions,
-    backend: Annotated[
-        str | None, _solver("--backend", "NAME", "cpu, torch, torch:cuda:1 or dask. Default: cpu.")
-    ] = None,
-    scheduler: Annotated[
-        str | None, _solver("--scheduler", "ADDRESS", "Fit on this Dask scheduler's workers.")
-    ] = None,
-    checkpoint: Annotated[
-        str | None, _solver("--checkpoint", "FILE", "Save progress here, and resume from it.")
-    ] = None,
+    backend: str | None = _solver(
+        "--backend NAME", "cpu, torch, torch:cuda:1 or dask. Default: cpu."
+    ),
+    scheduler: str | None = _solver("--scheduler ADDRESS", "Fit on this Dask scheduler's workers."),
+    checkpoint: str | None = _solver(
+        "--checkpoint FILE", "Save progress here, and resume from it."
+    ),
     reading: options.FileOptions,
 ) -> None:
     """Fit a model to a labelled file, and say how well it does on rows that it did not see."""
-    from allsvm.analysis.label_copies import note_label_copies
     from allsvm.analysis.scores import mostly_missed
-    from allsvm.cli import digest, display, fitting, from_options
-    from allsvm.cli.journal import Journal
-    from allsvm.cli.predictor import Predictor
+    from allsvm.cli import display, fitting, from_options
+    from allsvm.cli.predictor import Predictor, keep_digest
+    from allsvm.data.readers.labels import note_label_copies
 
     sources = [data, test, columns.labels, test_labels]
-    for path, others in ((output, [*sources, checkpoint]), (checkpoint, sources)):
-        if path is not None:
-            paths.check_output(path, *others)
+    options.check_output(output, *sources, checkpoint)
+    options.check_output(checkpoint, *sources)
     if output == "-":
         raise InputError("A model is saved to a file, not to standard output. Name one after -o.")
-    if test and paths.is_same_file(test, data):
+    if test and options.is_same_file(test, data):
         raise InputError("--test names the training file. Leave it out to score on held-out rows.")
     if test_labels and not test:
         raise InputError("--test-labels needs --test.")
@@ -96,7 +78,7 @@ def train(
     more = {"machine": chosen, "probability": probability, "backend": backend}
     svc = from_options.svc_of(svm, dataset, verbose=terminal.is_interactive(), **more)
     encoder = from_options.encoder_of(dataset, columns.scale, svc)
-    journal = Journal(checkpoint, dataset, encoder, svc, search)
+    journal = fitting.Journal(checkpoint, dataset, encoder, svc, search)
     recipe = fitting.Recipe(encoder, svc, search, journal)
 
     with _cluster(scheduler):
@@ -105,7 +87,7 @@ def train(
         report = {"rows": len(dataset.y), **display.summarise(model[-1], model[0])}
         report |= {"fit_seconds": time.perf_counter() - start, "tuning": found, "model": output}
         if output or test:
-            digest.keep(model[0], dataset)
+            keep_digest(model[0], dataset)
         if output is not None:
             allsvm.save(model, output)
         if not json:
@@ -127,9 +109,7 @@ def train(
         terminal.print_json(report)
         return
     if report["validation"]:
-        terminal.field("Scored on", report["validation"]["description"])
-        display.show_accuracy(report)
-        display.show_missed(report)
+        display.show_scores(report, report["validation"]["description"])
     if search is None and svm.C is None and svm.gamma is None:
         terminal.field("Not tuned", "--tune often does better than these default settings")
     if output is None:

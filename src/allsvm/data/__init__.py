@@ -1,5 +1,5 @@
 """From a user's table to the matrix that an SVM needs.
 
-A file (`readers`) or a data frame (`frames`) becomes a `RawTable`. `feature_choice` picks its
-columns, `kinds` reads their cells as values, and `feature_encoding` turns those into a matrix.
+A file (`readers`) or a data frame becomes a `RawTable`. `feature_choice` picks its columns,
+`kinds` reads their cells as values, and `feature_encoding` turns those into a matrix.
 """

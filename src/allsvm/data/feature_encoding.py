@@ -12,10 +12,9 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import StandardScaler
 
-from allsvm.data.columns import match_columns, match_positions
+from allsvm.data.cells import distinct_categories, match_categories
 from allsvm.data.kinds import NUMERIC_KINDS, ColumnValues, as_numbers, read_values
-from allsvm.data.raw_table import CellRules, RawTable
-from allsvm.data.spelling import distinct_categories, match_categories
+from allsvm.data.raw_table import CellRules, RawTable, match_columns, match_positions
 from allsvm.errors import InputError
 from allsvm.runtime.messages import listed, note, shown
 

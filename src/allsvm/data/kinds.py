@@ -1,17 +1,19 @@
 """What kind of values a column holds, and its cells read as values of that kind."""
 
 from collections.abc import Mapping
+from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy import sparse
 
-from allsvm.data import read_as
-from allsvm.data.cells import BLANK, MISSING, SHEET_ERRORS, each_distinct, matches, without_missing
-from allsvm.data.date_cells import DATE, DURATION, holds_dates, read_dates, read_durations
-from allsvm.data.number_cells import is_number, plain_numbers, read_numbers, without_percent
+from allsvm.data import cell_values, cells, read_as
+from allsvm.data.cell_values import DATE, DURATION, is_number, plain_numbers, without_percent
+from allsvm.data.cells import each_distinct, matches, tidy, without_missing
 from allsvm.data.raw_table import RawTable
-from allsvm.data.spelling import tidy
+from allsvm.runtime.messages import counted, note
 
 NUMERIC_KINDS = ("number", "percent", "date", "duration")
 KINDS = (*NUMERIC_KINDS, "category", "text")
@@ -23,13 +25,16 @@ _SAMPLE_ROWS = 2_000
 _QUANTITY = r"^[<>~≤≥]? ?[-+]?\d[\d.,:]* ?([^\d\s]{1,8}[23]?)?$"
 # Letters and a whole number, as in "B/7 1194", "c536" and "2208-AAHSF" but not "about 7".
 _CODE = r"^([A-Z][A-Z\d./ -]*\d|[A-Za-z]+[-_/#]?\d|\d+([-_/]\d+)*(-[a-z]|[-_/ ]?[A-Z]))[\w/-]*$"
+# Feature columns that have been read from a file, and are not yet encoded.
+TypedRows: TypeAlias = pd.DataFrame | np.ndarray | sparse.csr_matrix
 
 
 def read_values(table: RawTable, kinds: Mapping[str, str], training: bool = False) -> ColumnValues:
     """Raises InputError for a cell of another kind. In `training`, that can advise another kind."""
     numeric = {name: kind for name, kind in kinds.items() if kind in ("number", "percent")}
-    numbers = read_numbers(table, numeric, training)
-    read = {"date": read_dates, "duration": read_durations, "category": _categories, "text": _texts}
+    numbers = cell_values.read_numbers(table, numeric, training)
+    read = {"date": cell_values.read_dates, "duration": cell_values.read_durations}
+    read |= {"category": _categories, "text": _texts}
     return {
         name: numbers[name] if name in numbers else read[kind](table, name)
         for name, kind in kinds.items()
@@ -48,9 +53,11 @@ def _texts(table: RawTable, name: str) -> pa.Array:
 
 
 def _categories(table: RawTable, name: str) -> pa.Array:
+    marks = cells.MISSING if table.rules.version == 1 else cells.SHEET_ERRORS
+
     def category(text: str) -> str:
         text = tidy(text)
-        if text in BLANK or text.lower() in (MISSING if table.rules.version == 1 else SHEET_ERRORS):
+        if text in cells.BLANK or text.lower() in marks:
             return ""
         return text.lower() if text.lower() in ("true", "false") else text
 
@@ -60,7 +67,7 @@ def _categories(table: RawTable, name: str) -> pa.Array:
 def kind_of(table: RawTable, name: str) -> str:
     """By what most cells hold, so that a stray word among numbers is an error and no category."""
     column = table.columns[name]
-    if holds_dates(column):
+    if cell_values.holds_dates(column):
         return "date" if column.null_count < len(column) else "empty"
     if pa.types.is_duration(column.type):
         return "duration" if column.null_count < len(column) else "empty"
@@ -99,9 +106,7 @@ def kind_of(table: RawTable, name: str) -> str:
         return "duration"
     # A few values such as "36 months" are categories; many are a measurement, to be refused.
     quantities = matches(distinct, _QUANTITY).sum()
-    if quantities > max(12, 0.9 * len(distinct)):
-        return "number"
-    return "category"
+    return "number" if quantities > max(12, 0.9 * len(distinct)) else "category"
 
 
 def numeric_kind_of(table: RawTable, name: str) -> str:
@@ -126,3 +131,21 @@ def _are_codes(distinct: pa.Array) -> bool:
     n_lettered = matches(codes, r"^\D").sum()
     n_endings = len(pc.replace_substring_regex(codes, r"^\d+ ?", "").unique())
     return bool(n_lettered > 1 or n_endings > 3) and len(codes) >= 0.01 * len(distinct)
+
+
+def typed_frame(table: RawTable, kinds: dict[str, str], *, training: bool = False) -> pd.DataFrame:
+    values = read_values(table, kinds, training)
+    for name, column in values.items():
+        if isinstance(column, pa.Array):
+            values[name] = pd.arrays.ArrowExtensionArray(column)
+    return pd.DataFrame(values)
+
+
+def count_missing(X: TypedRows, kinds: dict[str, str]) -> int:
+    numeric = [name for name, kind in kinds.items() if kind in NUMERIC_KINDS]
+    return int(np.count_nonzero(pd.isna(X[numeric]))) if numeric else 0
+
+
+def note_missing(count: int) -> None:
+    if count:
+        note(f"{counted(count, 'missing number')} filled in with the training median.")

@@ -1,18 +1,21 @@
-"""Named columns of cells as they came, with the places by which an error names a cell."""
+"""Named columns of cells as they came, and finding those that a user names or a model needs."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from allsvm.data.spelling import tidy
+from allsvm.data.cells import grouped, name_key, tidy
 from allsvm.errors import InputError
-from allsvm.runtime.messages import shown
+from allsvm.runtime.messages import listed, shown
+from allsvm.training.user_arrays import refuse_lazy_frame
 
 MAX_COLUMNS = 100_000
 
@@ -104,6 +107,47 @@ class RawTable:
         raise InputError(f"{self.source}, {place}, column {shown(name)}: {complaint}")
 
 
+def table_of(X: Any, rules: CellRules = RawTable.rules) -> RawTable:
+    """Of a pandas or Polars frame, an Arrow table or an array."""
+    refuse_lazy_frame(X)
+    if rules.version > 1 and hasattr(X, "to_arrow") and hasattr(X, "columns"):
+        X = X.to_arrow()
+    if isinstance(X, pa.Table):
+        headings, places, has_header = X.column_names, np.arange(len(X)), True
+        arrays = [column.combine_chunks() for column in X.columns]
+    else:
+        if not isinstance(X, pd.DataFrame):
+            if np.ndim(X) != 2:
+                raise InputError(f"Expected rows and columns, found {np.ndim(X)} dimensions.")
+            X = pd.DataFrame(X, columns=getattr(X, "columns", None), copy=False)
+        has_header, places = not X.columns.equals(pd.RangeIndex(X.shape[1])), X.index.to_numpy()
+        headings = [str(name) if has_header else "" for name in X.columns]
+        arrays = [_as_arrow(_with_time_type(c) if rules.version > 1 else c) for _, c in X.items()]
+    columns = dict(zip(column_names(headings, "X"), arrays, strict=True))
+    return RawTable(columns, places, has_header=has_header, rules=rules)
+
+
+def _with_time_type(column: pd.Series) -> pd.Series:
+    """Arrow would give a period as a count of its own unit, and a timedelta object as text."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.to_timestamp()
+    if column.dtype == object and pd.api.types.infer_dtype(column).startswith("timedelta"):
+        return pd.to_timedelta(column)
+    return column
+
+
+def _as_arrow(column: pd.Series) -> pa.Array:
+    if column.dtype == object:  # may mix numbers and text, which Arrow refuses
+        column = column.astype("string")
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = column.sparse.to_dense()
+    try:
+        array = pa.array(column, from_pandas=True)
+    except (pa.ArrowException, TypeError):
+        raise InputError(f"Cannot read column {shown(column.name)} of {column.dtype}.") from None
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
 def column_names(headings: Iterable[str], source: str) -> list[str]:
     """Distinct names: the third column, if unnamed, is "column3", and a second "x" is "x (2)"."""
     headings = list(headings)
@@ -129,6 +173,87 @@ def check_width(n_columns: int, source: str) -> None:
 
 def _has_time_unit(kind: pa.DataType) -> bool:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return any(
-        test(kind) for test in (pa.types.is_duration, pa.types.is_timestamp, pa.types.is_time)
+    return isinstance(kind, pa.DurationType | pa.TimestampType | pa.Time32Type | pa.Time64Type)
+
+
+def find_columns(table: RawTable, wanted: Iterable[str]) -> list[str]:
+    """The columns that a user means, each by name, by position from 1, or in a list "a,b"."""
+    found = []
+    for name in [wanted] if isinstance(wanted, str) else map(str, wanted):
+        if "," in name and tidy(name) not in table.columns:
+            found += find_columns(table, name.split(","))
+        else:
+            found.append(find_column(table, name))
+    return found
+
+
+def find_column(table: RawTable, name: str) -> str:
+    if tidy(name) in table.columns:
+        return tidy(name)
+    alike = [other for other in table.columns if name_key(other) == name_key(name)]
+    if len(alike) == 1:
+        return alike[0]
+    if alike:
+        raise InputError(f"{table.source}: {shown(name)} could be any of {listed(alike)}.")
+    if re.fullmatch(r"[0-9]{1,6}", name) and 1 <= int(name) <= len(table.columns):
+        return list(table.columns)[int(name) - 1]
+    raise InputError(
+        f"{table.source} has no column {shown(name)}. It has {listed(table.columns, 20)}."
     )
+
+
+def match_positions(table: RawTable, layouts: Sequence[Sequence[str]]) -> dict[str, str]:
+    """For a table without names: its columns under the first layout that has as many."""
+    for names in layouts:
+        if len(names) == len(table.columns):
+            return dict(zip(names, table.columns, strict=True))
+    counts = " or ".join(str(count) for count in sorted({len(names) for names in layouts}))
+    raise InputError(
+        f"{table.source} has {len(table.columns)} columns and no names to match them by. The model "
+        f"needs {counts}, in the order of training: {listed(layouts[0])}."
+    )
+
+
+def match_columns(table: RawTable, wanted: Sequence[str]) -> dict[str, str]:
+    """For each wanted name, the table's column: exactly first, then in another letter case."""
+    present = list(table.columns)
+    if present == list(wanted):
+        return {name: name for name in wanted}
+    wanted_keys, present_keys = _keys(wanted), _keys(present)
+    wanted_by_key = grouped(wanted, wanted_keys.__getitem__)
+    present_by_key = grouped(present, present_keys.__getitem__)
+    if missing := [name for name in wanted if wanted_keys[name] not in present_by_key]:
+        raise InputError(
+            f"{table.source} lacks the column{'s' * (len(missing) > 1)} {listed(missing)} that "
+            f"the model was trained on. It has {listed(present)}."
+        )
+    order = [key for key in present_keys.values() if key in wanted_by_key]
+    in_training_order = order == list(wanted_keys.values())
+
+    found: dict[str, str] = {}
+    for key, names in wanted_by_key.items():
+        offered = present_by_key[key]
+        repeated = any(_stem(name, table.columns) != name for name in offered)
+        exact = [] if repeated and offered != names else [n for n in names if n in table.columns]
+        found.update(zip(exact, exact, strict=True))
+        names, offered = ([n for n in group if n not in found] for group in (names, offered))
+        if names and not offered:
+            raise InputError(f"{table.source} lacks the column {listed(names)}.")
+        if names and (len(names) != len(offered) or (len(names) > 1 and not in_training_order)):
+            raise InputError(
+                f"{table.source}: cannot tell which of {listed(offered)} is the model's "
+                f"{listed(names)}. Name the columns exactly as in training, each once."
+            )
+        found.update(zip(names, offered, strict=False))
+    return {name: found[name] for name in wanted}
+
+
+def _stem(name: str, names: Collection[str]) -> str:
+    """A repeated heading without the number that `column_names` gave it."""
+    stem = re.sub(r" \(\d+\)$", "", name)
+    return stem if stem in names else name
+
+
+def _keys(names: Sequence[str]) -> dict[str, str]:
+    known = set(names)
+    return {name: name_key(_stem(name, known)) for name in names}

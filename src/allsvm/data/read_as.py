@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from allsvm.data.cells import matches
-from allsvm.data.spelling import name_key, tidy
+from allsvm.data.cells import matches, name_key, tidy
 from allsvm.errors import InputError
 from allsvm.runtime.messages import shown
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -13,11 +12,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from allsvm.data import read_as
-from allsvm.data.encoder_state import encoding_from_state, state_of
+from allsvm.data.cells import MAX_CATEGORIES
 from allsvm.data.feature_choice import ColumnUses, choose_features
 from allsvm.data.feature_encoding import SCALINGS, FeatureEncoding, FeatureMatrix
-from allsvm.data.frames import table_of
-from allsvm.data.raw_table import CellRules
+from allsvm.data.kinds import KINDS
+from allsvm.data.raw_table import MAX_COLUMNS, CellRules, table_of
 from allsvm.errors import InputError
 from allsvm.runtime.messages import listed, shown
 
@@ -84,19 +83,6 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     kinds: Mapping[str, str] | None = None
     origin: dict[str, Any] | None = None
 
-    kinds_ = property(attrgetter("encoding_.kinds"))
-    numeric_columns_ = property(attrgetter("encoding_.numeric_columns"))
-    fill_ = property(attrgetter("encoding_.fill"))
-    offset_ = property(attrgetter("encoding_.offset"))
-    scale_ = property(attrgetter("encoding_.scale"))
-    categories_ = property(attrgetter("encoding_.categories"))
-    vocabularies_ = property(attrgetter("encoding_.vocabularies"))
-    idf_ = property(attrgetter("encoding_.idf"))
-    columns_ = property(attrgetter("encoding_.columns"))
-    rules_ = property(attrgetter("encoding_.rules"))
-    n_features_in_ = property(attrgetter("encoding_.n_features_in"))
-    n_features_out_ = property(attrgetter("encoding_.n_features_out"))
-
     def fit(self, X: Any, y: ArrayLike | None = None) -> Self:
         self.fit_transform(X, y)
         return self
@@ -114,8 +100,14 @@ class TableEncoder(TransformerMixin, BaseEstimator):
                 raise InputError("X has no rows.")
             uses = ColumnUses(self.categorical, self.text, self.numeric, self.ignore)
             features = encoding.fit_table(table, self.kinds or choose_features(table, uses, y))
-        self.encoding_ = encoding
+        self._keep(encoding)
         return features
+
+    def _keep(self, encoding: FeatureEncoding) -> Self:
+        self.encoding_ = encoding
+        for name in (*vars(encoding), "numeric_columns", "n_features_out"):
+            setattr(self, f"{name}_", getattr(encoding, name))
+        return self
 
     def transform(self, X: Any) -> FeatureMatrix:
         check_is_fitted(self, "encoding_")
@@ -126,7 +118,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         check_is_fitted(self, "encoding_")
-        names = self.numeric_columns_
+        names = list(self.numeric_columns_)
         for name, values in (self.categories_ | self.vocabularies_).items():
             names += [f"{name}={value}" for value in values]
         return np.array(names or [f"x{i}" for i in range(self.n_features_in_)], dtype=object)
@@ -134,21 +126,35 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def to_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The fitted encoder as JSON-able data and plain arrays."""
         check_is_fitted(self, "encoding_")
-        return state_of(self.encoding_, self.origin)
+        meta = {
+            "scale": self.scaling_,
+            "origin": self.origin,
+            "version": self.rules_.version,
+            "read_as": [list(pair) for pair in self.rules_.read_as.items()],
+            "first_year": self.rules_.first_year and int(self.rules_.first_year),
+            "n_features": int(self.n_features_in_),
+            "columns": list(self.columns_),
+            # Pairs, so that the order of the features survives a writer that sorts keys.
+            "kinds": [list(pair) for pair in self.kinds_.items()],
+            "categories": list(self.categories_.values()),
+        }
+        arrays = {"fill": self.fill_, "offset": self.offset_, "scale": self.scale_}
+        for position, (name, terms) in enumerate(self.vocabularies_.items()):
+            arrays[f"terms{position}"] = np.frombuffer("\n".join(terms).encode(), np.uint8)
+            arrays[f"idf{position}"] = self.idf_[name]
+        return meta, arrays
 
     @classmethod
     def from_state(cls, meta: Any, arrays: Mapping[str, np.ndarray]) -> Self:
         """The inverse of `to_state`. Raises ValueError for anything that it cannot have given."""
-        encoding = encoding_from_state(meta, arrays)
-        encoder = cls(
+        encoding = _encoding_from_state(meta, arrays)
+        return cls(
             scale=encoding.scaling,
             read_as=encoding.rules.read_as or None,
             first_year=encoding.rules.first_year,
             kinds=encoding.kinds or None,
             origin=meta.get("origin"),
-        )
-        encoder.encoding_ = encoding
-        return encoder
+        )._keep(encoding)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -159,3 +165,69 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
 def _as_csr(X: Any) -> sparse.csr_matrix:
     return sparse.csr_matrix(check_array(X, accept_sparse="csr", dtype=np.float64))
+
+
+def _encoding_from_state(meta: Any, arrays: Mapping[str, np.ndarray]) -> FeatureEncoding:
+    _require(isinstance(meta, dict), "description")
+    _require(meta.get("scale") in SCALINGS, "scaling")
+    _require(isinstance(meta.get("origin"), dict | None), "origin")
+    version, meanings = meta.get("version", 1), meta.get("read_as", [])
+    _require(type(version) is int and 1 <= version <= CellRules.version, "version")
+    _require(_are_pairs(meanings), "read_as")
+    rules = CellRules(read_as.checked(dict(meanings)), version, meta.get("first_year"))
+    columns, width, pairs = meta.get("columns"), meta.get("n_features"), meta.get("kinds")
+    _require(_are_distinct_strings(columns, MAX_COLUMNS), "columns")
+    _require(type(width) is int and 0 < width < 2**31 and len(columns) in (0, width), "width")
+    _require(_are_pairs(pairs) and bool(pairs) == bool(columns), "kinds")
+    _require(_are_distinct_strings([name for name, _ in pairs], MAX_COLUMNS), "kinds")
+    kinds = dict(pairs)
+    _require(all(kind in KINDS for kind in kinds.values()) and set(kinds) <= set(columns), "kinds")
+    encoding = FeatureEncoding(meta["scale"], rules, width, columns, kinds)
+
+    categorical = [name for name, kind in kinds.items() if kind == "category"]
+    categories = meta.get("categories")
+    _require(isinstance(categories, list) and len(categories) == len(categorical), "categories")
+    _require(all(_are_distinct_strings(c, MAX_CATEGORIES) and c for c in categories), "categories")
+    encoding.categories = dict(zip(categorical, categories, strict=True))
+
+    n_numeric = len(encoding.numeric_columns)
+    divides_a_matrix = not kinds and encoding.scaling not in ("auto", "none")
+    encoding.fill = _floats(arrays, "fill", n_numeric)
+    encoding.offset = _floats(arrays, "offset", n_numeric)
+    encoding.scale = _floats(arrays, "scale", width if divides_a_matrix else n_numeric)
+    _require((encoding.scale > 0).all(), "scale")
+    for position, name in enumerate(name for name, kind in kinds.items() if kind == "text"):
+        packed = np.asarray(arrays.get(f"terms{position}"))
+        _require(packed.dtype == np.uint8 and packed.ndim == 1, "terms")
+        n_terms = int(np.count_nonzero(packed == ord("\n"))) + 1
+        encoding.idf[name] = _floats(arrays, f"idf{position}", n_terms)
+        encoding.vocabularies[name] = terms = packed.tobytes().decode().split("\n")
+        _require(len(set(terms)) == len(terms), "terms")
+    return encoding
+
+
+def _require(holds: object, part: str) -> None:
+    if not holds:
+        raise ValueError(f"the table encoder has invalid {part}")
+
+
+def _are_pairs(pairs: object) -> bool:
+    return isinstance(pairs, list) and all(
+        isinstance(pair, list) and list(map(type, pair)) == [str, str] for pair in pairs
+    )
+
+
+def _are_distinct_strings(values: object, most: int) -> bool:
+    return (
+        isinstance(values, list)
+        and len(values) <= most
+        and all(isinstance(value, str) for value in values)
+        and len(set(values)) == len(values)
+    )
+
+
+def _floats(arrays: Mapping[str, np.ndarray], name: str, length: int) -> np.ndarray:
+    array = np.asarray(arrays.get(name))
+    _require(array.dtype.kind == "f" and array.shape == (length,), name)
+    _require(np.isfinite(array).all(), name)
+    return array.astype(np.float64)

@@ -1,6 +1,5 @@
 """Pictures of machines and fits. Each draws on `ax`, or on a new figure, and returns the axes."""
 
-from allsvm.plots.gap import closing_gap
-from allsvm.plots.regions import decision_regions, side_by_side
+from allsvm.plots.pictures import closing_gap, decision_regions, side_by_side
 
 __all__ = ["closing_gap", "decision_regions", "side_by_side"]

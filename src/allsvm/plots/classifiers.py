@@ -74,11 +74,9 @@ def readings_of(model: BaseEstimator, X: Any) -> Readings:
     for method in ("decision_function", "predict_proba"):
         if hasattr(model, method):
             scores = getattr(model, method)(X)
-            return Readings(
-                winner, np.abs(scores) if scores.ndim == 1 else _advantage(scores), None
-            )
+            return Readings(winner, _advantage(scores), None)
     return Readings(winner, np.ones(len(winner)), None)
 
 
 def _advantage(scores: np.ndarray) -> np.ndarray:
-    return np.ptp(np.sort(scores, axis=1)[:, -2:], axis=1)
+    return np.abs(scores) if scores.ndim == 1 else np.ptp(np.sort(scores, axis=1)[:, -2:], axis=1)

@@ -72,16 +72,14 @@ def _two_features(
     estimator: BaseEstimator, X: Any, y: np.ndarray, chosen: list[int], least: float
 ) -> Plane:
     is_frame, width = isinstance(X, pd.DataFrame), X.shape[1]
-    names = [
-        shortened(X.columns[at] if is_frame else f"{_ordinal(at + 1)} feature", 48) for at in chosen
-    ]
     if is_frame:
         pair = X.iloc[:, chosen]
+        names = [shortened(name, 48) for name in pair.columns]
         points = pair.to_numpy(float, na_value=np.nan)
     else:
-        pair = points = (
-            X.tocsr()[:, chosen].toarray() if sparse.issparse(X) else X[:, chosen]
-        ).astype(float)
+        pair = X.tocsr()[:, chosen].toarray() if sparse.issparse(X) else X[:, chosen]
+        names = [f"{_ordinal(at + 1)} feature" for at in chosen]
+        pair = points = pair.astype(float)
     if _is_fitted(estimator):
         model = estimator
         caption = (

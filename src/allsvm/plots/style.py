@@ -1,18 +1,21 @@
 """Colours, markers and text, for every picture."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
 import matplotlib as mpl
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which stay apart under each common form of colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#555555", "#C9BC20")
 # One fewer than the colours, so that the first 56 pairs all differ.
 MARKERS = ("o", "s", "^", "D", "v", "p", ">")
 INK, FAINT = "#222222", "#5A5A5A"
+SIZE = 7.6, 5.2  # of a picture of regions with its legend, in inches
 
 
 def look(number: int) -> dict[str, Any]:
@@ -20,10 +23,18 @@ def look(number: int) -> dict[str, Any]:
     return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
 
 
-def new_axes(width: float, height: float, rows: int = 1, columns: int = 1) -> Any:
+def new_figure(size: tuple[float, float]) -> Figure:
     from matplotlib import pyplot  # Only here, so that a given `ax` needs no GUI.
 
-    return pyplot.subplots(rows, columns, figsize=(width, height), layout="constrained")[1]
+    return pyplot.figure(figsize=size, layout="constrained")
+
+
+def panels(count: int, make: Callable[[tuple[float, float]], Figure] = new_figure) -> Any:
+    """This many axes in a grid, on a figure that `make` makes of the right size."""
+    columns = count if count <= 3 else math.ceil(math.sqrt(count))
+    rows = math.ceil(count / columns)
+    figure = make((3.3 * columns + 2.0, 3.3 * rows + 0.6))
+    return [figure.add_subplot(rows, columns, at + 1) for at in range(count)]
 
 
 def as_typed(text: str) -> dict[str, Any]:

@@ -1,5 +1,5 @@
 """Data files of every format.
 
 `formats` reads any of them as `RawTable`s. `dataset` makes training rows of those, and `batches`
-reads later files for a model whose `schema` says what it expects.
+reads later files for a model whose `Schema` says what it expects.
 """

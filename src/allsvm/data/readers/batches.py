@@ -7,16 +7,15 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from allsvm.data.columns import find_column, match_columns, match_positions
-from allsvm.data.frames import TypedRows, count_missing, note_missing, typed_frame
-from allsvm.data.raw_table import RawTable
-from allsvm.data.readers import transposed
+from allsvm.data.cells import name_key
+from allsvm.data.kinds import TypedRows, count_missing, note_missing, typed_frame
+from allsvm.data.raw_table import RawTable, find_column, match_columns, match_positions
+from allsvm.data.readers.dataset import Schema
 from allsvm.data.readers.formats import Dialect, read_chunks, read_whole
 from allsvm.data.readers.labels import labelled_rows
+from allsvm.data.readers.layout import check_names_are_headings
 from allsvm.data.readers.libsvm import LIBSVM
 from allsvm.data.readers.roles import Roles, labels_of
-from allsvm.data.readers.schema import Schema
-from allsvm.data.spelling import name_key
 from allsvm.errors import InputError
 from allsvm.runtime.messages import listed, note, shown
 
@@ -41,7 +40,7 @@ def read_batches(path: str, schema: Schema, dialect: Dialect) -> Iterator[Batch]
     """The file in batches of a bounded size."""
     n_rows = n_filled = 0
     schema, dialect = schema.reading(dialect)
-    for table in read_chunks(path, dialect, schema.expected_names):
+    for table in read_chunks(path, dialect):
         batch = _as_batch(table, schema)
         if len(table):
             yield batch
@@ -57,7 +56,7 @@ def read_test_set(
 ) -> tuple[Batch, np.ndarray]:
     """A later file's labelled rows, and their labels. Of `roles`, only the label's count."""
     schema, dialect = schema.reading(dialect)
-    table = read_whole(path, dialect, schema.expected_names)
+    table = read_whole(path, dialect)
     # With no rows, this only matches the columns: a blank-labelled row may hold anything.
     label = _as_batch(table.rows(slice(0)), schema).label
     if roles.target and not roles.labels:
@@ -84,7 +83,7 @@ def _as_batch(table: RawTable, schema: Schema) -> Batch:
     table = replace(table, rules=schema.rules)
     if not schema.kinds:
         return _positional_batch(table, schema)
-    transposed.check_names_are_headings(table, list(schema.kinds))
+    check_names_are_headings(table, list(schema.kinds))
     label = None
     if table.has_header and schema.has_header:
         found = match_columns(table, list(schema.kinds))

@@ -1,26 +1,95 @@
-"""A labelled file as rows to train on."""
+"""A labelled file as rows to train on, and the schema by which later files are read."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils import _safe_indexing
 
 from allsvm.data import cells
-from allsvm.data.columns import find_column
+from allsvm.data.cells import distinct_categories, loose, spelled_alike, tidy
 from allsvm.data.feature_choice import choose_features
-from allsvm.data.frames import TypedRows, count_missing, note_missing, typed_frame
-from allsvm.data.raw_table import CellRules, RawTable
-from allsvm.data.readers import libsvm, transposed
+from allsvm.data.kinds import TypedRows, count_missing, note_missing, typed_frame
+from allsvm.data.raw_table import CellRules, RawTable, column_names, find_column
+from allsvm.data.readers import libsvm
 from allsvm.data.readers.formats import Dialect, read_whole
 from allsvm.data.readers.labels import check_not_measured, checked_classes, labelled_rows
+from allsvm.data.readers.layout import check_samples_are_rows, transposed_hint
 from allsvm.data.readers.roles import Roles, label_column, labels_of, with_declared
-from allsvm.data.readers.schema import Schema
-from allsvm.data.spelling import distinct_categories, loose, spelled_alike, tidy
+from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import InputError
 from allsvm.runtime.messages import listed, note, shown
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a model expects of a file. It travels in the model file, as the encoder's `origin`."""
+
+    kinds: dict[str, str]  # of the feature columns; empty for a sparse matrix
+    width: int  # the number of feature columns
+    columns: list[str] = field(default_factory=list)  # all the training file's, the label included
+    label: str | None = None
+    has_header: bool = False
+    index_base: int = 1
+    rules: CellRules = CellRules()
+    unlabelled: Sequence[str] | None = None  # the labels that mean "none", if the user named them
+    classes: Sequence[str] = ()  # of a fitted model
+
+    def encoder(self, scale: str = "auto") -> TableEncoder:
+        """An unfitted encoder for these columns, which carries this schema into the model."""
+        names = ("columns", "label", "has_header", "index_base", "unlabelled")
+        return TableEncoder(
+            scale=scale,
+            read_as=self.rules.read_as or None,
+            first_year=self.rules.first_year,
+            kinds=self.kinds or None,
+            origin={name: getattr(self, name) for name in names},
+        )
+
+    def reading(self, dialect: Dialect) -> tuple[Self, Dialect]:
+        """Both for a later file, whose own meanings of cells come before the model's."""
+        own = {text: to for text, to in self.rules.read_as.items() if text not in dialect.read_as}
+        first_year = self.rules.first_year if dialect.first_year is None else dialect.first_year
+        rules = replace(self.rules, read_as={**dialect.read_as, **own}, first_year=first_year)
+        names = list(self.kinds) if self.has_header else None
+        return replace(self, rules=rules), replace(dialect, read_as=rules.read_as, names=names)
+
+    @classmethod
+    def of(cls, encoder: TableEncoder | None, classifier: BaseEstimator) -> Self:
+        """The schema of a fitted classifier, and of the encoder before it if it has one."""
+        classes = [str(label) for label in classifier.classes_.tolist()]
+        if encoder is None:
+            names = [str(name) for name in getattr(classifier, "feature_names_in_", [])]
+            kinds = dict.fromkeys(column_names(names, "The model"), "number")
+            width = classifier.n_features_in_
+            return cls(kinds, width, list(kinds), None, bool(kinds), classes=classes)
+        origin = {"columns": encoder.columns_} | (encoder.origin or {})
+        unnamed = column_names([""] * len(encoder.columns_), "The model")
+        schema = cls(
+            encoder.kinds_,
+            len(encoder.kinds_) or encoder.n_features_in_,
+            origin["columns"],
+            origin.get("label"),
+            bool(origin.get("has_header", encoder.columns_ != unnamed)),
+            0 if origin.get("index_base") == 0 else 1,
+            encoder.rules_,
+            origin.get("unlabelled"),
+            classes,
+        )
+        if not (
+            isinstance(schema.columns, list)
+            and all(isinstance(name, str) for name in schema.columns)
+            and set(schema.kinds) <= set(schema.columns)
+            and isinstance(schema.label, str | None)
+            and isinstance(schema.unlabelled, list | None)
+            and all(isinstance(label, str) for label in schema.unlabelled or [])
+        ):
+            raise InputError("The model file is damaged: its list of columns is invalid.")
+        return schema
 
 
 @dataclass(frozen=True)
@@ -41,19 +110,19 @@ class Dataset:
 
 def read_dataset(path: str, dialect: Dialect, roles: Roles) -> Dataset:
     named = [roles.target] if roles.target and not roles.labels else []
-    table = read_whole(path, dialect, [name for name in named if not name.isdecimal()])
+    table = read_whole(path, replace(dialect, names=[n for n in named if not n.isdecimal()]))
     table = replace(table, rules=CellRules(dialect.read_as, first_year=dialect.first_year))
     if table.form == libsvm.LIBSVM:
         libsvm.refuse_kernel(table.matrix, table.source)
     roles, label = with_declared(roles, table), None
     if not roles.labels:
-        transposed.check_samples_are_rows(table, roles.target)
+        check_samples_are_rows(table, roles.target)
         label = label_column(table, roles)
     y = labels_of(table, label, roles, dialect.encoding)
     labelled = labelled_rows(y, table, roles.unlabelled)
     where = roles.labels or f"{table.source}, column {shown(label)}"
     if not roles.as_classes:
-        check_not_measured(y[labelled], where, transposed.hint(table))
+        check_not_measured(y[labelled], where, transposed_hint(table))
     y = checked_classes(y[labelled], where, roles.label_case)
     if table.matrix is None:
         return _table_dataset(table.rows(labelled), y, label, roles)
@@ -84,9 +153,8 @@ def _table_dataset(table: RawTable, y: np.ndarray, label: str | None, roles: Rol
 def _groups(table: RawTable, name: str) -> np.ndarray:
     # Loosely, since "S1" and "s1" on two sides of a split would leak.
     keys = cells.each_distinct(table.text(name), lambda text: loose(tidy(text)))
-    table.refuse_any(
-        name, cells.matches(keys, "^$"), "the group is blank. Give every row its group."
-    )
+    is_blank = cells.matches(keys, "^$")
+    table.refuse_any(name, is_blank, "the group is blank. Give every row its group.")
     groups = keys.dictionary_encode().indices.to_numpy()
     if groups.max() == 0:
         raise InputError(f"Column {shown(name)} has one group, so no rows can be held out.")

@@ -1,14 +1,25 @@
-"""Finding the table among a sheet's first rows: titles, the header, units, then data."""
+"""How a table lies in a sheet: titles, the header, units, then a row for each sample.
+
+Orange's tables have a row of types and a row of roles below the names. A transposed table has a
+sample in each column, as tables of genes often do, and is recognised only to be refused.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from allsvm.data.cells import MISSING_NUMBER
-from allsvm.data.spelling import name_key
+from allsvm.data.cell_values import is_number
+from allsvm.data.cells import MISSING_NUMBER, each_distinct, name_key, without_missing
+from allsvm.data.raw_table import RawTable
+from allsvm.data.read_as import have_meanings
+from allsvm.errors import InputError
+from allsvm.runtime.messages import shown
 
 LABEL_NAMES = {"class", "label", "labels", "target", "y", "category", "type", "species", "outcome"}
 _WORDS = re.compile(r"[^\W\d]\S*( \D\S*)*")  # "class 2" or "about 7" could be a faulty number
@@ -16,6 +27,16 @@ _NUMBER_OR_DATE = re.compile(r"([<>≤≥]=? ?)?[-+−(]?[$€£¥₹]?[.,]?\d[\
 
 # Names that are expected in a header, which help to find it. None if no header is expected.
 ExpectedNames = Collection[str] | None
+_MOST_TITLES = 6
+_TYPES = {"discrete", "continuous", "string", "text", "time", "basket", "d", "c", "s", "t"}
+_ROLES = {"class": "class", "c": "class"} | dict.fromkeys(
+    ("meta", "m", "ignore", "i", "weight", "w"), "other"
+)
+_TRANSPOSE = (
+    "transpose the table so that each sample is a row, with Paste Special in a spreadsheet or "
+    ".T in pandas"
+)
+_FEWEST_SAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -25,6 +46,7 @@ class Layout:
     header: int | None
     first_data: int
     width: int
+    others: str = "a title or units"  # what the other rows above the data are
 
 
 def is_numeric(cell: str) -> bool:
@@ -37,8 +59,15 @@ def usual_width(rows: Sequence[Sequence[str]]) -> int:
     return max(counts, key=lambda width: (counts[width], width))
 
 
-def find_layout(rows: list[list[str]], header: bool | None, names: ExpectedNames) -> Layout:
-    """`header` is the user's word on whether there is one."""
+def find_layout(
+    rows: list[list[str]], header: bool | None, names: ExpectedNames, meanings: Mapping[str, str]
+) -> Layout:
+    """`header` is the user's word on whether there is one, and `meanings` are from `read_as`."""
+    if header is not False and (declared := _orange_layout(rows)):
+        return declared
+    if meanings:  # A row of words that stand for numbers must not pass for a header or for units.
+        pairs = (zip(row, have_meanings(row, meanings), strict=True) for row in rows)
+        rows = [["0" if has_meaning else cell for cell, has_meaning in row] for row in pairs]
     rows = [[cell.strip() for cell in row] for row in rows]
     width = usual_width(rows)
     body = [row for row in rows[len(rows) // 2 :] if len(row) == width]
@@ -135,9 +164,7 @@ def _is_header(row: list[str], below: list[list[str]], numeric: list[int], expec
 def _is_axis(row: list[str], numeric: list[int]) -> bool:
     """Whether the row's numbers step evenly, or run one way for longer than chance allows."""
     try:
-        values = np.array(
-            [float(row[at].replace(",", ".")) for at in numeric if is_numeric(row[at])]
-        )
+        values = [float(row[at].replace(",", ".")) for at in numeric if is_numeric(row[at])]
     except (ValueError, IndexError):
         return False
     if not np.isfinite(values).all():
@@ -161,3 +188,105 @@ def _is_units(rows: list[list[str]], position: int, numeric: list[int]) -> bool:
         for other in rows[position + 1 :]
         for at, cell in others.items()
     )
+
+
+def _orange_layout(rows: Sequence[Sequence[str]]) -> Layout | None:
+    """Where Orange's header stands among a file's first rows that are not empty, if it has one."""
+    for at in range(1, min(len(rows) - 1, _MOST_TITLES + 2)):
+        types = [cell.strip() for cell in rows[at]]
+        has_roles = _are_types_and_roles(types, rows[at + 1])
+        is_sure = _is_spelled_out(types) or (has_roles and "class" in rows[at + 1])
+        only_types = len(types) > 1 and set(types) <= _TYPES and (is_sure or len(rows) > 20)
+        if (has_roles or only_types) and all(rows[at - 1][:2]):
+            end = at + 1 + has_roles
+            pairs = (pair for row in rows[end:] for pair in zip(types, row, strict=False))
+            # Words that come again in their columns are data.
+            if (is_sure and has_roles) or not any(kind == cell != "" for kind, cell in pairs):
+                return Layout(at - 1, end, len(rows[at - 1]), "Orange's types and roles")
+    return None
+
+
+def _is_spelled_out(types: Sequence[str]) -> bool:
+    return "discrete" in types or "continuous" in types
+
+
+def _are_types_and_roles(types: Sequence[str], below: Sequence[str]) -> bool:
+    if _is_spelled_out(types) and "class" in below:
+        return True
+    # In place of "discrete", a column may list its values.
+    if not all(cell in _TYPES or " " in cell or not cell for cell in types):
+        return False
+    flags = " ".join(below).split()
+    are_roles = all(flag in _ROLES or re.fullmatch(r"\S+=\S*", flag) for flag in flags)
+    has_gap = "" in below or len(below) < len(types)
+    return are_roles and ("class" in flags or (has_gap and not _TYPES.isdisjoint(types)))
+
+
+def orange_roles(preamble: Sequence[Sequence[str]], names: Sequence[str]) -> dict[str, str]:
+    """The columns that Orange's header says are no features, each as "class" or "other"."""
+    if len(preamble) < 3 or not _are_types_and_roles(*preamble[-2:]):
+        return {}
+    return {
+        name: _ROLES[flag]
+        for name, flags in zip_longest(names, preamble[-1][: len(names)], fillvalue="")
+        for flag in flags.split()
+        if flag in _ROLES
+    }
+
+
+def transposed_hint(table: RawTable) -> str:
+    """A sentence for an error that a transposed table would also cause."""
+    return f" If the samples are in columns, {_TRANSPOSE}." if _has_named_rows(table) else ""
+
+
+def check_samples_are_rows(table: RawTable, target: str | None) -> None:
+    """Refuse a table whose classes are in a row, unless a column is named as holding them."""
+    names = list(table.columns)
+    keys = {name_key(target)} if target else LABEL_NAMES
+    if (target or "").isdecimal() or not _has_named_rows(table):
+        return
+    if keys.intersection(map(name_key, names[1:] if target else names[-1:])):
+        return
+    last = table.text(names[-1])
+    words = np.flatnonzero(~is_number(last) & without_missing(last).is_valid())
+    if len(words) > max(1, len(table) / 2):
+        return
+    headings = each_distinct(table.text(names[0]), name_key)
+    named = np.flatnonzero(pc.is_in(headings, pa.array(keys, headings.type)))
+    rows = [
+        [column[0].as_py() for column in map(table.rows(slice(at, at + 1)).text, names)]
+        for at in {*named[:3].tolist(), *words[:3].tolist()}
+    ]
+    for heading, *labels in filter(None, [*table.preamble, *rows]):
+        if len(labels) == len(names) - 1 and _are_classes(labels, name_key(heading) in keys):
+            row = f"the row {shown(heading)}" if heading.strip() else "a row without a name"
+            raise InputError(
+                f"{table.source} seems to have its samples in columns, as {row} "
+                f"holds classes. If so, {_TRANSPOSE}. If not, name the labels with --target."
+            )
+
+
+def check_names_are_headings(table: RawTable, features: Sequence[str]) -> None:
+    """Refuse a later file that has the model's features down its first column."""
+    first = next(iter(table.columns.values()))
+    if len(features) < 2 or set(features) <= set(table.columns) or first.type != pa.large_string():
+        return
+    if len(set(features).intersection(first.to_pylist())) > len(features) / 2:
+        raise InputError(f"{table.source} has its samples in columns. To read it, {_TRANSPOSE}.")
+
+
+def _has_named_rows(table: RawTable) -> bool:
+    if len(table.columns) <= _FEWEST_SAMPLES or table.form == "NumPy":
+        return False
+    first = next(iter(table.columns.values()))
+    if not (pa.types.is_string(first.type) or pa.types.is_large_string(first.type)):
+        return False
+    return len(first.unique()) > 0.9 * len(first) and is_number(first[:200]).mean() < 0.5
+
+
+def _are_classes(labels: Sequence[str], is_named: bool) -> bool:
+    counts = Counter(label.strip() for label in labels)
+    if is_named:
+        return 1 < len(counts) <= 0.6 * len(labels)
+    are_words = not any(is_numeric(text) or text.lower() in MISSING_NUMBER for text in counts)
+    return are_words and len(counts) > 1 and min(counts.values()) > 1

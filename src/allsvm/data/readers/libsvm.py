@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
+from allsvm.data.cell_values import LARGEST_NUMBER
 from allsvm.data.cells import matches
-from allsvm.data.number_cells import LARGEST_NUMBER
 from allsvm.data.raw_table import RawTable
 from allsvm.data.readers.streams import CHUNK_CHARACTERS
 from allsvm.errors import InputError

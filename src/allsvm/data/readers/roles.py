@@ -1,18 +1,20 @@
-"""What the columns of a file are for, and above all which one holds the labels."""
+"""What the columns of a file are for, and where its labels are: in a column or a file apart."""
 
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from allsvm.data.columns import find_column, find_columns
+from allsvm.data import cells
+from allsvm.data.cells import name_key, tidy
 from allsvm.data.feature_choice import ColumnUses
-from allsvm.data.raw_table import RawTable
-from allsvm.data.readers import orange
-from allsvm.data.readers.label_file import labels_from_file
+from allsvm.data.raw_table import RawTable, find_column, find_columns
+from allsvm.data.readers.formats import Dialect, read_whole
 from allsvm.data.readers.labels import mostly_differ, read_labels
-from allsvm.data.readers.layout import LABEL_NAMES
+from allsvm.data.readers.layout import LABEL_NAMES, orange_roles, transposed_hint
 from allsvm.errors import InputError
 from allsvm.runtime.messages import listed, note, shown
 
@@ -37,7 +39,7 @@ class Roles(ColumnUses):
 
 def with_declared(roles: Roles, table: RawTable) -> Roles:
     """With the roles that Orange's header gives to the columns that the user did not name."""
-    declared = orange.declared_roles(table.preamble, list(table.columns))
+    declared = orange_roles(table.preamble, list(table.columns))
     if not declared:
         return roles
     if not roles.target and not roles.labels:
@@ -74,6 +76,59 @@ def label_column(table: RawTable, roles: Roles) -> str:
 def labels_of(table: RawTable, label: str | None, roles: Roles, encoding: str | None) -> np.ndarray:
     """From the file that `roles` names, or else from the column `label`."""
     if roles.labels:
-        table = labels_from_file(roles.labels, table, roles.target, encoding)
+        table = _labels_from_file(roles.labels, table, roles.target, encoding)
         (label,) = table.columns
     return read_labels(table, str(label))
+
+
+def _labels_from_file(
+    path: str, data: RawTable, target: str | None, encoding: str | None
+) -> RawTable:
+    """A label for each row of `data`, matched by an id or by their order, as one column."""
+    table = read_whole(path, Dialect(encoding, names=[target] if target else []))
+    if not table.columns:
+        raise InputError(f"{table.source} holds no labels.")
+    name = find_column(table, target) if target else list(table.columns)[-1]
+    key = next(iter(table.columns))
+    chosen = replace(table, columns={name: table.columns[name]}, matrix=None)
+    shared = [other for other in data.columns if name_key(other) == name_key(key)]
+    if key != name and shared and table.has_header and data.has_header:
+        return _joined(chosen, table.text(key), data, shared[0])
+
+    if len(table.columns) == 1 and table.place_name == "line" and table.matrix is None:
+        chosen = _with_first_line_settled(chosen, len(data))
+    if len(chosen) != len(data):
+        raise InputError(
+            f"{table.source} has {len(chosen):,} labels, but {data.source} has {len(data):,} rows."
+            + transposed_hint(data)
+        )
+    return chosen
+
+
+def _with_first_line_settled(table: RawTable, n_rows: int) -> RawTable:
+    """In a lone column a heading looks like a label, so the count of rows has the last word."""
+    ((name, column),) = table.columns.items()
+    if table.has_header and len(table) == n_rows - 1 and name.lower() not in LABEL_NAMES:
+        column = pa.concat_arrays([pa.array([name], column.type), column])
+        return replace(table, columns={"label": column}, places=np.append(1, table.places))
+    if not table.has_header and len(table) == n_rows + 1:
+        first, *others = column.to_pylist()
+        if first == "0" and first not in others:  # pandas heads an unnamed column with 0.
+            return table.rows(np.arange(len(table)) > 0)
+    return table
+
+
+def _joined(labels: RawTable, keys: pa.Array, data: RawTable, key: str) -> RawTable:
+    """Both files have an id column, so their rows need not be in one order."""
+    offered = cells.each_distinct(keys, tidy)
+    wanted = cells.each_distinct(data.text(key), tidy)
+    if offered.equals(wanted):
+        return labels
+    if pc.count_distinct(offered).as_py() < len(offered):
+        raise InputError(
+            f"{labels.source}: column {shown(key)} repeats an id, so cannot be joined."
+        )
+    rows = pc.index_in(wanted, offered)
+    data.refuse_any(key, rows.is_null().to_numpy(False), f"{{}} has no label in {labels.source}.")
+    taken = {name: column.take(rows) for name, column in labels.columns.items()}
+    return replace(labels, columns=taken, places=labels.places[rows.to_numpy()])

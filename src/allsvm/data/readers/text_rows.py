@@ -10,9 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from allsvm.data import read_as
 from allsvm.data.raw_table import RawTable, check_width, column_names
-from allsvm.data.readers import orange
 from allsvm.data.readers.layout import ExpectedNames, Layout, find_layout, is_numeric
 from allsvm.data.readers.streams import CHUNK_CHARACTERS, rows_a_chunk
 from allsvm.errors import InputError
@@ -73,14 +71,9 @@ def tables_of(
         width = max(len(cells) for _, cells in head)
         for _, cells in head:
             cells += [""] * (width - len(cells))
-    declared = None if header is False else orange.declared_layout([cells for _, cells in head])
-    layout = declared or find_layout(
-        [_as_read(cells, template) for _, cells in head], header, names
-    )
+    layout = find_layout([cells for _, cells in head], header, names, template.rules.read_as)
     if skipped := [n for at, (n, _) in enumerate(head[: layout.first_data]) if at != layout.header]:
-        _note_skipped(
-            template, skipped, "Orange's types and roles" if declared else "a title or units"
-        )
+        _note_skipped(template, skipped, layout.others)
 
     data, headings = head[layout.first_data :], _headings(head, layout)
     preamble = [cells for _, cells in head[: layout.first_data]]
@@ -89,9 +82,8 @@ def tables_of(
     above = 0 if not layout.first_data else head[layout.first_data - 1].line
     body = _unpacked_if_irregular(chain((row for row in start if row.line > above), rest), headings)
     body = _without_totals(_without_empty(body, len(headings), template), data, template)
-    yield from _chunks(
-        _of_full_width(body, headings, template), template, column_names(headings, template.source)
-    )
+    body = _of_full_width(body, headings, template)
+    yield from _chunks(body, template, column_names(headings, template.source))
 
 
 def _headings(head: list[TextRow], layout: Layout) -> list[str]:
@@ -103,20 +95,10 @@ def _headings(head: list[TextRow], layout: Layout) -> list[str]:
             headings = ["", *headings]  # R writes no heading over the row names.
     elif len(headings) > layout.width and not "".join(headings[layout.width :]).strip():
         headings = headings[: layout.width]
-    width = len(headings)
-    while width > 1 and not any("".join(cells[width - 1 : width]).strip() for _, cells in head):
-        if headings[width - 1].strip():
-            break
+    width, rows = len(headings), [headings, *(cells for _, cells in head)]
+    while width > 1 and not any("".join(cells[width - 1 : width]).strip() for cells in rows):
         width -= 1
     return headings[:width]
-
-
-def _as_read(cells: list[str], template: RawTable) -> list[str]:
-    """A row of words that stand for numbers must not pass for a header or for units."""
-    if not template.rules.read_as:
-        return cells
-    are_numbers = read_as.have_meanings(cells, template.rules.read_as)
-    return ["0" if is_number else cell for cell, is_number in zip(cells, are_numbers, strict=True)]
 
 
 def _head(rows: TextRows, source: str) -> tuple[list[TextRow], TextRows]:

@@ -1,4 +1,4 @@
-"""Decision regions, with the boundary, the margin and the support vectors."""
+"""The pictures: decision regions with their margins and support vectors, and a fit's gap."""
 
 import math
 import textwrap
@@ -12,9 +12,11 @@ from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.patheffects import withStroke
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from scipy import ndimage
 from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import column_or_1d
 
 from allsvm.estimators.svc import SVC
@@ -62,10 +64,9 @@ def decision_regions(
     resolution : points along each axis at which the model is asked
     """
     X, y = in_one_order(X, y)
-    y = column_or_1d(y)
-    named = _checked_lines(lines)
+    y, named = column_or_1d(y), _checked_lines(lines)
     plane = plane_of(estimator, X, y, features)
-    ax = ax or style.new_axes(7.6, 5.2)
+    ax = ax or style.new_figure(style.SIZE).subplots()
     entries = _draw(ax, plane, y, resolution) | _draw_lines(ax, named)
     if legend:
         style.add_legend(ax, entries.values(), loc="upper left", bbox_to_anchor=(1.01, 1))
@@ -98,12 +99,7 @@ def side_by_side(
     y, named = column_or_1d(y), _checked_lines(lines)
     titled = by_name(machines)
     planes = [plane_of(_as_estimator(m, estimator), X, y, features) for m in titled.values()]
-    if ax is None:
-        rows, columns = panel_grid(len(planes))
-        ax = np.ravel(style.new_axes(*panel_size(len(planes)), rows, columns))
-        for spare in ax[len(planes) :]:
-            spare.remove()
-    axes = np.ravel(ax)[: len(planes)]
+    axes = np.ravel(style.panels(len(planes)) if ax is None else ax)[: len(planes)]
     if len(axes) < len(planes):
         raise ValueError(f"There are {len(planes)} machines and only {len(axes)} axes.")
     entries: Entries = {}
@@ -123,14 +119,38 @@ def side_by_side(
     return axes
 
 
-def panel_grid(count: int) -> tuple[int, int]:
-    columns = count if count <= 3 else math.ceil(math.sqrt(count))
-    return math.ceil(count / columns), columns
+def closing_gap(estimator: BaseEstimator, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
+    """Fit a copy of an `SVC`, or of a pipeline that ends in one, and draw how its gap closes.
 
+    The fit pauses for a certificate each time that its violation has fallen about threefold, and
+    goes on from there. So every point is proven, and there are more rounds than in a plain fit.
+    """
+    svc = clone(estimator)
+    if isinstance(svc, Pipeline):
+        X, svc = svc[:-1].fit_transform(X, y) if len(svc) > 1 else X, svc[-1]
+    if not isinstance(svc, SVC):
+        raise ValueError(f"Only an allsvm.SVC has a gap to draw; found {type(svc).__name__}.")
+    goal = svc.tol
+    svc.set_params(warm_start=True, probability=False)
+    stages: list[tuple[int, float, float]] = []
+    rounds, violation = 0, 1.0
+    while not stages or (violation > goal and svc.certificate_.converged):
+        proof = svc.set_params(tol=max(violation / 3, goal)).fit(X, y).certificate_
+        rounds, violation = rounds + int(svc.n_iter_.max()), proof.violation
+        stages.append((rounds, proof.gap, violation))
 
-def panel_size(count: int) -> tuple[float, float]:
-    rows, columns = panel_grid(count)
-    return 3.3 * columns + 2.0, 3.3 * rows + 0.6
+    ax = ax or style.new_figure((6.4, 4.0)).subplots()
+    # A logarithmic axis has no place for an exact 0.
+    steps, gaps, violations = np.maximum(stages, (0, 1e-16, 1e-16)).T
+    if not math.isnan(gaps[-1]):
+        ax.plot(steps, gaps, label="(primal − dual) / primal", **look(0))
+    ax.plot(steps, violations, label="largest KKT violation", **look(1))
+    ax.axhline(goal, color=FAINT, linewidth=0.9, linestyle="--", label=f"tol = {goal:g}")
+    ax.set(yscale="log", xlabel="rounds of the solver", ylabel="distance from the optimum")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.legend(frameon=False, loc="upper right")
+    style.quiet_frame(ax)
+    return ax
 
 
 def _as_estimator(machine: Any, template: BaseEstimator | None) -> Any:
@@ -213,9 +233,7 @@ def _draw_rows(ax: Axes, plane: Plane, codes: np.ndarray) -> Entries:
     if (rings := drawn & plane.is_support).any():
         ring: Any = {"facecolors": "none", "edgecolors": FAINT, "linewidths": 0.15 + area / 45}
         ax.scatter(xs[rings], ys[rings], 2.9 * area, **ring, zorder=2.5, gid="support")
-        handle = Line2D(
-            [], [], linestyle="", marker="o", markersize=9, color=FAINT, fillstyle="none"
-        )
+        handle = Line2D([], [], ls="", marker="o", markersize=9, color=FAINT, fillstyle="none")
         entries["support"] = handle, "support vector"
     if not drawn.all():
         entries["drawn"] = Patch(visible=False), f"{drawn.sum():,} of {len(drawn):,} rows"

@@ -1,0 +1,204 @@
+"""The commands that look at machines and save no model: `compare` and `plot`."""
+
+# ruff: noqa: B008 (an option is declared as its default)
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from allsvm.cli import options, terminal
+from allsvm.cli.options import REQUIRED, option
+from allsvm.errors import InputError
+from allsvm.runtime.atomic import atomic_write
+
+_contest, _picture, _svm = map(options.panel, ("The comparison", "The picture", "The SVM"))
+
+# The module, the class and its parameters.
+_BASELINES: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "logistic": ("linear_model", "LogisticRegression", {"max_iter": 1000}),
+    "forest": ("ensemble", "RandomForestClassifier", {}),
+    "boosting": ("ensemble", "HistGradientBoostingClassifier", {}),
+    "neighbours": ("neighbors", "KNeighborsClassifier", {}),
+}
+
+
+@dataclass(frozen=True)
+class ContestOptions(options.SVMOptions):
+    C: float | None = _svm("-c -C --cost C", "Fit all at this C, with no search. Default: tuned.")
+    gamma: str | None = _svm("--gamma -g GAMMA", "A number. Default: tuned, but scale with -c.")
+    max_time: float | None = _contest(
+        "--max-time SECONDS", "The budget for all of it, or inf. Default: 540."
+    )
+
+
+def compare(
+    data: options.DataPath,
+    *,
+    output: str | None = option("--output -o FILE", "Write an HTML report."),
+    json: bool = options.JSON,
+    machines: list[str] | None = _contest(
+        "--machines --machine -m NAMES",
+        "Such as unified,ovo,ovr; or all. Default: all but the slow k-rlp and m-rlp.",
+    ),
+    baselines: list[str] | None = _contest(
+        "--baseline NAMES", f"Add untuned classifiers: {', '.join(_BASELINES)}."
+    ),
+    scoring: str = _contest(
+        "--scoring NAME", "accuracy, balanced_accuracy, f1_macro...", default="accuracy"
+    ),
+    folds: int = _contest("--folds --cv N", "Folds to score on.", default=5, min=2),
+    repeats: int = _contest("--repeats N", "Times to shuffle the folds.", default=1, min=1),
+    columns: options.ColumnOptions,
+    svm: ContestOptions,
+    reading: options.FileOptions,
+) -> None:
+    """Say which machine suits a labelled file, and whether the difference is real."""
+    from allsvm.analysis import comparison, wording
+    from allsvm.cli import display, from_options
+
+    if output == "-":
+        raise InputError("The report is written to a file. Name one after -o, such as report.html.")
+    options.check_output(output, data, columns.labels)
+    names = from_options.machine_names(machines) or comparison.DEFAULT_MACHINES
+    others = {name: _baseline(name, svm) for name in from_options.words(baselines)}
+    scoring = from_options.scoring_of(scoring)
+
+    dataset = from_options.load_dataset(data, reading, columns, describe=not json)
+    svc = from_options.svc_of(replace(svm, max_time=None), dataset)
+    result = comparison.compare(
+        dataset.X,
+        dataset.y,
+        {name: name for name in names} | others,
+        cv=folds,
+        repeats=repeats,
+        groups=dataset.groups,
+        scoring=scoring,
+        C=svm.C,
+        gamma=svm.gamma and svc.gamma,
+        estimator=svc,
+        encoder=from_options.encoder_of(dataset, columns.scale, svc),
+        max_time=comparison.BUDGET_SECONDS if svm.max_time is None else svm.max_time,
+        random_state=svm.seed,
+    )
+
+    if json:
+        terminal.notes += result.notes
+        facts = ("verdict", "winner", "best", "scoring", "chance", "seconds")
+        rows, scores = result.table.reset_index().to_dict("records"), result.scores.to_dict("list")
+        more = {"machines": rows, "fold_scores": scores, "report": output}
+        terminal.print_json({name: getattr(result, name) for name in facts} | more)
+    else:
+        cells = wording.cells(result)
+        terminal.field("Method", wording.method(result))
+        terminal.say()
+        display.show_table(list(cells.columns), cells.to_numpy())
+        terminal.say()
+        for note in result.notes:
+            terminal.field("Note", note)
+        terminal.field("Verdict", result.verdict)
+    if output is not None:  # Last, so that a full disk does not lose the result.
+        result.to_html(output, title=Path(dataset.source).name)
+    if not json:
+        terminal.field("Report", output or "pass -o report.html for one, with pictures")
+
+
+def _baseline(name: str, svm: options.SVMOptions) -> Any:
+    if name not in _BASELINES:
+        raise InputError(f"Unknown --baseline {name}. Choose from {', '.join(_BASELINES)}.")
+    module, kind, parameters = _BASELINES[name]
+    model = getattr(import_module(f"sklearn.{module}"), kind)(**parameters)
+    return model.set_params(random_state=svm.seed) if hasattr(model, "random_state") else model
+
+
+def plot(
+    data: options.DataPath,
+    *,
+    output: str = option("--output -o FILE", "A .png, .svg or .pdf file.", default=REQUIRED),
+    machines: list[str] | None = _picture(
+        "--machines --machine -m NAMES", "Several are drawn side by side."
+    ),
+    model: str | None = _picture("--model FILE", "Draw this saved model, and fit none."),
+    features: list[str] | None = _picture(
+        "--features X,Y", "Two columns for the axes. Default: a projection."
+    ),
+    lines: list[str] | None = _picture("--line W1,W2,B", "Also draw the line w1·x + w2·y + b = 0."),
+    gap: bool = _picture("--gap", "Draw the gap closing over a fit, not the regions."),
+    columns: options.ColumnOptions,
+    svm: options.SVMOptions,
+    reading: options.FileOptions,
+) -> None:
+    """Draw decision regions, margins and support vectors, or the gap closing over a fit."""
+    import numpy as np
+    from matplotlib.figure import Figure
+    from sklearn.pipeline import make_pipeline
+
+    from allsvm import plots
+    from allsvm.cli import from_options
+    from allsvm.cli.predictor import Predictor
+    from allsvm.data.readers.labels import spelled_as_known
+    from allsvm.plots import style
+
+    form = Path(output).suffix[1:].lower()
+    if form not in ("png", "svg", "pdf"):
+        raise InputError(f"Cannot write {output}: the name must end in .png, .svg or .pdf.")
+    options.check_output(output, data, columns.labels, model)
+    names = from_options.machine_names(machines) or ["unified"]
+    if model and (machines or gap or svm != options.SVMOptions()):
+        raise InputError(
+            "--model is drawn as it is. Leave out --gap, --machine and the SVM's options."
+        )
+    if gap and (len(names) > 1 or features or lines):
+        raise InputError(
+            "--gap draws one machine on all features. Leave out --features and --line."
+        )
+    drawn = [_line(text) for text in lines or []]
+
+    if model:
+        saved = Predictor.load(model)
+        batch, y = from_options.load_test_set(data, saved.schema, reading, columns)
+        classes = dict(zip(saved.schema.classes, saved.svc.classes_.tolist(), strict=True))
+        labels = spelled_as_known(y, saved.schema.classes).tolist()
+        y = np.array([classes.get(label, label) for label in labels], object)
+        estimator, X = saved.model, saved.named(batch.X)
+    else:
+        dataset = from_options.load_dataset(data, reading, columns)
+        svc = from_options.svc_of(svm, dataset, machine=names[0])
+        if features and dataset.schema.kinds:
+            kinds = dict.fromkeys(_axes(features, dataset.X), "number")
+            dataset = replace(dataset, schema=replace(dataset.schema, kinds=kinds))
+        estimator = make_pipeline(from_options.encoder_of(dataset, columns.scale, svc), svc)
+        X, y = dataset.X, dataset.y
+    view: dict[str, Any] = {"features": features and _axes(features, X), "lines": drawn}
+    new_figure: Any = partial(Figure, layout="constrained")  # Pyplot's may need a screen.
+    with terminal.status("Drawing"):
+        axes = style.panels(len(names), new_figure) if names[1:] else [new_figure(style.SIZE).gca()]
+        if gap:
+            plots.closing_gap(estimator, X, y, ax=axes[0])
+        elif len(names) == 1:
+            plots.decision_regions(estimator, X, y, ax=axes[0], **view)
+        else:
+            plots.side_by_side(names, X, y, estimator=estimator, ax=axes, **view)
+        with atomic_write(output) as file:
+            axes[0].figure.savefig(file, format=form, dpi=150)
+    terminal.field("Saved", output)
+
+
+def _axes(features: list[str], X: Any) -> list[Any]:
+    """The two columns' names, or their positions where they have none."""
+    from allsvm.data.raw_table import find_columns, table_of
+
+    if hasattr(X, "columns"):
+        return find_columns(table_of(X.iloc[:0]), features)
+    words = ",".join(features).replace(" ", "").split(",")
+    if not all(word.isdecimal() and 1 <= int(word) <= X.shape[1] for word in words):
+        raise InputError(f"--features takes two positions from 1 to {X.shape[1]:,} for this file.")
+    return [int(word) - 1 for word in words]
+
+
+def _line(text: str) -> tuple[tuple[float, float], float]:
+    try:
+        w1, w2, b = map(float, text.split(","))
+    except ValueError:
+        raise InputError(f"--line takes three numbers, such as 1,-2,0.5; found {text}.") from None
+    return (w1, w2), b
