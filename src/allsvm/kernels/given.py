@@ -47,18 +47,14 @@ class Selection:
         return Selection(self.X, self.rows[rows])
 
 
-@dataclass
 class GivenSpace:
     """See `Space`. A precomputed kernel's vectors are columns of the rows' matrix."""
 
-    kernel: Kernel
-    dtype: np.dtype
-    factor: np.ndarray | None = None
-    depth: float = 0.0
-    returned: np.dtype = np.dtype(np.float64)  # The precision of a callable's values.
-
-    def __post_init__(self) -> None:
-        self.cost = 60.0 if self.kernel.is_precomputed else 1000.0
+    def __init__(self, kernel: Kernel, dtype: np.dtype) -> None:
+        self.kernel, self.dtype, self.depth = kernel, dtype, 0.0
+        self.cost = 60.0 if kernel.is_precomputed else 1000.0
+        self.factor: np.ndarray | None = None
+        self.returned: np.dtype = np.dtype(np.float64)  # The precision of a callable's values.
 
     def embed(self, X: Any, rows: np.ndarray, workers: Workers) -> Selection:
         return Selection(X, rows)

@@ -164,12 +164,6 @@ class Votes(Decoder):
         return squares
 
 
-def pair_signs(pairs: ndarray) -> sparse.csr_array:
-    """Of shape (outputs, classes): +1 at each output's first class, and −1 at its second."""
-    first, second = Votes(pairs).sides
-    return first - second
-
-
 def _hinge_losses(outputs: ndarray, plus: Any, minus: Any) -> ndarray:
     """Each class's, over the outputs that it wants positive and those that it wants negative."""
     return np.maximum(0, 1 - outputs) @ plus + np.maximum(0, 1 + outputs) @ minus

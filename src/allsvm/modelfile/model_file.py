@@ -14,7 +14,7 @@ from allsvm.estimators.input_checks import check_parameters
 from allsvm.estimators.svc import SVC
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.named import kernel_class
-from allsvm.machines import MAX_CLASSES, Decoder, resolve
+from allsvm.machines import MAX_CLASSES, Decoder
 from allsvm.model.model import Certificate, Model
 from allsvm.model.probabilities import Calibration
 from allsvm.modelfile.values import Packer, unpack, unpack_all
@@ -132,7 +132,6 @@ def _is_fitted_name(name: str) -> bool:
 def _check_svc(encoder: TableEncoder | None, svc: Any) -> None:
     """Raises ValueError, naming the first wrong part. Compiled loops trust shapes and indices."""
     check_parameters(svc)
-    resolve(svc.machine)
     part = vars(svc).get
     width, classes, model = part("n_features_in_"), svc.classes_, svc.model_
     _check(type(width) is int and 0 < width < 2**31, "n_features_in_")

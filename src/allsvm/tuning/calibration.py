@@ -10,8 +10,7 @@ import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import expit, log_softmax, softmax
 
-from allsvm.machines import Decoder
-from allsvm.machines.decoders import pair_signs
+from allsvm.machines import Decoder, Votes
 from allsvm.model.probabilities import Calibration, evidence, lifted
 from allsvm.runtime.threads import Workers, tasks
 from allsvm.training.pool import BackendPool
@@ -237,7 +236,8 @@ def _costs_much(logits: np.ndarray, winners: np.ndarray, sample: Observed) -> bo
 
 def _pair_sigmoids(pairs: np.ndarray, outputs: np.ndarray, sample: Observed) -> np.ndarray:
     """Platt's sigmoid for each pair, on its own classes' rows, blended with one that all share."""
-    entries = pair_signs(pairs).T.tocsr()[sample.labels].tocoo()
+    first, second = Votes(pairs).sides
+    entries = (first - second).T.tocsr()[sample.labels].tocoo()
     rows, columns, is_first = entries.row, entries.col, entries.data > 0
     values, weights = outputs[rows, columns].astype(np.float64), sample.weights[rows]
     halves = np.full(2, 0.5)

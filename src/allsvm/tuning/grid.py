@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from allsvm.backends.rows import TrainingRows
-from allsvm.kernels.gamma import typical_gamma
 from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.matrices import SAMPLE_ROWS, as_floats
 from allsvm.runtime.threads import Workers
-from allsvm.training.plan import kernel_with_gamma
+from allsvm.training.plan import kernel_with_gamma, typical_gamma
 from allsvm.training.request import Request
 
 # The factor between neighbouring values of the default grid. A finer one takes more fits.
