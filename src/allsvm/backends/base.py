@@ -69,7 +69,7 @@ def changes_from_zero(problem: Problem, alpha: np.ndarray) -> Iterator[Change]:
 class Backend(Protocol):
     data: TrainingRows
     workers: Workers
-    is_remote: bool = False  # Then `measure` costs far more than a round.
+    is_remote: bool = False  # Then `all_scores` costs far more than a round.
     features: Features | None = None  # A linear kernel's rows, if steps on w are to use them.
 
     def prepare(self, dtype: np.dtype) -> Scale:
@@ -84,11 +84,11 @@ class Backend(Protocol):
     def gram(self, rows: np.ndarray) -> np.ndarray:
         """The kernel's values among the last block's rows, to be read until the next call."""
 
-    def measure(self) -> np.ndarray:
+    def all_scores(self) -> np.ndarray:
         """Every row's scores as they stand, of shape (working outputs, rows)."""
 
     def correct(self, errors: np.ndarray) -> None:
-        """Take these off the scores, just after a `measure`."""
+        """Take these off the scores, just after `all_scores`."""
 
     def evaluate(self, model: Model, rows: np.ndarray) -> np.ndarray:
         """A model's outputs at these ascending rows, as it predicts them: (rows, outputs)."""

@@ -43,7 +43,7 @@ class FullGramBackend(Backend):
     def gram(self, rows: np.ndarray) -> np.ndarray:
         return self._gram
 
-    def measure(self) -> np.ndarray:
+    def all_scores(self) -> np.ndarray:
         return self._scores
 
     def correct(self, errors: np.ndarray) -> None:

@@ -92,7 +92,7 @@ class LinearBackend(Backend):
         points.dense = points.dense.astype(self.space.dtype, copy=False)
         return gram_matrix(self.space, points, self.workers)
 
-    def measure(self) -> np.ndarray:
+    def all_scores(self) -> np.ndarray:
         return self.scored.scores
 
     def correct(self, errors: np.ndarray) -> None:

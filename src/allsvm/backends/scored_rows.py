@@ -13,6 +13,10 @@ from allsvm.problem.state import Change
 from allsvm.runtime.compiled import compiled
 from allsvm.runtime.threads import Workers, tasks
 
+# A block grows up to so many times if it then has every row that is on or over its margin. One such
+# block saves many rounds of partial ones.
+_STRETCH = 1.6
+
 
 class ScoredRows:
     """`rows` are their numbers in the whole problem, and `problem` has just them, in that order.
@@ -61,7 +65,10 @@ class ScoredRows:
         priority = self.violations * self._tie_break[: len(self.violations)]
         kept = self.places_of(request.keep)[1]
         priority[kept[kept < len(priority)]] = np.inf
-        places = places_of_largest(priority, request.size)
+        size, needed = request.size, int(np.count_nonzero(priority >= 0))
+        if size < needed <= _STRETCH * size:
+            size = needed + size // 16
+        places = places_of_largest(priority, size)
         places = places[np.argsort(self.rows[places], kind="stable")]  # Quick on sorted runs.
         scores = self.scores.take(places, axis=1)
         return Block(self.rows[places], scores, self.violation, self.slackness, is_complete)

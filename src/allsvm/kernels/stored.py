@@ -13,8 +13,9 @@ from allsvm.runtime.threads import VALUES_A_TASK, Workers, spans
 
 # Memory is read fastest in long runs, but a task's sums must stay in the core's cache.
 _ROWS_A_TASK = 5120
-# Summed apart, so many at a time: added one by one to a larger total, small terms would be rounded.
-_LINES_A_SUM = 64
+# An output's terms are summed apart, so many fours at a time: added one by one to a larger total,
+# small terms would be rounded.
+_FOURS_A_SUM = 16
 
 
 def add_stored(
@@ -36,14 +37,15 @@ def add_stored(
     _arrange(lines * matrix.shape[1], beta, order, fours, starts, factors)
 
     def add_tile(tile: slice) -> None:
-        size, outputs = n_outputs * (tile.stop - tile.start), np.empty(n_outputs + 1, np.int64)
+        size, counts = n_outputs * (tile.stop - tile.start), np.empty((2, n_outputs + 1), np.int64)
         total, part = (sums.reshape(n_outputs, -1) for sums in aligned(matrix.dtype, size, size))
-        _sum_lines(matrix, starts, tile.start, factors, total, part, outputs)
+        _sum_lines(matrix, starts, tile.start, factors, total, part, counts)
         scores[:, tile] += total
 
     first, last, _ = rows.indices(scores.shape[1])
-    is_worth_two_threads = (last - first) * n_lines > 2 * VALUES_A_TASK
-    most = min(_ROWS_A_TASK, (last - first + 1) // 2) if is_worth_two_threads else _ROWS_A_TASK
+    most = min(_ROWS_A_TASK, max(_ROWS_A_TASK // 8, VALUES_A_TASK // 4 // n_outputs))
+    if (last - first) * n_lines > 2 * VALUES_A_TASK:  # Worth two threads.
+        most = min(most, (last - first + 1) // 2)
     workers.map(add_tile, spans(last, most, first))
 
 
@@ -89,21 +91,25 @@ def _sum_lines(
     factors: ndarray,
     total: ndarray,
     part: ndarray,
-    outputs: ndarray,
+    counts: ndarray,
 ) -> None:
     """total[t, i] ← Σ_a factors[a, t] · matrix.flat[starts[a] + first + i]"""
-    total[:], part[:] = 0, 0
-    for head in range(0, starts.size, _LINES_A_SUM):
-        for a in range(head, min(head + _LINES_A_SUM, starts.size), 4):
-            count = 0
-            for t in range(len(total)):
-                outputs[count] = t
-                in_use = (factors[a, t] != 0) | (factors[a + 1, t] != 0)
-                count += in_use | (factors[a + 2, t] != 0) | (factors[a + 3, t] != 0)
-            _add_four(matrix, starts, first, factors, a, outputs[:count], part)
+    outputs, fours_in_part = counts[0], counts[1]
+    total[:], part[:], fours_in_part[:] = 0, 0, 0
+    for a in range(0, starts.size, 4):
+        count = 0
         for t in range(len(total)):
-            for i in range(total.shape[1]):
-                total[t, i], part[t, i] = total[t, i] + part[t, i], 0
+            outputs[count] = t
+            in_use = (factors[a, t] != 0) | (factors[a + 1, t] != 0)
+            count += in_use | (factors[a + 2, t] != 0) | (factors[a + 3, t] != 0)
+        _add_four(matrix, starts, first, factors, a, outputs[:count], part)
+        for t in outputs[:count]:
+            fours_in_part[t] += 1
+        for t in range(len(total)):
+            if fours_in_part[t] >= (_FOURS_A_SUM if a + 4 < starts.size else 1):
+                fours_in_part[t] = 0
+                for i in range(total.shape[1]):
+                    total[t, i], part[t, i] = total[t, i] + part[t, i], 0
 
 
 @compiled(inner=True)

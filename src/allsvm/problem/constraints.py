@@ -13,7 +13,7 @@ from allsvm.runtime.compiled import compiled
 
 # Rows of one class read the same outputs, so a run of them is read a vector at a time. A longer
 # run's scratch would leave the core's first cache.
-RUN_LENGTH = 256
+RUN_LENGTH = 512
 
 
 class Constraints(NamedTuple):
@@ -125,7 +125,10 @@ def read_gradients(
         margin -= table.shared_values[y, p] * intercept[table.shared_outputs[y, p]]
     for p in range(table.outputs.shape[2]):
         margin -= table.values[y, j, p] * intercept[table.outputs[y, j, p]]
-    for p in range(table.outputs.shape[2]):
+    value, score = real(table.values[y, j, 0]), scores[table.outputs[y, j, 0], start:]
+    for i in range(gradient.size):
+        gradient[i] = real(margin) - shared[i] - value * score[i]
+    for p in range(1, table.outputs.shape[2]):
         value, score = real(table.values[y, j, p]), scores[table.outputs[y, j, p], start:]
         for i in range(gradient.size):
-            gradient[i] = (gradient[i] if p else real(margin) - shared[i]) - value * score[i]
+            gradient[i] -= value * score[i]

@@ -142,6 +142,7 @@ def program_of(table: Table) -> Program:
 class Problem:
     """A program on some rows. Loops are fastest when rows of one class stand together.
 
+    program : a machine's table, compiled
     labels : (rows,) int64, each row's class in the table
     row_costs : (rows,) float64, C × each row's weight; zero leaves a row out
 

@@ -67,9 +67,8 @@ def _scan(
             for i in range(n):
                 loss[i] = with_loss(loss[i], gradient[i], cost, is_max)
                 gain[i] += amount[i] * gradient[i]
-            for i in range(0 if is_max else n):
                 worst[i] = max(worst[i], sum_violation(gradient[i], amount[i], row_cost[i] * cost))
-        for i in range(n if is_max else 0):
+        for i in range(n if is_max else 0):  # Replaces what "sum" would make of the row.
             own = gradients[:, i]
             worst[i] = max_violation(own, alpha[:, start + i], row_cost[i], own)
         for i in range(n):

@@ -30,7 +30,7 @@ def seconds_to_certify(problem: Problem) -> float:
 
 
 class BestModel:
-    """`evidence` is of it, as yet not sharpened. It begins as the zero model."""
+    """`evidence` is of it, as yet not verified. It begins as the zero model."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.has_had_offer, self._last_offer = problem, False, time.monotonic()

@@ -31,7 +31,7 @@ def solve(
     """Solve the dual of `problem`. `start` may be any state of the right shape.
 
     Raises OverflowError if kernel values leave the range of float64, and OutOfTime if there is no
-    time to begin. A backend that a fit has left by "max_time" must not be used again.
+    time to begin. A backend must not be used again after the deadline.
     """
     ascent = DualAscent(
         problem, backend, _leaving_time_to_certify(problem, backend, settings), start
@@ -44,21 +44,26 @@ def solve(
 
 
 def _until_audited(problem: Problem, ascent: DualAscent, aim: float) -> Solution:
-    """Converge to a violation of `aim`, and further if the audit finds one over `tol`."""
+    """Converge to a violation of `aim`, and further if the audit finds one over `tol`.
+
+    `problem` is the user's. `ascent.problem` may have a cap on C, or wider margins.
+    """
     settings, audit, n_audits = ascent.settings, ascent.scores.audit, 0
     try:
         while not (stopped_by := ascent.converge(aim)):
-            scores, n_audits = ascent.backend.measure(), n_audits + 1
+            scores, n_audits = ascent.backend.all_scores(), n_audits + 1
+            # Centring the intercept may use up a little of the room under `tol`.
             slack = 1e-3 * max(settings.tol - ascent.block.violation, 0.0) + 1e-15
             state = with_centred_intercept(ascent.problem, ascent.state, scores, slack)
             evidence = audit.evidence_from(state, scores)
-            audit.sharpen(evidence, settings.tol, settings)
+            audit.verify(evidence, settings.tol, settings)
+            # More rounds cannot help where rounding alone takes up most of `tol`.
             is_too_coarse = evidence.allowance > 0.85 * settings.tol or n_audits % _MOST_AUDITS == 0
-            is_hopeless = is_too_coarse and not ascent.precision.can_double
+            is_hopeless = is_too_coarse and not ascent.precision.may_use_float64
             if evidence.violation <= settings.tol or is_hopeless:
                 return _certified(problem, ascent, evidence, None)
             if is_too_coarse:
-                ascent.double_precision()
+                ascent.switch_to_float64()
             else:
                 ascent.correct_scores(scores - problem.program.working_scores(evidence.outputs))
                 aim = min(0.8 * aim, settings.tol - evidence.allowance)
@@ -70,7 +75,7 @@ def _until_audited(problem: Problem, ascent: DualAscent, aim: float) -> Solution
 def _certified(
     problem: Problem, ascent: DualAscent, evidence: Evidence, stopped_by: str | None
 ) -> Solution:
-    """The model of sharpened evidence, with its bounds."""
+    """The model of verified evidence, with its bounds."""
     primal, dual = bounds_on_optimum(problem, evidence, ascent.precision.scale.largest)
     negative_curvature = ascent.solver.negative_curvature or bool(np.isnan(dual))
     converged = evidence.violation <= ascent.settings.tol and not stopped_by
@@ -118,11 +123,12 @@ def _best_so_far(
     if last is None:
         candidates = [best.evidence]
     else:
-        candidates = [last] if best.offer(last) else [best.evidence, last]
+        is_best = best.offer(last)
+        candidates = [last] if is_best else [best.evidence, last]
     limit, solutions = max(settings.tol, 1.1 * ascent.block.violation), list[Solution]()
     for evidence in candidates:
         if not (solutions and settings.is_overdue()):
-            ascent.scores.audit.sharpen(evidence, limit, settings)
+            ascent.scores.audit.verify(evidence, limit, settings)
             solutions.append(_certified(problem, ascent, evidence, stopped_by))
     chosen = min(solutions, key=lambda solution: solution.certificate.primal)
     proof, dual = chosen.certificate, np.max([each.certificate.dual for each in solutions])

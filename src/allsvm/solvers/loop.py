@@ -1,4 +1,9 @@
-"""The main loop: any table, on any backend, a block of rows at a time."""
+"""The main loop: any table, on any backend, a block of rows at a time. It solves the dual
+
+    max Σ α_ij margin_j − ½ Σ_t β_tᵀ G β_t,    β_i = Σ_j α_ij code_j,    G the Gram matrix
+
+over multipliers α within their bounds. With an intercept, also Σ_i β_i = 0.
+"""
 
 from dataclasses import replace
 
@@ -29,38 +34,42 @@ _HARD_COST = 1e11
 class DualAscent:
     """The multipliers of one fit, and the rounds that improve them.
 
-    `block` is always the next one to solve. A method that may stop short returns why, as in
-    `Solution.stopped_by`.
+    block : the rows that the next round solves for, with their scores
+    working_set, solver : what chooses blocks, and what solves one
+    scores : those of all rows, G @ β, which the backend holds
+    penalty : what meets Σβ = 0 by moving the intercept
+
+    A method that may stop short returns why, as in `Solution.stopped_by`.
     """
 
-    def converge(self, tol: float) -> str | None:
-        """Go on until Σβ = 0 and no row at all violates by more than `tol`."""
-        target = 0.9 * tol
+    def converge(self, aim: float) -> str | None:
+        """Go on until Σβ = 0 and no row at all violates by more than `aim`."""
+        target = 0.9 * aim  # Balancing moves the scores a little.
         while not (stopped_by := self._rounds_until(target)):
             self._balance()
-            if self.block.violation > tol:
+            if self.block.violation > aim:
                 target /= 2
             elif self.problem.fit_intercept and not self.penalty.is_balanced(self.settings.tol):
                 self.penalty.raise_for_light_classes(target)
-            elif self._unshrunk_violation() <= tol:
+            elif self._unshrunk_violation() <= aim:
                 break
         return stopped_by
 
-    def _rounds_until(self, target: float) -> str | None:
+    def _rounds_until(self, ceiling: float) -> str | None:
         """Solve a block, apply its change and choose the next, until no active row violates."""
         watch = StallWatch(self.rounds)
-        while self._violation() > (goal := self.precision.leaving_room(target)):
+        while self._violation() > (target := self.precision.leaving_room(ceiling)):
             if stopped_by := self.settings.limit_reached(self.rounds) or self._unstall(watch):
                 return stopped_by
             block, imbalance = self.block, self.penalty.violation()
             with abandoned_once(self._may_give_up_round):
-                solved = self.solver.solve(block, goal, self.working_set.holds_all_free(block))
+                solved = self.solver.solve(block, target, self.working_set.holds_all_free(block))
                 self.working_set.follow(block, solved)
                 change = self.state.update(self.problem, block.rows, solved.alpha)
                 self.working_set.grow(len(change.rows))
                 self.rounds += 1
                 self._apply_and_choose(change)
-            self.penalty.raise_if_stuck(imbalance, self.block.violation, goal)
+            self.penalty.adapt(imbalance, self.block.violation, target, self.rounds)
             self._end_round(change)
         return None
 
@@ -79,7 +88,7 @@ class DualAscent:
             self.problem = problem
             self.state = State.zero(problem) if start is None else start.feasible_for(problem)
             if start is not None and self.precision.is_outgrown(self.state.alpha, 0.0):
-                self.precision.double()
+                self.precision.use_float64()
             self.scores = AuditedScores(problem, backend, self.precision)
             self.scores.reset(problem, self.state)
         self.penalty = Penalty(problem, self.state)
@@ -124,8 +133,8 @@ class DualAscent:
         watch.note(self._violation(), self.rounds, rounds_a_pass)
         if watch.has_stalled:
             return "stall"
-        if watch.doubts_float32 and self.precision.can_double:
-            self.double_precision()
+        if watch.doubts_float32 and self.precision.may_use_float64:
+            self.switch_to_float64()
         if watch.doubts_features and self._is_on_features:
             self._choose_solver(on_features=False)  # Newton's method needs a Gram matrix.
         return None
@@ -142,7 +151,7 @@ class DualAscent:
         if not self._is_on_features and self.precision.is_outgrown(
             change.alpha, self.scores.largest
         ):
-            self.double_precision()
+            self.switch_to_float64()
         if self._is_hard and self.state.alpha.max() >= self.problem.row_costs.max() / 10:
             raise NotSeparableError(
                 "With C=inf every row must meet its margin, and with this kernel they cannot: "
@@ -152,11 +161,11 @@ class DualAscent:
         if self._can_offer_model() and (self.settings.max_rounds >= 0 or self.best.is_due_an_offer):
             self.best.offer(self.scores.evidence(self.state))
 
-    def double_precision(self) -> None:
+    def switch_to_float64(self) -> None:
         if self._keeps_best:
             self.best.offer(self.scores.evidence(self.state))
         with abandoned_once(self.settings.is_overdue):
-            self.precision.double()
+            self.precision.use_float64()
         self._restart()
 
     def correct_scores(self, errors: np.ndarray) -> None:

@@ -19,14 +19,14 @@ class Precision:
     def __init__(self, problem: Problem, backend: Backend, settings: Settings) -> None:
         self.backend, self.tol, self._squared_alpha = backend, settings.tol, 0.0
         is_automatic = settings.precision == "auto"
-        self.can_double = is_automatic and not self._needs_float64(problem)
+        self.may_use_float64 = is_automatic and not self._needs_float64(problem)
         try:
-            first = "float32" if self.can_double else "float64"
+            first = "float32" if self.may_use_float64 else "float64"
             self._prepare(first if is_automatic else settings.precision)
         except OverflowError:
-            if not self.can_double:
+            if not self.may_use_float64:
                 raise
-            self.double()
+            self.use_float64()
 
     def _needs_float64(self, problem: Problem) -> bool:
         data, is_small = self.backend.data, len(problem.labels) <= _FLOAT64_UP_TO_ROWS
@@ -42,8 +42,8 @@ class Precision:
         if not self.scale.largest < np.finfo(self.dtype).max ** 0.5:
             raise OverflowError
 
-    def double(self) -> None:
-        self.can_double = False
+    def use_float64(self) -> None:
+        self.may_use_float64 = False
         self._prepare("float64")
 
     def note_reset(self, alpha: np.ndarray) -> None:
@@ -62,7 +62,7 @@ class Precision:
 
     def is_outgrown(self, alpha: np.ndarray, largest_score: float) -> bool:
         """Whether these multipliers or scores alone are too large for float32 to pass the audit."""
-        if not self.can_double:
+        if not self.may_use_float64:
             return False
         of_alpha = self.scale.rounding * float(np.sqrt(np.vdot(alpha, alpha)))
         of_scores = _ROUNDINGS * float(np.finfo(self.dtype).eps) * largest_score

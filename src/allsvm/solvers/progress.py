@@ -19,6 +19,7 @@ class StallWatch:
 
     def __init__(self, rounds: int) -> None:
         self._lowest, self._lowest_at = np.inf, rounds
+        self.doubts_features = self.doubts_float32 = self.has_stalled = False
 
     def note(self, violation: float, rounds: int, rounds_a_pass: float) -> None:
         if violation < 0.9 * self._lowest:

@@ -37,4 +37,4 @@ class AuditedScores:
         return block
 
     def evidence(self, state: State) -> Evidence:
-        return self.audit.evidence_from(state, self.backend.measure())
+        return self.audit.evidence_from(state, self.backend.all_scores())

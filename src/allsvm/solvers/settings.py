@@ -33,7 +33,7 @@ class Settings:
     """`max_rounds` < 0 is no limit. `deadline` is on the clock of `time.monotonic`.
 
     A gap of over `widest_gap` × `tol` is worth more rounds. A fold has no use for that, and
-    `returns_model` is false for it.
+    `returns_model` is false for it: then the audit trusts a kernel that the user supplies.
     """
 
     tol: float = 1e-3

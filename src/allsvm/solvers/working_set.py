@@ -30,8 +30,8 @@ class WorkingSet:
         return BlockRequest(intercept, self._kept, self.size, everywhere)
 
     def holds_all_free(self, block: Block) -> bool:
-        """Whether it has all the free multipliers, as they are few or it has all active rows."""
-        return len(block.rows) < self.size or self._has_few_free()
+        """They may be few. A backend also gives more rows or fewer when those are all that matter."""
+        return len(block.rows) != self.size or self._has_few_free()
 
     def _has_few_free(self) -> bool:
         return self._free_by_row.sum() < _FEW_FREE

@@ -147,7 +147,7 @@ class CpuBackend(Backend):
             [self._for_gram] = aligned(np.dtype(np.uint8), size)
         return gram_matrix(self.space, self.points[rows], self.workers, self._for_gram)
 
-    def measure(self) -> np.ndarray:
+    def all_scores(self) -> np.ndarray:
         self._wake()
         return self._parking.scores(self.workers)
 

@@ -125,8 +125,8 @@ class DaskBackend(Backend):
         points = self._despite_losses(lambda: self._points(rows))
         return gram_matrix(self.space, points, self.workers)
 
-    def measure(self) -> np.ndarray:
-        parts = self._despite_losses(lambda: self._ask("measure"))
+    def all_scores(self) -> np.ndarray:
+        parts = self._despite_losses(lambda: self._ask("all_scores"))
         scores = np.empty((len(parts[0]), len(self.data.rows)), self.space.dtype)
         for rows, part in zip(self._shards, parts, strict=True):
             scores[:, rows] = part

@@ -103,7 +103,7 @@ class WorkerShard:
                 parking.park_if_it_pays(violation, workers)
         return self.cache.overflowed, parking.shard.scored.block(request, parking.is_empty)
 
-    def measure(self) -> np.ndarray:
+    def all_scores(self) -> np.ndarray:
         with Workers(self.threads) as workers:
             return self.parking.scores(workers)
 

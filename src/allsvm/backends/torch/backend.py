@@ -193,7 +193,7 @@ class TorchBackend(Backend):
 
         return self._despite_full_memory(compute)
 
-    def measure(self) -> np.ndarray:
+    def all_scores(self) -> np.ndarray:
         return self.scores.cpu().numpy()
 
     def correct(self, errors: np.ndarray) -> None:

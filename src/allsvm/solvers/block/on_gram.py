@@ -16,7 +16,9 @@ from allsvm.solvers.subproblem import Subproblem
 
 # The share of the violation that is left in a block with only some of the free multipliers, as
 # later blocks would undo finer work, and in one with all of them.
-_ROUGHLY, _CLOSELY = 0.25, 0.04
+_ROUGHLY, _CLOSELY = 0.2, 0.04
+# A rough solve also goes this much too far, as later blocks mostly push the same way.
+_OVERSHOOT = 1.2
 # Steps get this many times the price of Newton's method before it takes over, and less once it has.
 _PATIENCE, _PATIENCE_ONCE_CRAWLING = 1.5, 0.2
 # Beyond this violation a block's rows all pull one way. With the usual ρ they would run up a Σβ
@@ -31,6 +33,7 @@ class GramBlockSolver(BlockSolver):
         self._steps_crawl = self._has_negative_diagonal = False
         self._spent = 0.0  # On steps, since a block was last solved or given to Newton's method.
         self._mean_diagonal = 0.0  # The largest of any block's centred kernel.
+        self._violations = np.empty(0)  # Of the block's rows, after the last steps.
 
     @property
     def negative_curvature(self) -> bool:
@@ -41,13 +44,16 @@ class GramBlockSolver(BlockSolver):
         self._learn_scale(sub)
         self._violations = np.zeros(len(block.rows))
         worst = max(block.violation, self.penalty.violation())
-        if len(block.rows) == len(self.penalty.problem.labels):
-            self._solve_closely(sub, worst, 0.9 * target, target, has_all_rows=True)
-        elif not (worst > _FAR_OFF and self.penalty.rho and self._approach(sub, worst)):
-            if has_all_free or self._steps_crawl:
-                self._solve_closely(sub, worst, max(_CLOSELY * worst, 0.9 * target), target)
-            else:
-                self._solve_roughly(sub, worst, max(_ROUGHLY * worst, target / 2))
+        is_whole = len(block.rows) == len(self.penalty.problem.labels)
+        if worst > _FAR_OFF and self.penalty.rho and not is_whole:
+            is_near_enough = self._approach(sub, worst)
+            if is_near_enough:
+                return BlockSolution(sub.alpha, self._violations)
+        if is_whole or has_all_free or self._steps_crawl:
+            goal = max(0.0 if is_whole else _CLOSELY * worst, 0.9 * target)
+            self._solve_closely(sub, worst, goal, target, is_whole)
+        else:
+            self._solve_roughly(sub, worst, max(_ROUGHLY * worst, target / 2))
         return BlockSolution(sub.alpha, self._violations)
 
     def _learn_scale(self, sub: Subproblem) -> None:
@@ -71,13 +77,19 @@ class GramBlockSolver(BlockSolver):
 
     def _solve_roughly(self, sub: Subproblem, worst: float, goal: float) -> None:
         price = price_of_newton(sub, max(_count_free(sub), len(sub.alpha)))
-        left, _ = self._take_steps(sub, worst, goal, min(_PATIENCE * price, WORK_BETWEEN_CHECKS))
+        budget = min(_PATIENCE * price, WORK_BETWEEN_CHECKS)
+        # Far from the optimum, later blocks are more likely to undo a step than to extend it.
+        left, _ = self._take_steps(sub, worst, goal, budget, 1 / _OVERSHOOT if worst < 1 else 1.0)
         self._steps_crawl = left > goal
 
     def _solve_closely(
-        self, sub: Subproblem, worst: float, goal: float, target: float, has_all_rows: bool = False
+        self, sub: Subproblem, worst: float, goal: float, target: float, is_whole: bool
     ) -> None:
-        """Stages of steps, with Newton's method whenever they have cost as much as it would."""
+        """Stages of steps, with Newton's method whenever they have cost as much as it would.
+
+        It ends at `goal`, or leaves the rest to the next round: after the interior point, or when
+        it has run for long. `is_whole` says that the block has all the problem's rows.
+        """
         attempts, allowed = 0, WORK_BETWEEN_CHECKS
         while True:
             n_free = _count_free(sub)
@@ -104,21 +116,22 @@ class GramBlockSolver(BlockSolver):
             # block has all the rows, looking again here is quicker than another round.
             went_far = np.abs(sub.intercept - before).max() > REACH * worst
             if left <= goal and not (
-                has_all_rows and (went_far or self.penalty.violation() > goal)
+                is_whole and (went_far or self.penalty.violation() > goal)
             ):
                 self._spent, self._steps_crawl = 0.0, attempts > 0
                 return
             if not math.isfinite(left) or allowed <= 0 or time.monotonic() > self.deadline:
                 return
-            worst = left if left > stage else stage if stage > goal else worst
+            if max(left, stage) > goal:  # Or the stage is repeated, on as many multipliers.
+                worst = max(left, stage)
 
     def _take_steps(
-        self, sub: Subproblem, worst: float, goal: float, budget: float
+        self, sub: Subproblem, worst: float, goal: float, budget: float, curvature: float = 1.0
     ) -> tuple[float, float]:
         """Returns the violation that is left, and the multiply-adds spent."""
         active = active_multipliers(sub.problem, sub.alpha, sub.gradients(), worst)
         travel = 2 * trust_radius(worst)
-        left, spent = ascend_on_gram(sub, active, goal, travel, budget, self.deadline)
+        left, spent = ascend_on_gram(sub, active, goal, travel, budget, self.deadline, curvature)
         self._violations = active.violations
         return left, spent + price_of_newton(sub, 0) / 25  # The calls from Python have a price too.
 

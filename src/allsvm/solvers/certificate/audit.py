@@ -36,8 +36,8 @@ class Audit:
         outputs = program.outputs_of(scores.astype(np.float64).T)
         return Evidence(state, coefficients, outputs, self._errors_of(outputs), self.dtype.name)
 
-    def sharpen(self, evidence: Evidence, limit: float, settings: Settings) -> None:
-        """Rescore rows whose errors could take them past `limit`, and set `evidence.violation`."""
+    def verify(self, evidence: Evidence, limit: float, settings: Settings) -> None:
+        """Set `evidence.violation`, after rescoring the rows that errors could take past `limit`."""
         violations = self._rescore(evidence, limit, settings)
         allowances = self.problem.program.sensitivity * evidence.errors
         worst = int(np.argmax(violations + allowances))

@@ -1,6 +1,7 @@
 """What is known of one state's model on the training rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from allsvm.problem.state import State
 
 @dataclass(eq=False)
 class Evidence:
-    """An audit begins it from the solver's scores, and then sharpens it.
+    """An audit begins it from the solver's scores, and then verifies it.
 
     coefficients, outputs : (rows, outputs), β and the model's outputs less their intercept
     errors : (rows,), bounds how far an output is from the exact one, and from any that is predicted
@@ -34,9 +35,9 @@ class Evidence:
     violation: float = np.inf
     allowance: float = 0.0
 
-    @property
+    @cached_property
     def products(self) -> ndarray:
-        """⟨w_r, w_s⟩, of shape (outputs, outputs)."""
+        """⟨w_r, w_s⟩, of shape (outputs, outputs). It is kept, so ask only once it is verified."""
         return self.coefficients.T @ self.outputs
 
     def gradients(self, problem: Problem) -> ndarray:

@@ -24,7 +24,7 @@ from allsvm.solvers.subproblem import CentredGram, Subproblem
 # and more sweeps.
 _DUE = 0.44
 # At this share of that, a row is looked at again in its turn, and a multiplier joins in a step.
-_NEARLY_DUE = 0.4
+_NEARLY_DUE = 0.33
 # In multiply-adds: what a gradient costs, and a step beside its lines of the Gram matrix.
 _PRICE_OF_A_GRADIENT, _PRICE_OF_A_STEP = 30, 2200
 
@@ -66,10 +66,12 @@ def ascend_on_gram(
     travel: float,
     budget: float,
     deadline: float,
+    curvature: float = 1.0,
 ) -> tuple[float, float]:
     """Sweep until no active multiplier violates by over `target`, or `budget` is spent.
 
-    Returns the violation that is left, and the multiply-adds that it took.
+    `travel` is how far the intercept may move. The kernel is taken to be `curvature` times what it
+    is, and so are the changes to `sub.scores`. Returns the violation left and the work done.
     """
     table, penalty, dtype = sub.problem.constraints, sub.penalty, sub.scores.dtype
     (n_working, n_rows), count = sub.scores.shape, len(active.alpha)
@@ -82,19 +84,20 @@ def ascend_on_gram(
     outputs = _Outputs(values, centring, margins, np.empty(shape, uint32), np.empty(shape, dtype))
     _index_outputs(table, active, stride, outputs)
     centring[:], by_output = sub.gram.own - sub.gram.to_centre, values.reshape(n_working, stride)
-    _add_offsets(sub.scores, centring, penalty.imbalance, sub.intercept, 1, by_output)
+    _add_offsets(sub.scores, centring, curvature * penalty.imbalance, sub.intercept, 1, by_output)
 
     error = max(sub.problem.program.sensitivity, 2.0) * float(np.abs(centring).max())
-    equality = _Equality(sub.intercept, penalty.imbalance, penalty.rho, travel, error)
+    equality = _Equality(sub.intercept, penalty.imbalance, penalty.rho, travel, curvature * error)
     scratch = _Scratch(violations, np.empty(count + 1, uint32), scalars, RowScratch.of(table))
+    fixed = table, active, sub.gram, curvature, outputs, equality, scratch
     left, spent = np.inf, 0.0
     while left > target and spent < budget and not (spent and time.monotonic() > deadline):
         # Steps under "max" can take several times as long as their price says.
         allowed = min(budget - spent, WORK_BETWEEN_CHECKS / 10)
-        left, work = _sweeps(table, active, sub.gram, outputs, equality, scratch, target, allowed)
+        left, work = _sweeps(*fixed, target, allowed)
         spent += work
 
-    _add_offsets(by_output, centring, penalty.imbalance, sub.intercept, -1, sub.scores)
+    _add_offsets(by_output, centring, curvature * penalty.imbalance, sub.intercept, -1, sub.scores)
     np.maximum.at(active.violations, active.rows, violations.astype(np.float64))
     active.write_to(sub.alpha)
     return left, spent
@@ -105,6 +108,7 @@ def _sweeps(
     table: Constraints,
     active: ActiveMultipliers,
     gram: CentredGram,
+    curvature: float,
     outputs: _Outputs,
     equality: _Equality,
     scratch: _Scratch,
@@ -133,11 +137,12 @@ def _sweeps(
             if members_violation(row, n, is_max, active.row_costs[i]) <= due:
                 turn = _next_due(active, outputs, order, turn, count, is_max, due)
                 continue
-            own_value = gram.matrix[i, i] - 2 * gram.to_centre[i] + gram.own + rho
+            own_value = curvature * (gram.matrix[i, i] - 2 * gram.to_centre[i] + gram.own) + rho
             n_terms = step_row(table, active, i, own_value, row, n)
-            scratch.scalars[0] = rho - gram.to_centre[i]
+            scratch.scalars[0] = rho / curvature - gram.to_centre[i]
             for k in range(n_terms):
                 imbalance[row.outputs[k]] += row.amounts[k]
+                row.amounts[k] *= curvature
                 intercept[row.outputs[k]] += scratch.scalars[0] * row.amounts[k]
             # The line of the next row that still looks due is fetched meanwhile.
             turn = _next_due(active, outputs, order, turn, count, is_max, due)

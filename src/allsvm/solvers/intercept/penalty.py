@@ -19,6 +19,8 @@ VIOLATION_PER_PULL = 2.0
 _RHO, _MOST_MEDIANS = 0.15, 30
 # Where Σβ stays put, ρ rises until that counts as this large a violation.
 _FORCEFUL = 0.1
+# Where it jumps, ρ is tripled, but not for ever: steps would become too short.
+_MOST_JUMPS = 5
 
 
 class Penalty:
@@ -31,7 +33,7 @@ class Penalty:
         self.problem, self.state = problem, state
         self.imbalance = problem.beta(state.alpha).sum(axis=0)
         self.rho = self.mean_kernel = 0.0
-        self.intercept_roams = False
+        self.intercept_roams, self._jumps = False, 0
 
     def choose_rho(self, diagonal: ndarray) -> None:
         """The first time only, from some rows' own values of the centred kernel."""
@@ -65,12 +67,17 @@ class Penalty:
         self.imbalance += added
         self.state.intercept -= self.mean_kernel * added
 
-    def raise_if_stuck(self, before: float, of_rows: float, target: float) -> None:
+    def adapt(self, before: float, of_rows: float, target: float, rounds: int) -> None:
         """After a round. `before` is its `violation` before that, and `of_rows` the rows' now."""
-        now = self.violation()
-        if now > max(target, 2 * of_rows) and abs(now - before) < 0.01 * now:
+        if (now := self.violation()) <= target:
+            return
+        if now > 2 * of_rows and abs(now - before) < 0.01 * now:
             # No multiplier takes up Σβ, so the intercept has further to go than ρ takes it.
             self._raise_until(min(10 * now, _FORCEFUL))
+        elif rounds > 1 and now > max(3 * before, of_rows / 4, _FORCEFUL / 3):
+            # Σβ has jumped. If it does so again, blocks are throwing it back and forth.
+            self._jumps += 1
+            self.rho *= 3 if 2 <= self._jumps <= _MOST_JUMPS else 1
 
     def raise_for_light_classes(self, target: float) -> None:
         """A class of tiny weight cannot move the intercept while ρ suits the others."""
