@@ -1,6 +1,7 @@
 """scores += βᵀ @ kernel values that are in memory. The pace is that of reading them.
 
-Each value is read once. Lines go through four at a time, and add only to the outputs that use them.
+Lines go through four at a time, and each value is read once for all the outputs that use it. Among
+many outputs, four lines have too few in common, and each output reads its own.
 """
 
 import numpy as np
@@ -13,9 +14,10 @@ from allsvm.runtime.threads import VALUES_A_TASK, Workers, spans
 
 # Memory is read fastest in long runs, but a task's sums must stay in the core's cache.
 _ROWS_A_TASK = 5120
-# An output's terms are summed apart, so many fours at a time: added one by one to a larger total,
-# small terms would be rounded.
-_FOURS_A_SUM = 16
+# Summed apart, so many at a time: added one by one to a larger total, small terms would be rounded.
+_LINES_A_SUM = 64
+# Below this share of non-zeros in β, each output reads its own lines.
+_SPARSE = 0.1
 
 
 def add_stored(
@@ -28,7 +30,8 @@ def add_stored(
 ) -> None:
     """scores[:, rows] += betaᵀ @ matrix[lines, rows], leaving out the lines that are −1."""
     patterns, n_outputs = np.empty(len(lines), np.uint16), beta.shape[1]
-    if not (n_lines := _find_patterns(lines, beta, patterns)):
+    n_lines, n_terms = _find_patterns(lines, beta, patterns)
+    if not n_lines:
         return
     # Lines that add to the same outputs make up a four, and the fours are shuffled.
     order, fours = np.argsort(patterns, kind="stable")[:n_lines], shuffled_order(-(-n_lines // 4))
@@ -36,33 +39,39 @@ def add_stored(
     factors = np.empty((len(starts), n_outputs), matrix.dtype)
     _arrange(lines * matrix.shape[1], beta, order, fours, starts, factors)
 
+    is_sparse = n_terms <= _SPARSE * n_lines * n_outputs
+
     def add_tile(tile: slice) -> None:
-        size, counts = n_outputs * (tile.stop - tile.start), np.empty((2, n_outputs + 1), np.int64)
+        size, listed = n_outputs * (tile.stop - tile.start), np.empty(n_outputs + _LINES_A_SUM, int)
         total, part = (sums.reshape(n_outputs, -1) for sums in aligned(matrix.dtype, size, size))
-        _sum_lines(matrix, starts, tile.start, factors, total, part, counts)
+        if is_sparse:
+            _sum_by_output(matrix, starts, tile.start, factors, total, listed)
+        else:
+            _sum_by_fours(matrix, starts, tile.start, factors, total, part, listed)
         scores[:, tile] += total
 
     first, last, _ = rows.indices(scores.shape[1])
-    most = min(_ROWS_A_TASK, max(_ROWS_A_TASK // 8, VALUES_A_TASK // 4 // n_outputs))
+    most = min(_ROWS_A_TASK, max(_ROWS_A_TASK // 8, VALUES_A_TASK // 2 // n_outputs))
     if (last - first) * n_lines > 2 * VALUES_A_TASK:  # Worth two threads.
         most = min(most, (last - first + 1) // 2)
     workers.map(add_tile, spans(last, most, first))
 
 
 @compiled
-def _find_patterns(lines: ndarray, beta: ndarray, patterns: ndarray) -> int:
+def _find_patterns(lines: ndarray, beta: ndarray, patterns: ndarray) -> tuple[int, int]:
     """A bit for each output that a line adds to, folded to 16. Lines that are left out sort last.
 
-    Returns the number of the others.
+    Returns the number of the others, and of their non-zeros in `beta`.
     """
-    n_lines = 0
+    n_lines, n_terms = 0, 0
     for a in range(lines.size):
-        pattern = 0
+        pattern, count = 0, 0
         for t in range(beta.shape[1]):
             pattern |= (beta[a, t] != 0) << (t & 15)
+            count += beta[a, t] != 0
         patterns[a] = min(pattern, 0xFFFE) if lines[a] >= 0 else 0xFFFF
-        n_lines += lines[a] >= 0
-    return n_lines
+        n_lines, n_terms = n_lines + (lines[a] >= 0), n_terms + count * (lines[a] >= 0)
+    return n_lines, n_terms
 
 
 @compiled
@@ -84,32 +93,59 @@ def _arrange(
 
 
 @compiled
-def _sum_lines(
+def _sum_by_output(
+    matrix: ndarray, starts: ndarray, first: int, factors: ndarray, total: ndarray, lines: ndarray
+) -> None:
+    """total[t, i] ← Σ_a factors[a, t] · matrix.flat[starts[a] + first + i]"""
+    (n_outputs, n_rows), lanes = total.shape, width(total)
+    total[:], whole = 0, n_rows - n_rows % (2 * lanes)
+    for head in range(0, starts.size, _LINES_A_SUM):
+        for t in range(n_outputs):
+            count = 0
+            for a in range(head, min(head + _LINES_A_SUM, starts.size)):
+                lines[count] = a
+                count += factors[a, t] != 0
+            for i in range(0, whole if count else 0, 2 * lanes):
+                p = q = zeros(total)
+                for a in lines[:count]:
+                    factor, at = (
+                        spread(factors, a * n_outputs + t),
+                        starts[np.uint64(a)] + first + i,
+                    )
+                    p = add_product(p, factor, load(matrix, at))
+                    q = add_product(q, factor, load(matrix, at + lanes))
+                store(total, t * n_rows + i, add(p, load(total, t * n_rows + i)))
+                store(total, t * n_rows + i + lanes, add(q, load(total, t * n_rows + i + lanes)))
+            for i in range(whole, n_rows):
+                rest = 0.0
+                for a in lines[:count]:
+                    rest += factors[a, t] * matrix.flat[starts[a] + first + i]
+                total[t, i] += rest
+
+
+@compiled
+def _sum_by_fours(
     matrix: ndarray,
     starts: ndarray,
     first: int,
     factors: ndarray,
     total: ndarray,
     part: ndarray,
-    counts: ndarray,
+    outputs: ndarray,
 ) -> None:
-    """total[t, i] ← Σ_a factors[a, t] · matrix.flat[starts[a] + first + i]"""
-    outputs, fours_in_part = counts[0], counts[1]
-    total[:], part[:], fours_in_part[:] = 0, 0, 0
-    for a in range(0, starts.size, 4):
-        count = 0
+    """Like `_sum_by_output`."""
+    total[:], part[:] = 0, 0
+    for head in range(0, starts.size, _LINES_A_SUM):
+        for a in range(head, min(head + _LINES_A_SUM, starts.size), 4):
+            count = 0
+            for t in range(len(total)):
+                outputs[count] = t
+                in_use = (factors[a, t] != 0) | (factors[a + 1, t] != 0)
+                count += in_use | (factors[a + 2, t] != 0) | (factors[a + 3, t] != 0)
+            _add_four(matrix, starts, first, factors, a, outputs[:count], part)
         for t in range(len(total)):
-            outputs[count] = t
-            in_use = (factors[a, t] != 0) | (factors[a + 1, t] != 0)
-            count += in_use | (factors[a + 2, t] != 0) | (factors[a + 3, t] != 0)
-        _add_four(matrix, starts, first, factors, a, outputs[:count], part)
-        for t in outputs[:count]:
-            fours_in_part[t] += 1
-        for t in range(len(total)):
-            if fours_in_part[t] >= (_FOURS_A_SUM if a + 4 < starts.size else 1):
-                fours_in_part[t] = 0
-                for i in range(total.shape[1]):
-                    total[t, i], part[t, i] = total[t, i] + part[t, i], 0
+            for i in range(total.shape[1]):
+                total[t, i], part[t, i] = total[t, i] + part[t, i], 0
 
 
 @compiled(inner=True)

@@ -18,7 +18,7 @@ class Solution:
 
     products : (outputs, outputs), ⟨w_r, w_s⟩
     scores : (rows, outputs), f at every row of the problem, those of weight zero too
-    stopped_by : None, "max_iter", "max_time" or "stall". Rounding can keep a fit that ends from `tol`.
+    stopped_by : None, "max_iter", "max_time" or "stall". With None, rounding may still miss `tol`.
     weights : (outputs, features), the w_t of a linear kernel
     precision, model_precision : that in which the solver ended, and that in which f must predict
     vectors : the support vectors, if they have been fetched

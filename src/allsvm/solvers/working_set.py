@@ -30,7 +30,7 @@ class WorkingSet:
         return BlockRequest(intercept, self._kept, self.size, everywhere)
 
     def holds_all_free(self, block: Block) -> bool:
-        """They may be few. A backend also gives more rows or fewer when those are all that matter."""
+        """They may be few. Also, a backend gives another number of rows if no others matter."""
         return len(block.rows) != self.size or self._has_few_free()
 
     def _has_few_free(self) -> bool:

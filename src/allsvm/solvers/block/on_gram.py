@@ -115,9 +115,7 @@ class GramBlockSolver(BlockSolver):
             # Inactive multipliers may be in the way of an intercept that has moved far. If the
             # block has all the rows, looking again here is quicker than another round.
             went_far = np.abs(sub.intercept - before).max() > REACH * worst
-            if left <= goal and not (
-                is_whole and (went_far or self.penalty.violation() > goal)
-            ):
+            if left <= goal and not (is_whole and (went_far or self.penalty.violation() > goal)):
                 self._spent, self._steps_crawl = 0.0, attempts > 0
                 return
             if not math.isfinite(left) or allowed <= 0 or time.monotonic() > self.deadline:

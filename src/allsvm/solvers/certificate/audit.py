@@ -37,7 +37,7 @@ class Audit:
         return Evidence(state, coefficients, outputs, self._errors_of(outputs), self.dtype.name)
 
     def verify(self, evidence: Evidence, limit: float, settings: Settings) -> None:
-        """Set `evidence.violation`, after rescoring the rows that errors could take past `limit`."""
+        """Set `evidence.violation`, after rescoring rows that errors could take past `limit`."""
         violations = self._rescore(evidence, limit, settings)
         allowances = self.problem.program.sensitivity * evidence.errors
         worst = int(np.argmax(violations + allowances))

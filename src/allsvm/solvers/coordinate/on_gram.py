@@ -23,8 +23,8 @@ from allsvm.solvers.subproblem import CentredGram, Subproblem
 # A row is due a step at this share of the largest violation. Higher takes fewer and better steps,
 # and more sweeps.
 _DUE = 0.44
-# At this share of that, a row is looked at again in its turn, and a multiplier joins in a step.
-_NEARLY_DUE = 0.33
+# At these shares of that, a row is looked at again in its turn, and a multiplier joins in a step.
+_WORTH_A_LOOK, _WORTH_A_MOVE = 0.5, 0.32
 # In multiply-adds: what a gradient costs, and a step beside its lines of the Gram matrix.
 _PRICE_OF_A_GRADIENT, _PRICE_OF_A_STEP = 30, 2200
 
@@ -129,11 +129,11 @@ def _sweeps(
 
         # Once only Σβ is off, even small steps are needed to take it up.
         due = max(_DUE * worst, target * (0.6 if worst > target else 0.05))
-        count = _list_above(violations, _NEARLY_DUE * due, order)
+        count = _list_above(violations, _WORTH_A_LOOK * due, order)
         seed, turn = _shuffle(order, count, seed), np.int64(0)
         while turn < count:
             i, turn = active.rows[order[turn]], turn + 1
-            n = _enter_row(active, outputs, i, is_max, _NEARLY_DUE * due, row)
+            n = _enter_row(active, outputs, i, is_max, _WORTH_A_MOVE * due, row)
             if members_violation(row, n, is_max, active.row_costs[i]) <= due:
                 turn = _next_due(active, outputs, order, turn, count, is_max, due)
                 continue

@@ -20,6 +20,8 @@ _MOST_STEPS, _PATIENCE = 30, 3
 # σ × the largest multiplier falls to this share in each step, but not below this share of the
 # violation. Less damping settles sooner, and circles more often.
 _DAMPING = 0.3
+# A step frees at most this many and a quarter of the set. More would mostly be held again.
+_FEWEST_TO_FREE = 100
 
 
 def solve_by_active_set(sub: Subproblem, worst: float, goal: float, deadline: float) -> bool:
@@ -47,8 +49,9 @@ def _settle(sub: Subproblem, worst: float, goal: float, deadline: float) -> bool
 
         gradient, full = sub.gradients(), np.flatnonzero(partners != NONE)
         violations = sub.problem.violations(sub.alpha, gradient)
-        worst, is_freed = max(0.0, float(violations.max())), violations > goal / 2
-        is_freed[moves.rows, moves.columns] = is_freed[full, partners[full]] = False
+        worst = max(0.0, float(violations.max()))
+        violations[moves.rows, moves.columns] = violations[full, partners[full]] = 0
+        is_freed = _worst_few(violations, goal / 2, _FEWEST_TO_FREE + len(moves.rows) // 4)
         is_released[:] = False  # A full row whose partner would rather fall is let off its bound.
         is_released[full] = gradient[full, partners[full]] < -goal / 2
         n_held = _hold_within_bounds(sub, np.unique(moves.rows))
@@ -72,6 +75,13 @@ def _moves(sub: Subproblem, is_freed: ndarray, partners: ndarray) -> Moves:
     is_moved[full, partners[full]] = False
     rows, columns = np.divmod(np.flatnonzero(is_moved), is_moved.shape[1])
     return Moves(rows, columns, partners[rows])
+
+
+def _worst_few(violations: ndarray, least: float, count: int) -> ndarray:
+    over = violations[violations > least]
+    return violations > (
+        least if len(over) <= count else np.partition(over, -count - 1)[-count - 1]
+    )
 
 
 def _step(sub: Subproblem, moves: Moves, rho: float, damping: float) -> bool:
