@@ -16,7 +16,7 @@ from allsvm.backends.cpu.shard import Shard
 from allsvm.backends.scored_rows import ScoredRows
 from allsvm.kernels.named import make_kernel
 from allsvm.kernels.spaces import space_for
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change
 from allsvm.runtime.threads import Workers
 

@@ -24,7 +24,8 @@ from allsvm.backends.cpu.backend import CpuBackend
 from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.named import make_kernel
 from allsvm.machines import Table
-from allsvm.problem.program import Problem, program_of
+from allsvm.problem.problem import Problem
+from allsvm.problem.program import program_of
 from allsvm.problem.state import State
 from allsvm.runtime.threads import Workers
 

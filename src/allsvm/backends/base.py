@@ -14,7 +14,7 @@ from allsvm.kernels.features import Features
 from allsvm.kernels.ordering import shuffled_order
 from allsvm.kernels.spaces import Points, Space
 from allsvm.model.model import Model
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change
 from allsvm.runtime.threads import Workers, spans
 

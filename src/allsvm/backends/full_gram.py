@@ -7,7 +7,7 @@ from allsvm.backends.rows import TrainingRows
 from allsvm.backends.scored_rows import ScoredRows
 from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.stored import add_stored
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change
 from allsvm.runtime.threads import Workers
 

@@ -10,7 +10,7 @@ from allsvm.backends.rows import TrainingRows, combine
 from allsvm.backends.scored_rows import ScoredRows
 from allsvm.kernels.features import Features
 from allsvm.kernels.gram import gram_matrix
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change
 from allsvm.runtime.threads import Workers, tasks
 

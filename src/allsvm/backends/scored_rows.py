@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from allsvm.backends.base import Block, BlockRequest
 from allsvm.kernels.ordering import places_of_largest, pseudo_random
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.problem.scan import scan
 from allsvm.problem.state import Change
 from allsvm.runtime.compiled import compiled

@@ -112,29 +112,33 @@ def add_products(
     tile: ndarray, entries: Entries, first: int, scores: ndarray, partial: ndarray
 ) -> None:
     """scores += weightsᵀ @ tile, for the chunk whose entries begin at `starts[first]`."""
-    starts, vectors, weights = entries
-    width = scores.shape[1]
     for t in range(len(scores)):
-        line, k, end = scores[t], starts[first + t], starts[first + t + 1]
-        # Many terms are summed apart: the total is larger, and would round each of them more.
-        apart = end - k >= 12
-        target = partial if apart else line
-        for i in range(width if apart else 0):
-            partial[i] = 0
-        while k + 4 <= end:  # Four at a time, as loading and storing the target is the cost.
-            a, b = tile[vectors[k]], tile[vectors[k + 1]]
-            c, d = tile[vectors[k + 2]], tile[vectors[k + 3]]
-            p, q, r, s = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
-            for i in range(width):
-                target[i] += p * a[i] + q * b[i] + r * c[i] + s * d[i]
-            k += 4
-        while k < end:
-            a, p = tile[vectors[k]], weights[k]
-            for i in range(width):
-                target[i] += p * a[i]
-            k += 1
-        for i in range(width if apart else 0):
-            line[i] += partial[i]
+        own = slice(entries.starts[first + t], entries.starts[first + t + 1])
+        add_lines(tile, 0, entries.vectors[own], entries.weights[own], scores[t], partial)
+
+
+@compiled(inner=True)
+def add_lines(
+    matrix: ndarray, left: int, lines: ndarray, weights: ndarray, total: ndarray, partial: ndarray
+) -> None:
+    """total += weights @ matrix[lines, left:]. `partial` is scratch as long as `total`."""
+    # Many terms are summed apart: the total is larger, and would round each of them more.
+    apart, whole = lines.size >= 12, lines.size - lines.size % 4
+    target = partial if apart else total
+    for i in range(total.size if apart else 0):
+        partial[i] = 0
+    for k in range(0, whole, 4):  # Four at a time, as loading and storing the target is the cost.
+        a, b = matrix[lines[k], left:], matrix[lines[k + 1], left:]
+        c, d = matrix[lines[k + 2], left:], matrix[lines[k + 3], left:]
+        p, q, r, s = weights[k], weights[k + 1], weights[k + 2], weights[k + 3]
+        for i in range(total.size):
+            target[i] += p * a[i] + q * b[i] + r * c[i] + s * d[i]
+    for k in range(whole, lines.size):
+        a, p = matrix[lines[k], left:], weights[k]
+        for i in range(total.size):
+            target[i] += p * a[i]
+    for i in range(total.size if apart else 0):
+        total[i] += partial[i]
 
 
 @compiled

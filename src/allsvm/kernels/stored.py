@@ -4,9 +4,12 @@ Lines go through four at a time, and each value is read once for all the outputs
 many outputs, four lines have too few in common, and each output reads its own.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy import ndarray
 
+from allsvm.kernels.loops import add_lines
 from allsvm.kernels.ordering import shuffled_order
 from allsvm.runtime.compiled import compiled, prefetch
 from allsvm.runtime.lanes import BYTES, add, add_product, aligned, load, spread, store, width, zeros
@@ -29,32 +32,40 @@ def add_stored(
     rows: slice = slice(None),
 ) -> None:
     """scores[:, rows] += betaᵀ @ matrix[lines, rows], leaving out the lines that are −1."""
-    patterns, n_outputs = np.empty(len(lines), np.uint16), beta.shape[1]
-    n_lines, n_terms = _find_patterns(lines, beta, patterns)
-    if not n_lines:
-        return
-    # Lines that add to the same outputs make up a four, and the fours are shuffled.
-    order, fours = np.argsort(patterns, kind="stable")[:n_lines], shuffled_order(-(-n_lines // 4))
-    starts = np.empty(4 * len(fours), np.int64)
-    factors = np.empty((len(starts), n_outputs), matrix.dtype)
-    _arrange(lines * matrix.shape[1], beta, order, fours, starts, factors)
-
-    is_sparse = n_terms <= _SPARSE * n_lines * n_outputs
+    tiles, sum_over = stored_sums(matrix, lines, beta, *rows.indices(scores.shape[1])[:2])
 
     def add_tile(tile: slice) -> None:
-        size, listed = n_outputs * (tile.stop - tile.start), np.empty(n_outputs + _LINES_A_SUM, int)
-        total, part = (sums.reshape(n_outputs, -1) for sums in aligned(matrix.dtype, size, size))
-        if is_sparse:
-            _sum_by_output(matrix, starts, tile.start, factors, total, listed)
-        else:
-            _sum_by_fours(matrix, starts, tile.start, factors, total, part, listed)
-        scores[:, tile] += total
+        scores[:, tile] += sum_over(tile)
 
-    first, last, _ = rows.indices(scores.shape[1])
-    most = min(_ROWS_A_TASK, max(_ROWS_A_TASK // 8, VALUES_A_TASK // 2 // n_outputs))
-    if (last - first) * n_lines > 2 * VALUES_A_TASK:  # Worth two threads.
-        most = min(most, (last - first + 1) // 2)
-    workers.map(add_tile, spans(last, most, first))
+    workers.map(add_tile, tiles)
+
+
+def stored_sums(
+    matrix: ndarray, lines: ndarray, beta: ndarray, first: int, last: int
+) -> tuple[list[slice], Callable[[slice], ndarray]]:
+    """Tiles of the rows `first:last`, and a function that gives betaᵀ @ matrix[lines, tile]."""
+    patterns, n_outputs = np.empty(len(lines), np.uint16), beta.shape[1]
+    n_lines, n_terms = _find_patterns(lines, beta, patterns)
+    # Lines that add to the same outputs make up a four, and the fours are shuffled.
+    order, fours = np.argsort(patterns, kind="stable")[:n_lines], shuffled_order(-(-n_lines // 4))
+    picked = np.empty(4 * len(fours), np.int64)
+    factors = np.empty((len(picked), n_outputs), matrix.dtype)
+    _arrange(lines, beta, order, fours, picked, factors)
+
+    def sum_over(tile: slice) -> ndarray:
+        size, listed = n_outputs * (tile.stop - tile.start), np.empty(n_outputs + len(picked), int)
+        total, part = (sums.reshape(n_outputs, -1) for sums in aligned(matrix.dtype, size, size))
+        if n_terms <= _SPARSE * n_lines * n_outputs:
+            weights = np.empty(len(picked) + 1, matrix.dtype)
+            _sum_by_output(matrix, picked, tile.start, factors, total, part[0], listed, weights)
+        else:
+            starts = picked * matrix.shape[1]
+            _sum_by_fours(matrix, starts, tile.start, factors, total, part, listed)
+        return total
+
+    is_worth_two_threads = (last - first) * n_lines > 2 * VALUES_A_TASK
+    most = min(_ROWS_A_TASK, (last - first + 1) // 2) if is_worth_two_threads else _ROWS_A_TASK
+    return spans(last, most, first) if n_lines else [], sum_over
 
 
 @compiled
@@ -94,33 +105,24 @@ def _arrange(
 
 @compiled
 def _sum_by_output(
-    matrix: ndarray, starts: ndarray, first: int, factors: ndarray, total: ndarray, lines: ndarray
+    matrix: ndarray,
+    picked: ndarray,
+    first: int,
+    factors: ndarray,
+    total: ndarray,
+    partial: ndarray,
+    lines: ndarray,
+    weights: ndarray,
 ) -> None:
-    """total[t, i] ← Σ_a factors[a, t] · matrix.flat[starts[a] + first + i]"""
-    (n_outputs, n_rows), lanes = total.shape, width(total)
-    total[:], whole = 0, n_rows - n_rows % (2 * lanes)
-    for head in range(0, starts.size, _LINES_A_SUM):
-        for t in range(n_outputs):
+    """total[t, i] ← Σ_a factors[a, t] · matrix[picked[a], first + i]. The rest is scratch."""
+    total[:] = 0
+    for head in range(0, picked.size, 2 * _LINES_A_SUM):
+        for t in range(len(total)):
             count = 0
-            for a in range(head, min(head + _LINES_A_SUM, starts.size)):
-                lines[count] = a
+            for a in range(head, min(head + 2 * _LINES_A_SUM, picked.size)):
+                lines[count], weights[count] = picked[a], factors[a, t]
                 count += factors[a, t] != 0
-            for i in range(0, whole if count else 0, 2 * lanes):
-                p = q = zeros(total)
-                for a in lines[:count]:
-                    factor, at = (
-                        spread(factors, a * n_outputs + t),
-                        starts[np.uint64(a)] + first + i,
-                    )
-                    p = add_product(p, factor, load(matrix, at))
-                    q = add_product(q, factor, load(matrix, at + lanes))
-                store(total, t * n_rows + i, add(p, load(total, t * n_rows + i)))
-                store(total, t * n_rows + i + lanes, add(q, load(total, t * n_rows + i + lanes)))
-            for i in range(whole, n_rows):
-                rest = 0.0
-                for a in lines[:count]:
-                    rest += factors[a, t] * matrix.flat[starts[a] + first + i]
-                total[t, i] += rest
+            add_lines(matrix, first, lines[:count], weights[:count], total[t], partial)
 
 
 @compiled
@@ -133,7 +135,7 @@ def _sum_by_fours(
     part: ndarray,
     outputs: ndarray,
 ) -> None:
-    """Like `_sum_by_output`."""
+    """total[t, i] ← Σ_a factors[a, t] · matrix.flat[starts[a] + first + i]"""
     total[:], part[:] = 0, 0
     for head in range(0, starts.size, _LINES_A_SUM):
         for a in range(head, min(head + _LINES_A_SUM, starts.size), 4):

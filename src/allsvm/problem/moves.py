@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from allsvm.problem.kkt import BOUND_TOLERANCE
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 
 # No partner. As an index, it is also the row of zeros that ends `Program.code_matrix`.
 NONE = -1

@@ -1,7 +1,7 @@
 """A table in the form that compiled loops read."""
 
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,8 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from allsvm.machines import Codes, Table
-from allsvm.problem import kkt
-from allsvm.problem.constraints import Constraints, beta_of, gradients
+from allsvm.problem.constraints import Constraints
 
 # Up to this many entries, a dense matrix of codes is quicker than a sparse one.
 _DENSE_CODES_UP_TO = 50_000
@@ -136,59 +135,3 @@ def program_of(table: Table) -> Program:
     if table not in _compiled:
         _compiled[table] = Program(table)
     return _compiled[table]
-
-
-@dataclass(frozen=True, eq=False)
-class Problem:
-    """A program on some rows. Loops are fastest when rows of one class stand together.
-
-    program : a machine's table, compiled
-    labels : (rows,) int64, each row's class in the table
-    row_costs : (rows,) float64, C × each row's weight; zero leaves a row out
-
-    In the methods, `alpha` and `gradient` have shape (rows, constraints).
-    """
-
-    program: Program
-    labels: np.ndarray
-    row_costs: np.ndarray
-    fit_intercept: bool
-
-    @property
-    def constraints(self) -> Constraints:
-        return self.program.constraints
-
-    @property
-    def has_hard_margin(self) -> bool:
-        """Whether C is infinite, so that every constraint must be met."""
-        return bool(self.row_costs.max() == np.inf)
-
-    def at(self, rows: np.ndarray) -> "Problem":
-        return Problem(self.program, self.labels[rows], self.row_costs[rows], self.fit_intercept)
-
-    def upper_bounds(self) -> np.ndarray:
-        """Each multiplier's. Under "max" a row's cost also bounds their sum."""
-        return self.row_costs[:, None] * self.constraints.costs[self.labels]
-
-    def clip(self, alpha: np.ndarray) -> np.ndarray:
-        """A copy that meets the bounds."""
-        if not self.constraints.is_max:
-            return alpha.clip(0.0, self.upper_bounds())
-        alpha = np.maximum(alpha, 0.0) * self.constraints.costs[self.labels]
-        totals = alpha.sum(axis=1)
-        over = totals * (1 - kkt.BOUND_TOLERANCE) > self.row_costs
-        alpha[over] *= (self.row_costs[over] / totals[over])[:, None]
-        return alpha
-
-    def beta(self, alpha: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Of shape (rows, working outputs). `alpha` is that of just these rows."""
-        return beta_of(self.constraints, self.labels[rows], alpha)
-
-    def gradients(self, scores: np.ndarray, intercept: np.ndarray) -> np.ndarray:
-        return gradients(self.constraints, self.labels, scores, intercept)
-
-    def violations(self, alpha: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        return kkt.violations(self.constraints, self.labels, self.row_costs, alpha, gradient)
-
-    def free_mask(self, alpha: np.ndarray) -> np.ndarray:
-        return kkt.free_mask(self.constraints, self.labels, self.row_costs, alpha)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy import ndarray
 
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.runtime.compiled import compiled
 
 

@@ -12,7 +12,7 @@ from numpy import ndarray
 from scipy.optimize import minimize_scalar
 
 from allsvm.problem.loss import total_loss
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.problem.state import State
 from allsvm.solvers.certificate.evidence import Evidence
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from allsvm.backends.base import Backend
 from allsvm.model.model import Certificate
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.problem.state import State
 from allsvm.runtime.deadline import OutOfTime
 from allsvm.solvers.certificate.bounds import bounds_on_optimum

@@ -11,7 +11,7 @@ import numpy as np
 
 from allsvm.backends.base import Backend
 from allsvm.errors import NotSeparableError
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change, State
 from allsvm.runtime.deadline import abandoned_once, check_time
 from allsvm.solvers.block.base import BlockSolver

@@ -3,7 +3,7 @@
 import numpy as np
 
 from allsvm.backends.base import Backend
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change
 from allsvm.solvers.settings import Settings
 

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from allsvm.backends.base import Block
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.problem.state import State
 from allsvm.solvers.settings import Round, Settings
 

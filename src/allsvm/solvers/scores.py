@@ -3,7 +3,7 @@
 import numpy as np
 
 from allsvm.backends.base import Backend, Block, BlockRequest
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change, State
 from allsvm.solvers.certificate.audit import LinearAudit
 from allsvm.solvers.certificate.evidence import Evidence

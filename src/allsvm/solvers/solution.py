@@ -7,7 +7,7 @@ import numpy as np
 
 from allsvm.backends.rows import TrainingRows
 from allsvm.model.model import Certificate
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.problem.state import State
 from allsvm.runtime.threads import Workers
 

@@ -8,7 +8,7 @@ from numpy import ndarray
 
 from allsvm.backends.base import Block
 from allsvm.kernels.stored import add_stored
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.runtime.compiled import compiled
 from allsvm.runtime.threads import Workers
 from allsvm.solvers.intercept.penalty import Penalty

@@ -9,10 +9,11 @@ from numpy import ndarray
 
 from allsvm.backends.base import MOST_BLOCK_ROWS, Block, BlockRequest
 from allsvm.kernels.ordering import places_of_largest, pseudo_random
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.solvers.block.base import BlockSolution
 
-# A larger block needs fewer rounds, and longer to solve.
+# A larger block needs fewer rounds, and longer to solve. A cold start begins with a quarter of it,
+# which spares the columns of rows that it will not need.
 _BLOCK_ROWS = 1024
 # Keeping more leaves less room for violators.
 _SHARE_TO_KEEP = 0.35
@@ -22,7 +23,9 @@ _FEW_FREE = 400
 
 class WorkingSet:
     def __init__(self, problem: Problem, alpha: ndarray, size: int = 0) -> None:
-        self.problem, self.size = problem, max(size, _BLOCK_ROWS)
+        """`size` is the block solver's own, if it has one."""
+        is_cold = not (size or alpha.any())
+        self.problem, self.size = problem, _BLOCK_ROWS // 4 if is_cold else max(size, _BLOCK_ROWS)
         self._kept = np.empty(0, np.int64)
         self._free_by_row = np.count_nonzero(problem.free_mask(alpha), axis=1)
 
@@ -43,7 +46,7 @@ class WorkingSet:
         n_free = np.count_nonzero(self.problem.at(block.rows).free_mask(solved.alpha), axis=1)
         self._free_by_row[block.rows], count = n_free, int(_SHARE_TO_KEEP * self.size)
         if self._has_few_free():
-            count = max(count, int(np.count_nonzero(n_free)))
+            count = max(count, min(int(np.count_nonzero(n_free)), 2 * count))
         # Free rows come first, then others that violate, then the nearest to violating. Among
         # equals, newcomers go first, so that the kept rows change.
         is_new = np.ones(len(self.problem.labels), bool)
@@ -54,6 +57,6 @@ class WorkingSet:
 
     def grow(self, n_changed: int) -> None:
         """Over many rows, larger blocks need fewer passes, but only if their rows are used."""
-        if not self._has_few_free():
-            wanted = min(len(self.problem.labels) // 16, 3 * n_changed, MOST_BLOCK_ROWS)
-            self.size = max(self.size, wanted // 32 * 32)  # Lines are then whole vectors.
+        most = min(max(_BLOCK_ROWS, len(self.problem.labels) // 16), MOST_BLOCK_ROWS)
+        wanted = min(3 * n_changed, _BLOCK_ROWS if self._has_few_free() else most)
+        self.size = max(self.size, wanted // 32 * 32)  # Lines are then whole vectors.

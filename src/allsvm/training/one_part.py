@@ -10,7 +10,8 @@ import numpy as np
 from allsvm.backends.rows import TrainingRows
 from allsvm.machines import Part
 from allsvm.model.model import Certificate
-from allsvm.problem.program import Problem, program_of
+from allsvm.problem.problem import Problem
+from allsvm.problem.program import program_of
 from allsvm.problem.state import State
 from allsvm.runtime.deadline import OutOfTime
 from allsvm.solvers.fit import solve

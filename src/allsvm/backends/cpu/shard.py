@@ -1,5 +1,7 @@
 """Scored rows with their points and their kernel cache: what one process holds of a fit."""
 
+from functools import partial
+from operator import call, itemgetter
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from allsvm.backends.scored_rows import ScoredRows
 from allsvm.kernels.expansion import Expansion, Lines, row_spans
 from allsvm.kernels.ordering import shuffled_order
 from allsvm.kernels.spaces import Points, Space, rows_at
-from allsvm.kernels.stored import add_stored
+from allsvm.kernels.stored import stored_sums
 from allsvm.problem.state import Change
 from allsvm.runtime.threads import Workers
 
@@ -36,17 +38,28 @@ class Shard:
         scored, cache = self.scored, self.cache
         scored.take_multipliers(change)
         slots = cache.find(change.rows)
-        add_stored(
-            cache.columns, slots, change.beta, scored.scores, workers, slice(scored.n_active)
-        )
-        if len(new := np.flatnonzero(slots < 0)):
-            new = new[shuffled_order(len(new))]
-            expansion = Expansion(self.space, points_of[change.rows[new]], change.beta[new])
-            keep = Lines(cache.claim(change.rows[new]), cache.columns)
-            workers.map(
-                lambda span: expansion.add_to(scored.scores, span.start, self._tile(span), keep),
-                row_spans(self.space, len(scored.rows), len(new)),
-            )
+        tiles, read = stored_sums(cache.columns, slots, change.beta, 0, scored.n_active)
+        if not len(new := np.flatnonzero(slots < 0)):
+            workers.map(lambda tile: self._add(tile, read(tile)), tiles)
+            return
+        new = new[shuffled_order(len(new))]
+        expansion = Expansion(self.space, points_of[change.rows[new]], change.beta[new])
+        keep = Lines(cache.claim(change.rows[new]), cache.columns)
+
+        def compute(span: slice) -> None:
+            expansion.add_to(scored.scores, span.start, self._tile(span), keep)
+
+        # Two threads read memory little faster than one, so reading and computing take turns.
+        spans = row_spans(self.space, len(scored.rows), len(new))
+        tasks: list[tuple[float, Any]]
+        tasks = [(tile.start / scored.n_active, partial(read, tile)) for tile in tiles]
+        tasks += [(span.start / len(scored.rows), partial(compute, span)) for span in spans]
+        results = workers.map(call, [task for _, task in sorted(tasks, key=itemgetter(0))])
+        for tile, sums in zip(tiles, (sums for sums in results if sums is not None), strict=True):
+            self._add(tile, sums)
+
+    def _add(self, tile: slice, sums: np.ndarray) -> None:
+        self.scored.scores[:, tile] += sums
 
     def _tile(self, span: slice) -> Points:
         if self.space.factor is not None:  # Its spans differ each time.

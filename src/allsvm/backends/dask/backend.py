@@ -32,7 +32,7 @@ from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.lattice import LatticeSpace, likely_lattice
 from allsvm.kernels.spaces import Space
 from allsvm.model.model import Model
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change
 from allsvm.runtime.threads import Workers
 

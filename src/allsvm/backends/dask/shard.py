@@ -17,7 +17,7 @@ from allsvm.backends.cpu.shrinking import Parking
 from allsvm.backends.scored_rows import ScoredRows
 from allsvm.kernels.spaces import Space
 from allsvm.model.model import Model
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.runtime.resources import affordable, cache_bytes, thread_count
 from allsvm.runtime.threads import Workers
 

@@ -19,7 +19,7 @@ from allsvm.kernels.ordering import shuffled_order
 from allsvm.model.model import Model
 from allsvm.problem.constraints import Constraints
 from allsvm.problem.kkt import BOUND_TOLERANCE, FAR
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change
 from allsvm.runtime.threads import Workers
 

@@ -21,7 +21,7 @@ class FeatureBlockSolver(BlockSolver):
         self.backend, self.penalty, self.deadline = backend, penalty, deadline
         # With no Gram matrix to hold, a block may be as large as one sweep in a short time allows.
         work_a_row = (self.features.dense.shape[1] + 300) * penalty.problem.program.n_constraints
-        self.block_rows = int(WORK_BETWEEN_CHECKS / 2 / work_a_row)
+        self.block_rows = 1 + int(WORK_BETWEEN_CHECKS / 2 / work_a_row)
 
     @property
     def features(self) -> Features:

@@ -19,8 +19,8 @@ from allsvm.solvers.subproblem import Subproblem
 _ROUGHLY, _CLOSELY = 0.2, 0.04
 # A rough solve also goes this much too far, as later blocks mostly push the same way.
 _OVERSHOOT = 1.2
-# Steps get this many times the price of Newton's method before it takes over, and less once it has.
-_PATIENCE, _PATIENCE_ONCE_CRAWLING = 1.5, 0.2
+# Steps get this share of the price of Newton's method before it takes over, and less once it has.
+_PATIENCE, _PATIENCE_ONCE_CRAWLING = 0.8, 0.2
 # Beyond this violation a block's rows all pull one way. With the usual ρ they would run up a Σβ
 # that harms other rows more than the block helps, so ρ is this many times the kernel's diagonal.
 _FAR_OFF, _FAR_RHO = 4.0, 2.0

@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from allsvm.backends.base import Backend, Scale
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change, State
 from allsvm.solvers.certificate.evidence import Evidence
 from allsvm.solvers.settings import Settings

@@ -5,7 +5,8 @@ from numpy import ndarray
 from sklearn.utils.extmath import row_norms
 
 from allsvm.problem.loss import total_loss
-from allsvm.problem.program import Problem, Program
+from allsvm.problem.problem import Problem
+from allsvm.problem.program import Program
 from allsvm.runtime.compiled import compiled
 from allsvm.runtime.linalg import solve_semidefinite
 from allsvm.solvers.certificate.evidence import Evidence

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.problem.scan import scan
 from allsvm.problem.state import State
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from allsvm.problem.constraints import Constraints
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.runtime.compiled import compiled
 
 # A multiplier is active within this share of the largest violation of having one. With less, a step

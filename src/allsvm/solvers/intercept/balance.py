@@ -4,7 +4,7 @@ import numpy as np
 from numpy import ndarray
 
 from allsvm.problem.moves import free_moves
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.runtime.linalg import solve_semidefinite
 
 

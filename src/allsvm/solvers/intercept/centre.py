@@ -10,7 +10,8 @@ import numpy as np
 from numpy import ndarray
 
 from allsvm.problem.moves import NONE, Moves, free_moves, partners_of
-from allsvm.problem.program import Problem, Program
+from allsvm.problem.problem import Problem
+from allsvm.problem.program import Program
 from allsvm.problem.state import State
 from allsvm.runtime.linalg import solve_semidefinite
 

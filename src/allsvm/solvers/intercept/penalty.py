@@ -8,7 +8,7 @@ decide how fast a fit is, and not whether it is right.
 import numpy as np
 from numpy import ndarray
 
-from allsvm.problem.program import Problem
+from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change, State
 from allsvm.runtime.compiled import compiled
 

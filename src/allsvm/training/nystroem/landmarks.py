@@ -17,7 +17,8 @@ from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.expansion import Expansion
 from allsvm.kernels.matrices import sample_of
 from allsvm.machines import Classes, Unified
-from allsvm.problem.program import Problem, program_of
+from allsvm.problem.problem import Problem
+from allsvm.problem.program import program_of
 from allsvm.runtime.deadline import OutOfTime, abandoned_once, check_time
 from allsvm.runtime.threads import Workers, tasks
 from allsvm.solvers.fit import solve
