@@ -101,6 +101,7 @@ class WorkerShard:
             parking.shard.scored.scan(request.intercept, workers)
             if violation is not None:
                 parking.park_if_it_pays(violation, workers)
+        request = request._replace(size=2 * request.size)  # The driver may stretch the block.
         return self.cache.overflowed, parking.shard.scored.block(request, parking.is_empty)
 
     def all_scores(self) -> np.ndarray:

@@ -9,7 +9,7 @@ from numpy import ndarray
 from scipy.linalg import lapack
 
 from allsvm.runtime.compiled import compiled
-from allsvm.runtime.deadline import WORK_BETWEEN_CHECKS, check_time
+from allsvm.runtime.deadline import check_time
 from allsvm.runtime.linalg import factorise, solve_factorised
 from allsvm.solvers.newton.quadratic import Quadratic
 
@@ -25,9 +25,7 @@ def solve_face(program: Quadratic) -> ndarray | None:
     check_time()
     x = program.old.copy()
     starts = np.searchsorted(program.groups, np.arange(len(program.limits) + 1))
-    # Holding k bounds takes k²n/2 multiply-adds, which nothing can interrupt.
-    most_held = min(len(x), int((2 * WORK_BETWEEN_CHECKS / len(x)) ** 0.5))
-    _follow(inverse, direction, x, starts, program.limits, np.empty((most_held, len(x))))
+    _follow(inverse, direction, x, starts, program.limits, np.empty_like(inverse))
     return x
 
 
@@ -46,7 +44,7 @@ def _follow(
     """
     n, n_held = x.size, 0
     at_zero, full = np.zeros(n, np.bool_), np.zeros(limits.size, np.bool_)
-    while n_held < len(held):
+    while n_held < n:
         length, first, last, group = 1.0, -1, -1, -1
         for g in range(limits.size):
             room, rate = limits[g], 0.0
