@@ -41,11 +41,13 @@ class Moves(NamedTuple):
 
     def taken(self, alpha: ndarray, steps: ndarray) -> tuple[ndarray, ndarray]:
         """The rows that these steps change, each once, and their new multipliers."""
-        is_first = np.diff(self.rows, prepend=-1) != 0
+        is_first = np.ones(len(self.rows), bool)
+        is_first[1:] = self.rows[1:] != self.rows[:-1]
         rows, places = self.rows[is_first], np.cumsum(is_first) - 1
         new, is_paid = alpha[rows], self.partners != NONE
         new[places, self.columns] += steps
-        np.subtract.at(new, (places[is_paid], self.partners[is_paid]), steps[is_paid])
+        if is_paid.any():
+            np.subtract.at(new, (places[is_paid], self.partners[is_paid]), steps[is_paid])
         return rows, new
 
 
@@ -70,4 +72,5 @@ def free_moves(problem: Problem, alpha: ndarray) -> tuple[Moves, ndarray]:
         above = problem.row_costs[rows] * problem.constraints.costs[problem.labels[rows], columns]
         above -= amounts
     room = np.minimum(amounts, above)
-    return moves.at(room > 0), room[room > 0]
+    free = np.flatnonzero(room > 0)
+    return moves.at(free), room[free]

@@ -22,6 +22,9 @@ from allsvm.training.plan import Plan
 _LEAST_SECONDS = 0.02
 # What putting one more part into the model takes, even one that is not solved.
 _SECONDS_A_PART = 2e-6
+# A quick part is mostly Python, for which threads only queue. So parts of few rows run on one thread
+# until one of them takes this long.
+_FEW_ROWS, _SECONDS_WORTH_A_THREAD = 1000, 2.5e-3
 
 
 def solve_parts(plan: Plan, settings: Settings, starts: WarmStarts) -> list[SolvedPart]:
@@ -71,14 +74,19 @@ def _solve_in_time(plan: Plan, settings: Settings, starts: WarmStarts) -> list[S
             failed.set()
             raise
 
-    def take_turns(_: int) -> None:
+    def take_turns(until_one_takes: float) -> None:
         for number in waiting:
             if number and settings.is_late():
                 return
             check_time()
+            began = time.monotonic()
             solve(number)
+            if time.monotonic() - began > until_one_takes:
+                return
 
-    workers.map(take_turns, range(min(workers.count, n_parts)))
+    if n_parts > 1 and len(plan.rows_of(plan.parts[0])[0]) <= _FEW_ROWS:
+        take_turns(_SECONDS_WORTH_A_THREAD)
+    workers.map(take_turns, [np.inf] * min(workers.count, n_parts))
     if settings.returns_model:  # A warm start's model is better than none, even when it is late.
         for number, start in enumerate(starts):
             if start is not None and solved[number] is None:
