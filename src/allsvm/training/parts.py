@@ -22,8 +22,8 @@ from allsvm.training.plan import Plan
 _LEAST_SECONDS = 0.02
 # What putting one more part into the model takes, even one that is not solved.
 _SECONDS_A_PART = 2e-6
-# A quick part is mostly Python, for which threads only queue. So parts of few rows run on one thread
-# until one of them takes this long.
+# A quick part is mostly Python, for which threads only queue. So parts of few rows run on one
+# thread until one of them takes this long.
 _FEW_ROWS, _SECONDS_WORTH_A_THREAD = 1000, 2.5e-3
 
 
