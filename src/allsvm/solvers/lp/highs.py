@@ -100,6 +100,12 @@ def _solve(program: LinearProgram, is_abandoned: Callable[[], bool]) -> Optimum 
             if status == highspy.HighsStatus.kError:
                 return None
         highs.run()
+        if highs.getModelStatus() == highspy.HighsModelStatus.kUnknown and not is_abandoned():
+            # Rounding has defeated it, as it can where a row's limits nearly meet. Presolve is
+            # slow on these programs, but then gets through.
+            highs.clearSolver()
+            highs.setOptionValue("presolve", "on")
+            highs.run()
         if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
             return None
         solution = highs.getSolution()
