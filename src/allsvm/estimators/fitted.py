@@ -48,7 +48,7 @@ def fitted_attributes(trained: Trained) -> dict[str, Any]:
         "dual_coef_": trained.dual_coef,
         "intercept_": trained.model.intercept,
         "margin_widths_": _margin_widths(trained),
-        "n_iter_": np.array([part.rounds for part in trained.parts], np.int32),
+        "n_iter_": trained.solved.rounds,
         "shape_fit_": trained.request.X.shape,
         "fit_status_": int(not trained.certificate.converged),
     }
@@ -56,7 +56,7 @@ def fitted_attributes(trained: Trained) -> dict[str, Any]:
 
 def warn_unless_optimal(trained: Trained) -> None:
     """Call it from `fit` itself, so that a warning names the user's line."""
-    if any(part.negative_curvature for part in trained.parts):
+    if trained.solved.negative_curvature:
         warnings.warn(
             "The kernel is not positive semi-definite on these rows, so the fit may be only a "
             "local optimum, and certificate_.dual is NaN.",
@@ -64,10 +64,9 @@ def warn_unless_optimal(trained: Trained) -> None:
             stacklevel=3,
         )
     if not trained.certificate.converged:
-        first = next(part for part in trained.parts if not part.certificate.converged)
         warnings.warn(
             f"The fit stopped at a violation of {trained.certificate.violation:.2g} with "
-            f"tol={trained.request.settings.tol:g}, as {_ADVICE[first.stopped_by]}.",
+            f"tol={trained.request.settings.tol:g}, as {_ADVICE[trained.solved.stopped_by]}.",
             ConvergenceWarning,
             stacklevel=3,
         )
@@ -77,7 +76,7 @@ def _margin_widths(trained: Trained) -> np.ndarray:
     """Shape (classes, classes): 2M / ‖w_r − w_s‖, or NaN where no one hyperplane parts the two."""
     decoder, present = trained.model.decoder, trained.model.present
     squares = np.full((len(present), len(present)), np.nan)
-    products = [part.products for part in trained.parts]
+    products = trained.solved.products
     squares[np.ix_(present, present)] = decoder.squared_normals(products, int(present.sum()))
     with np.errstate(divide="ignore"):
         return 2 * decoder.margin / np.sqrt(np.maximum(squares, 0))

@@ -1,8 +1,10 @@
 """What a machine is: parts to solve, and a decoder."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 
@@ -38,6 +40,28 @@ class Part:
     c_scale: float = 1.0
     score_scale: float = 1.0
     objective_scale: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class EveryPair(Sequence[Part]):
+    """One table of two classes on each pair r < s, in order. There may be half a million."""
+
+    table: Table
+    n_classes: int
+
+    @cached_property
+    def classes(self) -> np.ndarray:
+        """Of shape (pairs, 2)."""
+        labels = np.arange(self.n_classes)
+        return np.ascontiguousarray(np.argwhere(labels[:, None] < labels))
+
+    def __len__(self) -> int:
+        return math.comb(self.n_classes, 2)
+
+    def __getitem__(self, number: Any) -> Any:
+        if isinstance(number, slice):
+            return [self[each] for each in range(len(self))[number]]
+        return Part(self.table, tuple(self.classes[number].tolist()))
 
 
 class Machine:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from allsvm.machines.base import Classes, Machine, Part
+from allsvm.machines.base import Classes, EveryPair, Machine, Part
 from allsvm.machines.decoders import Argmax, CodeLoss, Decoder, Votes
 from allsvm.machines.table import Codes, Table
 
@@ -144,10 +144,15 @@ MAX_KSVCR_CLASSES = 100
 _PAST_THE_TUBE = 2e-3
 
 
+@lru_cache(maxsize=2)
+def _every_pair(n_classes: int) -> EveryPair:
+    return EveryPair(_FIRST_AGAINST_SECOND, n_classes)
+
+
 def _votes(n_classes: int, delta: float | None = None) -> Decoder:
     if n_classes == 2:
         return Argmax(1.0)
-    return Votes(np.column_stack(np.triu_indices(n_classes, 1)), delta)
+    return Votes(_every_pair(n_classes).classes.copy(), delta)
 
 
 @dataclass(frozen=True)
@@ -160,7 +165,7 @@ class OneVsOne(Machine):
     def parts(self, classes: Classes) -> Sequence[Part]:
         if len(classes) == 2:
             return [Part(BINARY)]
-        return [Part(_FIRST_AGAINST_SECOND, pair) for pair in combinations(range(len(classes)), 2)]
+        return _every_pair(len(classes))
 
     def decoder(self, classes: Classes) -> Decoder:
         return _votes(len(classes))

@@ -17,6 +17,7 @@ from allsvm.solvers.settings import Round, Settings
 from allsvm.training.nystroem.landmarks import features_for
 from allsvm.training.one_part import SolvedPart, WarmStarts, solve_part
 from allsvm.training.plan import Plan
+from allsvm.training.solved import Solved, joined
 
 # A part that is begun gets this long: a thousand shorter turns would solve nothing.
 _LEAST_SECONDS = 0.02
@@ -27,8 +28,8 @@ _SECONDS_A_PART = 2e-6
 _FEW_ROWS, _SECONDS_WORTH_A_THREAD = 1000, 2.5e-3
 
 
-def solve_parts(plan: Plan, settings: Settings, starts: WarmStarts) -> list[SolvedPart]:
-    """One result for each part, even for those that the time does not reach."""
+def solve_parts(plan: Plan, settings: Settings, starts: WarmStarts) -> Solved:
+    """Each part has a result, even one that the time does not reach."""
     n_parts = len(plan.parts)
     starts = starts if len(starts) == n_parts else [None] * n_parts
     settings = replace(settings, deadline=settings.deadline - _SECONDS_A_PART * n_parts)
@@ -37,12 +38,12 @@ def solve_parts(plan: Plan, settings: Settings, starts: WarmStarts) -> list[Solv
             with abandoned_once(settings.is_overdue):
                 features = features_for(plan.request, plan.data, plan.draw, settings)
         except OutOfTime:
-            return _with_zero_models(plan, [None] * n_parts, starts)
+            return joined(_with_zero_models(plan, [None] * n_parts, starts))
         # The audit maps every row once more, so some time is kept for it.
         reserved = min(features.seconds, max(0.0, settings.deadline - time.monotonic())) / 3
         settings = replace(settings, deadline=settings.deadline - reserved)
         plan = replace(plan, features=features)
-    return _with_zero_models(plan, _solve_in_time(plan, settings, starts), starts)
+    return joined(_with_zero_models(plan, _solve_in_time(plan, settings, starts), starts))
 
 
 def _solve_in_time(plan: Plan, settings: Settings, starts: WarmStarts) -> list[SolvedPart | None]:

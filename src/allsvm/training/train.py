@@ -13,19 +13,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from allsvm.kernels.matrices import as_floats
 from allsvm.model.model import Certificate, Finish, Model
 from allsvm.runtime.threads import tasks
 from allsvm.solvers.settings import Round, Settings
 from allsvm.training.checkpoint import Checkpoint
-from allsvm.training.one_part import SolvedPart, WarmStarts
+from allsvm.training.one_part import WarmStarts
 from allsvm.training.parts import solve_parts
 from allsvm.training.plan import Plan, plan_for
 from allsvm.training.pool import BackendPool
 from allsvm.training.progress import long_fit_notice, progress_bar
 from allsvm.training.request import Request
+from allsvm.training.solved import Solved
 from allsvm.training.user_arrays import row_width
 
 RoundListener = Callable[[Round], None]
@@ -42,7 +42,7 @@ class Trained:
     request: Request
     model: Model
     certificate: Certificate
-    parts: Sequence[SolvedPart]
+    solved: Solved
     support: np.ndarray  # (support vectors,), their numbers among the rows of X, grouped by class
     support_vectors: Any  # (support vectors, features)
     dual_coef: Any  # (outputs, support vectors), sparse where there are several parts
@@ -50,12 +50,12 @@ class Trained:
 
     @property
     def starts(self) -> WarmStarts:
-        return [part.start for part in self.parts]
+        return self.solved.starts
 
     @property
     def is_optimal(self) -> bool:
         """Whether this is the one optimum, which no start could have changed."""
-        return self.certificate.converged and not any(p.negative_curvature for p in self.parts)
+        return self.certificate.converged and not self.solved.negative_curvature
 
     def evaluate(self, rows: np.ndarray, finish: Finish) -> np.ndarray:
         """`finish` of the outputs at these rows of X. With a pool, they must be among its rows."""
@@ -95,8 +95,8 @@ def train(
         except OverflowError:
             raise plan.data.kernel.overflow() from None
         if saver is not None:
-            saver.finish([part.start for part in solved])
-        if any(part.stopped_by == "max_time" for part in solved):
+            saver.finish(solved.starts)
+        if solved.stopped_by == "max_time":
             plan.pool.kept.clear()  # A backend that was cut short may be half written.
         return _assemble(plan, solved)
 
@@ -112,23 +112,20 @@ def _settings_for(request: Request, listeners: Sequence[RoundListener]) -> Setti
     return replace(settings, began=time.monotonic(), on_round=on_round, widest_gap=widest_gap)
 
 
-def _assemble(plan: Plan, parts: Sequence[SolvedPart]) -> Trained:
-    """Outputs follow the parts' order, and each support vector is stored once."""
+def _assemble(plan: Plan, solved: Solved) -> Trained:
     X, kernel, decoder = plan.data.X, plan.data.kernel, plan.request.formulation().decoder
-    places, dual_coef = _stacked_coefficients(parts)
-    intercept = np.concatenate([part.intercept for part in parts])
-    weights = _stacked([part.weights for part in parts]) if kernel.is_linear else None
+    dual_coef, weights, intercept = solved.coefficients, solved.weights, solved.intercept
     outputs = None
-    if parts[0].outputs is not None:
+    if solved.outputs is not None:
         outputs = np.full((X.shape[0], len(intercept)), np.nan)
-        outputs[plan.targets.rows] = parts[0].outputs
+        outputs[plan.targets.rows] = solved.outputs
     if decoder.has_class_outputs and len(intercept) == 2:
         # Only the difference decides between two classes, and it takes half the work to predict.
         dual_coef, intercept = dual_coef[1:] - dual_coef[:1], np.diff(intercept)
         weights = None if weights is None else weights[1:] - weights[:1]
         outputs = None if outputs is None else np.diff(outputs)
 
-    support, support_vectors = plan.targets.rows[places], parts[0].vectors
+    support, support_vectors = plan.targets.rows[solved.support], solved.vectors
     if kernel.is_precomputed:
         support_vectors = np.empty((0, 0))
     elif support_vectors is None:
@@ -137,35 +134,9 @@ def _assemble(plan: Plan, parts: Sequence[SolvedPart]) -> Trained:
         model = Model.of_weights(kernel, weights, intercept)
     else:
         vectors = support if kernel.is_precomputed else support_vectors
-        precision = "float64" if any(part.precision == "float64" for part in parts) else "float32"
-        model = Model(kernel, vectors, dual_coef, intercept, precision, plan.data.shift)
+        model = Model(kernel, vectors, dual_coef, intercept, solved.precision, plan.data.shift)
     model = replace(model, decoder=decoder, present=plan.targets.present)
 
-    proof = Certificate.of(
-        primal=sum(part.certificate.primal for part in parts),
-        dual=sum(part.certificate.dual for part in parts),
-        violation=max(part.certificate.violation for part in parts),
-        converged=all(part.certificate.converged for part in parts),
-    )
+    proof = solved.certificate
     proof = proof if plan.draw is None else replace(proof, approximate=True)
-    return Trained(plan.request, model, proof, parts, support, support_vectors, dual_coef, outputs)
-
-
-def _stacked(blocks: list[Any]) -> Any:
-    if any(sparse.issparse(block) for block in blocks):
-        return sparse.vstack([sparse.csr_array(block) for block in blocks], format="csr")
-    return np.vstack(blocks)
-
-
-def _stacked_coefficients(parts: Sequence[SolvedPart]) -> tuple[np.ndarray, Any]:
-    """All parts' support, and their coefficients on it: sparse where there are several parts."""
-    if len(parts) == 1:
-        order = np.argsort(parts[0].support, kind="stable")
-        return parts[0].support[order], parts[0].coefficients[:, order]
-    supports = [part.support for part in parts for _ in part.intercept]
-    places, columns = np.unique(np.concatenate(supports), return_inverse=True)
-    values = np.concatenate([part.coefficients.ravel() for part in parts])
-    starts = np.cumsum([0, *map(len, supports)])
-    stacked = sparse.csr_array((values, columns, starts), shape=(len(supports), len(places)))
-    stacked.sort_indices()
-    return places, stacked
+    return Trained(plan.request, model, proof, solved, support, support_vectors, dual_coef, outputs)
