@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 
@@ -38,9 +39,10 @@ class BackendPool:
         self.placement, self.whole = placement, whole
         self.workers = Workers(placement.threads)
         self.kept: dict[Hashable, Backend] = {}
+        self.pair_values: dict[str, Any] = {}  # By precision, those of SMO's pairs.
         # The parts that outgrew float32 once. Trying it again would cost rounds and the cache.
         self.need_float64: set[Hashable] = set()
-        self._cache_bytes = placement.cache_bytes(self.workers.count)
+        self.cache_bytes = placement.cache_bytes(self.workers.count)
         self._data: TrainingRows | None = None
 
     def can_keep_for(self, request: Request) -> bool:
@@ -57,6 +59,7 @@ class BackendPool:
         if self._data is None or self._data.kernel != kernel:
             self._data = TrainingRows(kernel, request.X, (self.whole or request.targets).rows)
             self.kept.clear()
+            self.pair_values.clear()
         return self._data
 
     def open(
@@ -65,7 +68,7 @@ class BackendPool:
         """A part's backend. What it holds on a GPU or a cluster is freed when the `with` ends."""
         name, shrinking = self.placement.backend, self.placement.shrinking
         # With `cache_size="auto"`, a GPU or a Dask worker sizes its cache by its own memory.
-        cache = self._cache_bytes, self.placement.cache_size == "auto"
+        cache = self.cache_bytes, self.placement.cache_size == "auto"
         if name == "dask":
             dask = optional_backend("dask.backend")
             return dask.DaskBackend(data, self.workers, *cache, shrinking)
@@ -76,9 +79,9 @@ class BackendPool:
         # One part gets all the threads and the cache. Many share the cache: all of them if they
         # are kept, and else those that run at once.
         workers, n_rows = self.workers if n_parts == 1 else Workers(1), len(data.rows)
-        has_room = 8 * n_rows * (n_rows + row_width(data.X)) <= self._cache_bytes // n_parts
+        has_room = 8 * n_rows * (n_rows + row_width(data.X)) <= self.cache_bytes // n_parts
         keeps = self.whole is not None and (has_room or n_parts == 1)
-        budget = self._cache_bytes // (n_parts if keeps or n_parts == 1 else self.workers.count)
+        budget = self.cache_bytes // (n_parts if keeps or n_parts == 1 else self.workers.count)
         is_small = n_rows <= _FULL_GRAM_UP_TO_ROWS and 8 * n_rows**2 <= budget
         backend: Backend
         if is_small or (keeps and has_room and _suits_shared_gram(table, data)):
