@@ -11,6 +11,7 @@ from scipy import sparse
 from allsvm.kernels import fused, loops
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.matrices import FREQUENT_SHARE, centre_of, non_zero_shares
+from allsvm.kernels.profiles import factor_of
 from allsvm.kernels.rounding import sizes_of
 from allsvm.kernels.termwise import dense_loop, negative_product, sparse_loop
 from allsvm.runtime.deadline import WORK_BETWEEN_CHECKS, check_time
@@ -73,8 +74,10 @@ class FeatureSpace:
             # Two rows match in a feature with the square of its share.
             cost_of_rare = (1 + (shares[self.rare] ** 2).sum()) / FREQUENT_SHARE**2
         self.cost = kernel.cost_a_feature * n_dense + cost_of_rare
-        fuses = self.may_fuse and kernel.is_gaussian and self.rare is None
-        self.factor = np.ones(1, dtype) if fuses and self.cost <= _MOST_FUSED_FEATURES else None
+        self.factor: ndarray | None = None
+        fuses = self.may_fuse and self.rare is None and self.cost <= _MOST_FUSED_FEATURES
+        if fuses and kernel.compiled_profile is not None:
+            self.factor = factor_of(kernel.compiled_profile, dtype, kernel.coef0, kernel.degree)
         run = _FEATURES_A_BLAS_SUM if self.factor is None else fused.FEATURES_A_SUM
         in_runs = min(n_dense, run) + n_dense / run
         self.depth = (in_runs if kernel.uses_products else n_dense) + longest_row

@@ -1,4 +1,4 @@
-"""The RBF kernel on dense rows: product, `exp` and weighted sum in one compiled pass.
+"""Kernels of products on dense rows: product, profile and weighted sum in one compiled pass.
 
 Rows go through a strip at a time and vectors a chunk at a time, so that a kernel value never leaves
 the core's own cache unless it is to be kept.
@@ -12,6 +12,7 @@ import numpy as np
 from numpy import ndarray
 
 from allsvm.kernels.loops import Entries
+from allsvm.kernels.profiles import STEP, apply_profile, takes_norms
 from allsvm.runtime.compiled import compiled, prefetch
 from allsvm.runtime.lanes import (
     BYTES,
@@ -21,7 +22,6 @@ from allsvm.runtime.lanes import (
     aligned,
     exponent,
     load,
-    power_of_two,
     spread,
     store,
     transpose,
@@ -74,7 +74,7 @@ def expand(
     lines: ndarray,
     kept: ndarray,
 ) -> None:
-    """scores[t, offset + i] += Σ_a weight[a, t] · 2^(factor · (vector_a·row_i − norm_a − norm_i))
+    """scores[t, offset + i] += Σ_a weight[a, t] · k(vector a, row i), with the k of `factor`
 
     The kernel values of vector a < len(lines) are also written to `kept[lines[a], offset:]`.
     """
@@ -107,11 +107,16 @@ def _strip(depth: int, n_outputs: int, given: np.dtype, dtype: np.dtype) -> _Str
 
 
 @compiled(inner=True)
-def _pack(
-    features: ndarray, norms: ndarray, picks: ndarray, first: int, count: int, strip: _Strip
+def pack(
+    features: ndarray,
+    norms: ndarray,
+    picks: ndarray,
+    first: int,
+    count: int,
+    panels: ndarray,
+    panel_norms: ndarray,
 ) -> None:
-    """Fill the strip with rows `picks[first:]`. The last row fills what is left of its panel."""
-    panels, panel_norms = strip.panels, strip.norms
+    """Fill panels with rows `picks[first:]`. The last row fills what is left of its panel."""
     lanes, depth = width(panels), features.shape[1]
     for i in range(count + -count % lanes):
         row, place = picks[first + min(i, count - 1)], i // lanes * lanes * depth + i % lanes
@@ -145,7 +150,45 @@ def _products(
 
 
 @compiled(inner=True)
-def _exponents(
+def store_arguments(
+    features: ndarray,
+    norms: ndarray,
+    six: tuple,
+    rows: tuple,
+    factor: ndarray,
+    values: ndarray,
+    places: tuple,
+    shift: int,
+) -> None:
+    """What `apply_profile` takes, for six vectors and one panel of `rows`.
+
+    That of vector `six[k]` and packed row i goes to `values.flat[places[k] + shift + i]`.
+    """
+    panels, panel_norms, panel = rows
+    lanes, depth = width(panels), features.shape[1]
+    run = FEATURES_A_SUM if panels.dtype.type(0.5) else depth  # Whole numbers round nothing.
+    ta, tb, tc, td, te, tf = _products(panels, panel * depth, features, six, 0, min(run, depth))
+    for part in range(run, depth, run):
+        more = _products(panels, panel * depth, features, six, part, min(part + run, depth))
+        ta, tb, tc = add(ta, more[0]), add(tb, more[1]), add(tc, more[2])
+        td, te, tf = add(td, more[3]), add(te, more[4]), add(tf, more[5])
+    na = nb = nc = nd = ne = nf = zeros(panels)
+    if takes_norms(factor):
+        own = load(panel_norms, panel * lanes)
+        na, nb = add(own, spread(norms, six[0])), add(own, spread(norms, six[1]))
+        nc, nd = add(own, spread(norms, six[2])), add(own, spread(norms, six[3]))
+        ne, nf = add(own, spread(norms, six[4])), add(own, spread(norms, six[5]))
+    at, step = shift + panel * lanes, spread(factor, STEP)
+    store(values, places[0] + at, exponent(ta, na, step))
+    store(values, places[1] + at, exponent(tb, nb, step))
+    store(values, places[2] + at, exponent(tc, nc, step))
+    store(values, places[3] + at, exponent(td, nd, step))
+    store(values, places[4] + at, exponent(te, ne, step))
+    store(values, places[5] + at, exponent(tf, nf, step))
+
+
+@compiled(inner=True)
+def _kernel_values(
     features: ndarray,
     norms: ndarray,
     factor: ndarray,
@@ -154,44 +197,25 @@ def _exponents(
     strip: _Strip,
     n_panels: int,
 ) -> None:
-    """strip.values[a, i] ← the exponent of vector `first + a` and the strip's row i."""
+    """strip.values[a, i] ← k(vector `first + a`, the strip's row i)"""
     panels, panel_norms, values, _ = strip
     lanes, depth, last = width(panels), features.shape[1], first + count - 1
     line, ahead = _PANELS_A_STRIP * lanes, 6 * depth // _PANELS_A_STRIP
     ahead *= depth > FEATURES_A_SUM  # Narrower vectors stay in the cache, and need no fetching.
-    run = FEATURES_A_SUM if panels.dtype.type(0.5) else depth  # Whole numbers round nothing.
+    places = 0, line, 2 * line, 3 * line, 4 * line, 5 * line
     for a in range(first, first + count, 6):
         b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-        e, f = min(a + 4, last), min(a + 5, last)
+        six, shift = (a, b, c, d, min(a + 4, last), min(a + 5, last)), (a - first) * line
         for panel in range(n_panels):
             start = (a + 6) * depth + panel * ahead
             for place in range(start, start + ahead, 64 // features.itemsize):
                 prefetch(features, place)
-            at, six = panel * depth, (a, b, c, d, e, f)
-            ta, tb, tc, td, te, tf = _products(panels, at, features, six, 0, min(run, depth))
-            for part in range(run, depth, run):
-                more = _products(panels, at, features, six, part, min(part + run, depth))
-                ta, tb, tc = add(ta, more[0]), add(tb, more[1]), add(tc, more[2])
-                td, te, tf = add(td, more[3]), add(te, more[4]), add(tf, more[5])
-            own, scale = load(panel_norms, panel * lanes), spread(factor, 0)
-            place = (a - first) * line + panel * lanes
-            store(values, place, exponent(ta, add(own, spread(norms, a)), scale))
-            store(values, place + line, exponent(tb, add(own, spread(norms, b)), scale))
-            store(values, place + 2 * line, exponent(tc, add(own, spread(norms, c)), scale))
-            store(values, place + 3 * line, exponent(td, add(own, spread(norms, d)), scale))
-            store(values, place + 4 * line, exponent(te, add(own, spread(norms, e)), scale))
-            store(values, place + 5 * line, exponent(tf, add(own, spread(norms, f)), scale))
-
-
-@compiled(inner=True)
-def _raise_two(values: ndarray, count: int, n_panels: int) -> None:
-    """values ← 2^values. A strip that is not full leaves gaps, which the first range steps over."""
-    lanes = width(values)
-    line = _PANELS_A_STRIP * lanes
+            rows = panels, panel_norms, panel
+            store_arguments(features, norms, six, rows, factor, values, places, shift)
+    # A strip that is not full leaves gaps, which the range steps over.
     run = count * line if n_panels == _PANELS_A_STRIP else n_panels * lanes
     for start in range(0, count * line, max(run, line)):
-        for place in range(start, start + run, lanes):
-            store(values, place, power_of_two(load(values, place)))
+        apply_profile(factor, values, start, start + run)
 
 
 @compiled(inner=True)
@@ -246,11 +270,10 @@ def _expand(
     for first in range(0, picks.size, line):
         n_rows = min(line, picks.size - first)
         n_panels = -(-n_rows // lanes)
-        _pack(rows, row_norms, picks, first, n_rows, strip)
+        pack(rows, row_norms, picks, first, n_rows, strip.panels, strip.norms)
         for head in range(0, n_vectors, VECTORS_A_CHUNK):
             count = min(VECTORS_A_CHUNK, n_vectors - head)
-            _exponents(vectors, vector_norms, factor, head, count, strip, n_panels)
-            _raise_two(values, count, n_panels)
+            _kernel_values(vectors, vector_norms, factor, head, count, strip, n_panels)
             for a in range(min(count, lines.size - head)):
                 target = lines[head + a] * kept.shape[1] + offset + first
                 _copy(values, a * line, kept, target, n_rows)

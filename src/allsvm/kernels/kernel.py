@@ -39,7 +39,8 @@ class Kernel:
     is_bounded: ClassVar = False  # Its values are within ±1.
     is_distance: ClassVar = False  # It is a `DistanceKernel`.
     is_radial: ClassVar = False  # It depends on x − z alone, so rows can be centred.
-    is_gaussian: ClassVar = False  # fused.py and lattice.py can compute it.
+    is_gaussian: ClassVar = False  # lattice.py can compute it.
+    compiled_profile: ClassVar[int | None] = None  # Which of profiles.py it is, for fused.py.
     uses_products: ClassVar = True  # A matrix product does most of the work.
     needs_non_negative: ClassVar = False  # Negative features are refused.
     scales_by_variance: ClassVar = True  # gamma="scale" is scikit-learn's, not `typical_gamma`.

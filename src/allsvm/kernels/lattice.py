@@ -13,6 +13,7 @@ from numpy import ndarray
 from allsvm.kernels import fused
 from allsvm.kernels.features import Features
 from allsvm.kernels.kernel import Kernel
+from allsvm.kernels.profiles import GAUSSIAN, factor_of
 from allsvm.runtime.compiled import compiled
 from allsvm.runtime.lanes import HAS_FAST_PAIRS
 from allsvm.runtime.threads import Workers, tasks
@@ -40,7 +41,7 @@ class LatticeSpace:
     def __init__(self, kernel: Kernel, origin: ndarray, step: float, slack: float) -> None:
         self.kernel, self.origin, self.step, self.slack = kernel, origin, step, slack
         self.cost = 0.6 * len(origin)
-        self.factor: ndarray | None = np.array([_factor(kernel, step)], self.dtype)
+        self.factor: ndarray | None = factor_of(GAUSSIAN, self.dtype, step=_factor(kernel, step))
 
     def embed(self, X: Any, rows: ndarray, workers: Workers) -> Features:
         points = np.zeros((len(rows), len(self.origin) + len(self.origin) % 2), np.int16)

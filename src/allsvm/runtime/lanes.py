@@ -170,6 +170,11 @@ def add(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def multiply(_: Any, a: Any, b: Any) -> Any:
+    return _operation(a, lambda builder, x, y: builder.fmul(x, y, flags=_FLAGS), a, a)
+
+
+@intrinsic
 def add_product(_: Any, total: Any, a: Any, b: Any) -> Any:
     """total + a·b. An int32 is a pair of int16, whose two products x86 adds in one instruction."""
 
@@ -201,39 +206,78 @@ def exponent(_: Any, products: Any, norms: Any, factor: Any) -> Any:
     return _operation(factor, emit, products, products, factor)
 
 
-def _near_best_series(degree: int) -> list[float]:
-    fitted = np.polynomial.Chebyshev.interpolate(np.exp2, degree, domain=[-0.5, 0.5])
+def _near_best_series(function: Callable[[Any], Any], degree: int) -> list[float]:
+    fitted = np.polynomial.Chebyshev.interpolate(function, degree, domain=[-0.5, 0.5])
     return fitted.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist()
 
 
-# By bits: those of the mantissa, the lowest exponent, and 2^x on [−½, ½], highest power first.
-# Far tails are clamped, as denormal numbers are very slow.
+# By bits: those of the mantissa, the lowest exponent, and (2^x − 1) / x on [−½, ½], highest power
+# first. Far tails are clamped, as denormal numbers are very slow.
 _FORMATS = {
-    32: (23, -60.0, _near_best_series(6)),
-    64: (52, -200.0, [math.log(2) ** k / math.factorial(k) for k in range(12, -1, -1)]),
+    32: (23, -60.0, _near_best_series(lambda x: np.expm1(x * math.log(2)) / x, 5)),
+    64: (52, -200.0, [math.log(2) ** k / math.factorial(k) for k in range(13, 0, -1)]),
 }
+
+
+def _bits_of(kind: Any) -> int:
+    return (kind.dtype if isinstance(kind, Lanes) else kind).bitwidth
+
+
+def _as_integers(builder: Any, x: Any, bits: int) -> Any:
+    one = ir.IntType(bits)
+    is_lanes = isinstance(x.type, ir.VectorType)
+    return builder.bitcast(x, ir.VectorType(one, x.type.count) if is_lanes else one)
+
+
+def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return builder.fadd(builder.fmul(a, b, flags=_FLAGS), c, flags=_FLAGS)
+
+
+def _split_power(builder: Any, x: Any, bits: int) -> tuple[Any, Any, Any]:
+    """n, r and q, for which 2^x = 2^n (1 + r q). n is shifted to where a float has its exponent."""
+    mantissa, lowest, series = _FORMATS[bits]
+    x = builder.select(builder.fcmp_ordered(">", x, _all(x, lowest)), x, _all(x, lowest), _FLAGS)
+    # Adding this rounds a number to a whole one, and leaves that in the lowest bits.
+    rounder = _all(x, 1.5 * 2**mantissa)
+    whole = builder.fadd(x, rounder)
+    rest, value = builder.fsub(x, builder.fsub(whole, rounder)), _all(x, series[0])
+    for coefficient in series[1:]:
+        value = _multiply_add(builder, value, rest, _all(x, coefficient))
+    whole = _as_integers(builder, whole, bits)
+    return builder.shl(whole, _all(whole, mantissa)), rest, value
+
+
+def _scaled(builder: Any, x: Any, shifted: Any, bits: int) -> Any:
+    return builder.bitcast(builder.add(_as_integers(builder, x, bits), shifted), x.type)
 
 
 @intrinsic
 def power_of_two(_: Any, power: Any) -> Any:
     """2^min(power, 0), of lanes or of one float. Numba's own `exp` does not vectorise."""
-    is_lanes = isinstance(power, Lanes)
-    bits = (power.dtype if is_lanes else power).bitwidth
-    mantissa, lowest, series = _FORMATS[bits]
+    bits = _bits_of(power)
 
     def emit(builder: Any, x: Any) -> Any:
-        for test, limit in ((">", _all(x, lowest)), ("<", _all(x, 0.0))):
-            x = builder.select(builder.fcmp_ordered(test, x, limit), x, limit, _FLAGS)
-        # Adding this rounds a number to a whole one, and leaves that in the lowest bits.
-        rounder = _all(x, 1.5 * 2**mantissa)
-        whole = builder.fadd(x, rounder)
-        rest, value = builder.fsub(x, builder.fsub(whole, rounder)), _all(x, series[0])
-        for coefficient in series[1:]:
-            value = builder.fmul(value, rest, flags=_FLAGS)
-            value = builder.fadd(value, _all(x, coefficient), flags=_FLAGS)
-        integers = ir.VectorType(ir.IntType(bits), power.count) if is_lanes else ir.IntType(bits)
-        whole, value = builder.bitcast(whole, integers), builder.bitcast(value, integers)
-        scaled = builder.add(value, builder.shl(whole, _all(whole, mantissa)))
-        return builder.bitcast(scaled, x.type)
+        x = builder.select(builder.fcmp_ordered("<", x, _all(x, 0.0)), x, _all(x, 0.0), _FLAGS)
+        whole, rest, slope = _split_power(builder, x, bits)
+        return _scaled(builder, _multiply_add(builder, rest, slope, _all(x, 1.0)), whole, bits)
 
     return _operation(power, emit, power)
+
+
+@intrinsic
+def tanh(_: Any, argument: Any) -> Any:
+    """It is ∓m / (2 + m), where m = exp(−2|x|) − 1 is found with no cancellation near zero."""
+    bits = _bits_of(argument)
+
+    def emit(builder: Any, x: Any) -> Any:
+        given, one = _as_integers(builder, x, bits), _all(x, 1.0)
+        sign = builder.and_(given, _all(given, -(2 ** (bits - 1))))
+        size = builder.bitcast(builder.xor(given, sign), x.type)
+        power = builder.fmul(size, _all(x, -2 / math.log(2)))
+        whole, rest, slope = _split_power(builder, power, bits)
+        scale = _scaled(builder, one, whole, bits)
+        m = _multiply_add(builder, builder.fmul(scale, rest), slope, builder.fsub(scale, one))
+        value = _as_integers(builder, builder.fdiv(m, builder.fsub(_all(x, -2.0), m)), bits)
+        return builder.bitcast(builder.xor(value, sign), x.type)
+
+    return _operation(argument, emit, argument)

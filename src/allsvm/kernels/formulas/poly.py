@@ -7,11 +7,13 @@ import numpy as np
 from numpy import ndarray
 
 from allsvm.kernels.kernel import ProductKernel
+from allsvm.kernels.profiles import POWER
 
 
 class Polynomial(ProductKernel):
     name = "poly"
     parameters = ("gamma", "degree", "coef0")
+    compiled_profile = POWER
 
     @property
     def is_indefinite(self) -> bool:

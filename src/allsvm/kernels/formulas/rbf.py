@@ -3,6 +3,7 @@
 import math
 
 from allsvm.kernels.kernel import DistanceKernel
+from allsvm.kernels.profiles import GAUSSIAN
 from allsvm.runtime.compiled import compiled
 
 
@@ -15,6 +16,7 @@ class Rbf(DistanceKernel):
     name = "rbf"
     term, power = staticmethod(_squared_difference), 2
     is_radial = is_gaussian = uses_products = True
+    compiled_profile = GAUSSIAN
 
     @property
     def scale(self) -> float:

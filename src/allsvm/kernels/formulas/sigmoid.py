@@ -7,12 +7,14 @@ import numpy as np
 from numpy import ndarray
 
 from allsvm.kernels.kernel import ProductKernel
+from allsvm.kernels.profiles import TANH
 
 
 class Sigmoid(ProductKernel):
     name = "sigmoid"
     parameters = ("gamma", "coef0")
     is_bounded = is_indefinite = True
+    compiled_profile = TANH
 
     def profile(self, arguments: Any, xp: ModuleType) -> Any:
         return xp.tanh(arguments, out=arguments)
