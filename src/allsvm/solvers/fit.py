@@ -13,6 +13,7 @@ from allsvm.model.model import Certificate
 from allsvm.problem.problem import Problem
 from allsvm.problem.state import State
 from allsvm.runtime.deadline import OutOfTime
+from allsvm.solvers.ascent import Ascent
 from allsvm.solvers.certificate.bounds import bounds_on_optimum
 from allsvm.solvers.certificate.evidence import Evidence
 from allsvm.solvers.early_stop import SECONDS_A_NUMBER, seconds_to_certify
@@ -43,23 +44,23 @@ def solve(
     return solution
 
 
-def _until_audited(problem: Problem, ascent: DualAscent, aim: float) -> Solution:
+def _until_audited(problem: Problem, ascent: Ascent, aim: float) -> Solution:
     """Converge to a violation of `aim`, and further if the audit finds one over `tol`.
 
     `problem` is the user's. `ascent.problem` may have a cap on C, or wider margins.
     """
-    settings, audit, n_audits = ascent.settings, ascent.scores.audit, 0
+    settings, audit, n_audits = ascent.settings, ascent.audit, 0
     try:
         while not (stopped_by := ascent.converge(aim)):
-            scores, n_audits = ascent.backend.all_scores(), n_audits + 1
+            scores, n_audits = ascent.all_scores(), n_audits + 1
             # Centring the intercept may use up a little of the room under `tol`.
-            slack = 1e-3 * max(settings.tol - ascent.block.violation, 0.0) + 1e-15
+            slack = 1e-3 * max(settings.tol - ascent.violation, 0.0) + 1e-15
             state = with_centred_intercept(ascent.problem, ascent.state, scores, slack)
             evidence = audit.evidence_from(state, scores)
             audit.verify(evidence, settings.tol, settings)
             # More rounds cannot help where rounding alone takes up most of `tol`.
             is_too_coarse = evidence.allowance > 0.85 * settings.tol or n_audits % _MOST_AUDITS == 0
-            is_hopeless = is_too_coarse and not ascent.precision.may_use_float64
+            is_hopeless = is_too_coarse and not ascent.may_use_float64
             if evidence.violation <= settings.tol or is_hopeless:
                 return _certified(problem, ascent, evidence, None)
             if is_too_coarse:
@@ -67,17 +68,18 @@ def _until_audited(problem: Problem, ascent: DualAscent, aim: float) -> Solution
             else:
                 ascent.correct_scores(scores - problem.program.working_scores(evidence.outputs))
                 aim = min(0.8 * aim, settings.tol - evidence.allowance)
-        return _best_so_far(problem, ascent, stopped_by, ascent.scores.evidence(ascent.state))
+        last = audit.evidence_from(ascent.state, ascent.all_scores())
+        return _best_so_far(problem, ascent, stopped_by, last)
     except OutOfTime:
         return _best_so_far(problem, ascent, "max_time", None)
 
 
 def _certified(
-    problem: Problem, ascent: DualAscent, evidence: Evidence, stopped_by: str | None
+    problem: Problem, ascent: Ascent, evidence: Evidence, stopped_by: str | None
 ) -> Solution:
     """The model of verified evidence, with its bounds."""
-    primal, dual = bounds_on_optimum(problem, evidence, ascent.precision.scale.largest)
-    negative_curvature = ascent.solver.negative_curvature or bool(np.isnan(dual))
+    primal, dual = bounds_on_optimum(problem, evidence, ascent.audit.scale.largest)
+    negative_curvature = ascent.negative_curvature or bool(np.isnan(dual))
     converged = evidence.violation <= ascent.settings.tol and not stopped_by
     intercept = problem.program.outputs_of(evidence.state.intercept)
     return Solution(
@@ -91,7 +93,7 @@ def _certified(
             primal, np.nan if negative_curvature else dual, evidence.violation, converged
         ),
         rounds=ascent.rounds,
-        precision=ascent.precision.dtype.name,
+        precision=ascent.audit.dtype.name,
         stopped_by=stopped_by,
         negative_curvature=negative_curvature,
         weights=evidence.weights,
@@ -100,7 +102,7 @@ def _certified(
     )
 
 
-def _with_narrower_gap(problem: Problem, ascent: DualAscent, solution: Solution) -> Solution:
+def _with_narrower_gap(problem: Problem, ascent: Ascent, solution: Solution) -> Solution:
     """Where C is far above the multipliers, rows a hair short of their margins are all of the gap.
 
     Margins that are a hair wider put them on the free side, and still within `tol`.
@@ -116,7 +118,7 @@ def _with_narrower_gap(problem: Problem, ascent: DualAscent, solution: Solution)
 
 
 def _best_so_far(
-    problem: Problem, ascent: DualAscent, stopped_by: str, last: Evidence | None
+    problem: Problem, ascent: Ascent, stopped_by: str, last: Evidence | None
 ) -> Solution:
     """The best model that a stopped fit has met, with the lower bound of its `last` multipliers."""
     best, settings = ascent.best, ascent.settings
@@ -125,10 +127,10 @@ def _best_so_far(
     else:
         is_best = best.offer(last)
         candidates = [last] if is_best else [best.evidence, last]
-    limit, solutions = max(settings.tol, 1.1 * ascent.block.violation), list[Solution]()
+    limit, solutions = max(settings.tol, 1.1 * ascent.violation), list[Solution]()
     for evidence in candidates:
         if not (solutions and settings.is_overdue()):
-            ascent.scores.audit.verify(evidence, limit, settings)
+            ascent.audit.verify(evidence, limit, settings)
             solutions.append(_certified(problem, ascent, evidence, stopped_by))
     chosen = min(solutions, key=lambda solution: solution.certificate.primal)
     proof, dual = chosen.certificate, np.max([each.certificate.dual for each in solutions])

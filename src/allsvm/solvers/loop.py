@@ -10,13 +10,14 @@ from dataclasses import replace
 import numpy as np
 
 from allsvm.backends.base import Backend
-from allsvm.errors import NotSeparableError
 from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change, State
 from allsvm.runtime.deadline import abandoned_once, check_time
+from allsvm.solvers.ascent import check_separable, with_finite_costs
 from allsvm.solvers.block.base import BlockSolver
 from allsvm.solvers.block.on_features import FeatureBlockSolver
 from allsvm.solvers.block.on_gram import GramBlockSolver
+from allsvm.solvers.certificate.audit import Audit
 from allsvm.solvers.early_stop import BestModel
 from allsvm.solvers.intercept.balance import balance
 from allsvm.solvers.intercept.penalty import Penalty
@@ -25,10 +26,6 @@ from allsvm.solvers.progress import Reporter, StallWatch
 from allsvm.solvers.scores import AuditedScores
 from allsvm.solvers.settings import Settings
 from allsvm.solvers.working_set import WorkingSet
-
-# Stands in for C = ∞, over the largest kernel value. It is reached where a margin is narrower than
-# 10⁻⁵ of the data's radius, and so lost in rounding.
-_HARD_COST = 1e11
 
 
 class DualAscent:
@@ -83,8 +80,7 @@ class DualAscent:
             check_time()
             self.precision = Precision(problem, backend, settings)
             if self._is_hard:
-                most = _HARD_COST / (self.precision.scale.largest or 1.0)
-                problem = replace(problem, row_costs=np.minimum(problem.row_costs, most))
+                problem = with_finite_costs(problem, self.precision.scale.largest)
             self.problem = problem
             self.state = State.zero(problem) if start is None else start.feasible_for(problem)
             if start is not None and self.precision.is_outgrown(self.state.alpha, 0.0):
@@ -152,14 +148,30 @@ class DualAscent:
             change.alpha, self.scores.largest
         ):
             self.switch_to_float64()
-        if self._is_hard and self.state.alpha.max() >= self.problem.row_costs.max() / 10:
-            raise NotSeparableError(
-                "With C=inf every row must meet its margin, and with this kernel they cannot: "
-                "the classes overlap, or one row has two labels. Use a finite C."
-            )
+        if self._is_hard:
+            check_separable(self.problem, self.state.alpha)
         self.reporter.report(self.rounds, self.block)
         if self._can_offer_model() and (self.settings.max_rounds >= 0 or self.best.is_due_an_offer):
             self.best.offer(self.scores.evidence(self.state))
+
+    @property
+    def audit(self) -> Audit:
+        return self.scores.audit
+
+    @property
+    def violation(self) -> float:
+        return self.block.violation
+
+    @property
+    def negative_curvature(self) -> bool:
+        return self.solver.negative_curvature
+
+    @property
+    def may_use_float64(self) -> bool:
+        return self.precision.may_use_float64
+
+    def all_scores(self) -> np.ndarray:
+        return self.backend.all_scores()
 
     def switch_to_float64(self) -> None:
         if self._keeps_best:

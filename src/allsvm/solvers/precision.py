@@ -3,8 +3,10 @@
 import numpy as np
 
 from allsvm.backends.base import Backend
+from allsvm.backends.rows import TrainingRows
 from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change
+from allsvm.runtime.threads import Workers
 from allsvm.solvers.settings import Settings
 
 # A small fit gains nothing from float32, and a small `tol` is lost in it.
@@ -13,13 +15,22 @@ _FLOAT64_UP_TO_ROWS, _FLOAT32_FROM_TOL = 1000, 1e-4
 _ROUNDINGS = 20
 
 
+def needs_float64(data: TrainingRows, tol: float, workers: Workers) -> bool:
+    """Whether a fit on these rows should not even begin in float32."""
+    if len(data.rows) <= _FLOAT64_UP_TO_ROWS or tol < _FLOAT32_FROM_TOL:
+        return True
+    return not data.kernel.is_linear and data.sizes(workers).is_too_wide_for_float32
+
+
 class Precision:
     """Prepares a backend in float32 or float64, and foresees what the audit will make of that."""
 
     def __init__(self, problem: Problem, backend: Backend, settings: Settings) -> None:
         self.backend, self.tol, self._squared_alpha = backend, settings.tol, 0.0
         is_automatic = settings.precision == "auto"
-        self.may_use_float64 = is_automatic and not self._needs_float64(problem)
+        self.may_use_float64 = is_automatic and not (
+            problem.has_hard_margin or needs_float64(backend.data, self.tol, backend.workers)
+        )
         try:
             first = "float32" if self.may_use_float64 else "float64"
             self._prepare(first if is_automatic else settings.precision)
@@ -27,14 +38,6 @@ class Precision:
             if not self.may_use_float64:
                 raise
             self.use_float64()
-
-    def _needs_float64(self, problem: Problem) -> bool:
-        data, is_small = self.backend.data, len(problem.labels) <= _FLOAT64_UP_TO_ROWS
-        if is_small or self.tol < _FLOAT32_FROM_TOL or problem.has_hard_margin:
-            return True
-        return (
-            not data.kernel.is_linear and data.sizes(self.backend.workers).is_too_wide_for_float32
-        )
 
     def _prepare(self, name: str) -> None:
         self.dtype = np.dtype(name)
