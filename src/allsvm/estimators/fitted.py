@@ -11,13 +11,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from allsvm.backends.optional import optional_backend
-from allsvm.estimators.input_checks import checked_features, is_narrow_map
+from allsvm.estimators.input_checks import checked_features, is_narrow_map, is_plain_table
 from allsvm.kernels.given import as_given
+from allsvm.machines.winners import IN_DOUBT
 from allsvm.model.model import Finish
 from allsvm.runtime.resources import thread_count
 from allsvm.runtime.threads import tasks
 from allsvm.training.train import Trained
-from allsvm.training.user_arrays import is_lazy
+from allsvm.training.user_arrays import is_lazy, row_width
 
 _is_installed = cache(find_spec)
 
@@ -82,10 +83,17 @@ def _margin_widths(trained: Trained) -> np.ndarray:
         return 2 * decoder.margin / np.sqrt(np.maximum(squares, 0))
 
 
-def evaluate(estimator: BaseEstimator, X: Any, finish: Finish, as_table: bool = False) -> Any:
+def evaluate(
+    estimator: BaseEstimator,
+    X: Any,
+    finish: Finish,
+    as_table: bool = False,
+    finds_classes: bool = False,
+) -> Any:
     """`finish` of the model's outputs at the rows of X, a batch of rows at a time.
 
-    For a Dask collection it is lazy, and with `as_table` a Dask table gives a table.
+    For a Dask collection it is lazy, and with `as_table` a Dask table gives a table. If `finish`
+    only `finds_classes`, it may be spared the rows whose class is beyond doubt.
     """
     if not hasattr(estimator, "model_"):  # scikit-learn's check is slow beside one row's scores.
         check_is_fitted(estimator)
@@ -97,9 +105,30 @@ def evaluate(estimator: BaseEstimator, X: Any, finish: Finish, as_table: bool = 
     threads = thread_count(estimator.n_jobs)
     if is_narrow_map(X) and X.size:
         chunks = (np.asarray(X[at]) for at in tasks(len(X), X.shape[1] / (2 * threads)))
-        return np.concatenate([evaluate(estimator, chunk, finish) for chunk in chunks])
+        return np.concatenate(
+            [evaluate(estimator, one, finish, False, finds_classes) for one in chunks]
+        )
     if estimator.backend.startswith("torch") and _is_installed("torch"):
         on_device = optional_backend("torch.space").evaluator(model, estimator.backend, X)
         if on_device is not None:
             return on_device(checked_features(estimator, X, reset=False, keep_tensor=True), finish)
+    if finds_classes and model.decoder.finds_sure_winners:
+        calibration = estimator.calibration_
+        if calibration is None or not calibration.overrules:
+            return _classes_of(estimator, X, finish, threads)
     return model.evaluate(checked_features(estimator, X, reset=False), finish, threads)
+
+
+def _classes_of(estimator: BaseEstimator, X: Any, finish: Finish, threads: int) -> np.ndarray:
+    model = estimator.model_
+    # Rows that are not finite will be in doubt, which spares a pass over the others.
+    is_unchecked = model.reads_every_feature and is_plain_table(estimator, X, reset=False)
+    X = X if is_unchecked else checked_features(estimator, X, reset=False)
+    winners = model.sure_winners(X, threads)
+    classes = estimator.classes_.take(winners)
+    if len(in_doubt := np.flatnonzero(winners == IN_DOUBT)):
+        for some in tasks(len(in_doubt), row_width(X) / (4 * threads)):
+            rows = X[in_doubt[some]]
+            rows = checked_features(estimator, rows, reset=False) if is_unchecked else rows
+            classes[in_doubt[some]] = model.evaluate(rows, finish, threads)
+    return classes

@@ -15,6 +15,8 @@ from sklearn.utils.validation import validate_data
 from allsvm.kernels.given import as_given, given_rows
 from allsvm.kernels.named import KERNEL_NAMES, kernel_class, make_kernel
 from allsvm.machines import resolve
+from allsvm.runtime.resources import thread_count
+from allsvm.runtime.threads import VALUES_A_TASK, Workers, tasks
 from allsvm.solvers.settings import Settings
 from allsvm.training.request import Placement, Request
 from allsvm.training.targets import checked_targets
@@ -137,7 +139,7 @@ def checked_features(
     Rows that need not be in memory stay where they are: a Dask collection, as `DaskRows`, for a fit
     on Dask, and a memory-mapped array of any real type for a fit with `n_components`.
     """
-    if _is_plainly_valid(estimator, X, reset):
+    if is_plain_table(estimator, X, reset) and _is_finite(X, estimator.n_jobs):
         if reset:
             estimator.n_features_in_ = X.shape[1]
         return X
@@ -157,7 +159,11 @@ def checked_features(
     is_formula = not (kernel.is_linear or kernel.is_given)
     if reset and is_narrow_map(X) and estimator.n_components and is_formula:
         return validate_data(estimator, X, dtype=None)
-    X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=_FLOATS)
+    is_csr = type(X) in (sparse.csr_array, sparse.csr_matrix)
+    if not (is_csr and _has_plain_columns(estimator, X, reset) and _is_finite(X.data, 1)):
+        X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=_FLOATS)
+    elif reset:
+        estimator.n_features_in_ = X.shape[1]
     if not sparse.issparse(X):
         return X
     if kernel.is_precomputed:
@@ -192,14 +198,25 @@ def is_narrow_map(X: Any) -> bool:
     return mapped and X.dtype.kind in "biuf" and X.dtype not in _FLOATS
 
 
-def _is_plainly_valid(estimator: BaseEstimator, X: Any, reset: bool) -> bool:
-    """scikit-learn's checks cost more than a tiny fit or one row's prediction does."""
+def is_plain_table(estimator: BaseEstimator, X: Any, reset: bool) -> bool:
+    """Whether it is valid if finite. scikit-learn's checks cost more than a small fit does."""
+    return type(X) is np.ndarray and _has_plain_columns(estimator, X, reset)
+
+
+def _has_plain_columns(estimator: BaseEstimator, X: Any, reset: bool) -> bool:
     return (
-        type(X) is np.ndarray
-        and X.ndim == 2
-        and 0 < X.size <= 1_000_000
+        X.ndim == 2
+        and 0 not in X.shape
         and X.dtype in _FLOATS
         and not hasattr(estimator, "feature_names_in_")
         and (reset or X.shape[1] == getattr(estimator, "n_features_in_", None))
-        and bool(np.isfinite(X).all())
     )
+
+
+def _is_finite(values: np.ndarray, n_jobs: int | None) -> bool:
+    if values.size <= VALUES_A_TASK:
+        return bool(np.isfinite(values).all())
+    values = values.T if values.flags.f_contiguous else values
+    pieces = tasks(len(values), values[0].size)
+    workers = Workers(thread_count(n_jobs))
+    return all(workers.map(lambda span: np.isfinite(values[span]).all(), pieces))

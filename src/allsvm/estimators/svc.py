@@ -197,7 +197,7 @@ class SVC(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's class."""
-        return evaluate(self, X, self._winners)
+        return evaluate(self, X, self._winners, finds_classes=True)
 
     def _winners(self, outputs: np.ndarray) -> np.ndarray:
         scores = deciding_scores(self.model_, self.calibration_, outputs)

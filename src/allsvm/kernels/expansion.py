@@ -19,6 +19,8 @@ WORTH_A_THREAD = 2e7
 # Cheap values want a tile that stays in the core's cache. Costly ones get up to four times as many
 # vectors, as BLAS is faster on large products.
 ROWS_A_TILE, _VECTORS_A_TILE = 1024, 128
+# Longer chunks give each of many pairs more terms at once, and leave the core's cache.
+_MOST_VECTORS_A_CHUNK = 64 * fused.VECTORS_A_CHUNK
 _NO_LINES = np.empty(0, np.int64)
 
 
@@ -53,9 +55,14 @@ class Expansion:
         if space.factor is None:
             most = min(max(4 * space.cost, _VECTORS_A_TILE), 4 * _VECTORS_A_TILE)
             size = max(1, math.ceil(n_vectors / math.ceil(max(1, n_vectors) / most)))
-        self._size = size
-        list_entries = _sparse_entries if sparse.issparse(weights) else _dense_entries
-        self._entries = list_entries(weights, space.dtype, size)
+        list_entries = _dense_entries
+        if sparse.issparse(weights):
+            # No output then has more terms in a chunk than it would if it had every vector.
+            fullest = np.bincount(weights.indices).max(initial=1)
+            size *= max(1, min(int(n_vectors // fullest), _MOST_VECTORS_A_CHUNK // size))
+            list_entries = _sparse_entries
+        self._size, self._entries = size, list_entries(weights, space.dtype, size)
+        self.cost = n_vectors * (space.cost + FIXED_COST) + 2 * self._entries.weights.size
 
     @cached_property
     def _chunks(self) -> list[Points]:
@@ -87,11 +94,15 @@ class Expansion:
                 scores[:, offset : offset + len(rows)] += sums
                 sums[:] = 0
 
-    def at(self, rows: Points, workers: Workers) -> np.ndarray:
+    def at(self, rows: Points, workers: Workers | None = None) -> np.ndarray:
         """Their values at any number of rows, of shape (outputs, rows)."""
-        scores = np.zeros((self.n_outputs, len(rows)), self.space.dtype)
+        scores = np.empty((self.n_outputs, len(rows)), self.space.dtype)
+        scores.fill(0)  # `np.zeros` gives up the GIL, and a thread waits long to get it back.
+        if workers is None and self.space.factor is not None:
+            self.add_to(scores, 0, rows)
+            return scores
         tiles = row_spans(self.space, len(rows), self.n_vectors)
-        workers.map(lambda span: self.add_to(scores, span.start, rows[span]), tiles)
+        (workers or Workers()).map(lambda span: self.add_to(scores, span.start, rows[span]), tiles)
         return scores
 
 
@@ -100,8 +111,8 @@ def _dense_entries(weights: np.ndarray, dtype: np.dtype, chunk: int) -> Entries:
     starts = np.zeros(-(-len(weights) // chunk) * weights.shape[1] + 2, np.int64)
     loops.count_entries(weights, chunk, starts)
     np.cumsum(starts, out=starts)
-    entries = Entries(starts, np.empty(starts[-1], np.int64), np.empty(starts[-1], dtype))
-    loops.list_entries(weights, chunk, entries)
+    entries = Entries(starts, np.empty(starts[-1], np.int64), np.empty(starts[-1], dtype), chunk)
+    loops.list_entries(weights, entries)
     return entries
 
 
@@ -112,4 +123,5 @@ def _sparse_entries(weights: Any, dtype: np.dtype, chunk: int) -> Entries:
         (given.data.astype(dtype), (chunks * n_outputs + given.col, lines)),
         shape=(-(-n_vectors // chunk) * n_outputs, chunk),
     )
-    return Entries(listed.indptr.astype(np.int64), listed.indices.astype(np.int64), listed.data)
+    starts, members = listed.indptr.astype(np.int64), listed.indices.astype(np.int64)
+    return Entries(starts, members, listed.data, chunk)

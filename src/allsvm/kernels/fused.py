@@ -12,7 +12,7 @@ import numpy as np
 from numpy import ndarray
 
 from allsvm.kernels.loops import Entries
-from allsvm.kernels.profiles import STEP, apply_profile, takes_norms
+from allsvm.kernels.profiles import ONE, STEP, apply_profile, is_monomial, takes_norms
 from allsvm.runtime.compiled import compiled, prefetch
 from allsvm.runtime.lanes import (
     BYTES,
@@ -22,6 +22,7 @@ from allsvm.runtime.lanes import (
     aligned,
     exponent,
     load,
+    multiply,
     spread,
     store,
     transpose,
@@ -31,6 +32,7 @@ from allsvm.runtime.lanes import (
 
 # A panel is as many rows as there are lanes, stored feature by feature.
 _PANELS_A_STRIP = 4
+ROWS_A_STRIP = _PANELS_A_STRIP * BYTES // 4  # In float32.
 # Six vectors against a panel keep twelve registers busy, and a chunk is a multiple of that.
 VECTORS_A_CHUNK = 96
 # So many are summed apart: added one by one to the larger total, they would round more.
@@ -60,7 +62,9 @@ class Picked:
 
 def tile(vectors: Any, rows: Any, factor: Any, out: ndarray, offset: int = 0) -> None:
     """out[a, offset + i] ← k(vector a, row i)"""
-    none = Entries(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, out.dtype))
+    none = Entries(
+        np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, out.dtype), VECTORS_A_CHUNK
+    )
     expand(vectors, rows, factor, none, offset, out[:0], np.arange(len(vectors)), out)
 
 
@@ -80,7 +84,7 @@ def expand(
     """
     picks = rows.places if isinstance(rows, Picked) else np.arange(len(rows))
     rows = rows.points if isinstance(rows, Picked) else rows
-    strip = _strip(rows.dense.shape[1], len(scores), rows.dense.dtype, scores.dtype)
+    strip = _strip(rows.dense.shape[1], entries.chunk, len(scores), rows.dense.dtype, scores.dtype)
     points = vectors.dense, vectors.norms, rows.dense, rows.norms, picks
     _expand(*points, factor, entries, offset, scores, lines, kept, strip)
 
@@ -94,16 +98,16 @@ class _Strip(NamedTuple):
     sums: ndarray  # (outputs, rows), flat
 
 
-def _strip(depth: int, n_outputs: int, given: np.dtype, dtype: np.dtype) -> _Strip:
+def _strip(depth: int, chunk: int, n_outputs: int, given: np.dtype, dtype: np.dtype) -> _Strip:
     """Each thread keeps its own: a Dask worker hands freed memory back, and faults it in again."""
-    shape = depth, given, dtype
-    if getattr(_of_this_thread, "shape", None) != shape or _of_this_thread.n_outputs < n_outputs:
-        line = _PANELS_A_STRIP * BYTES // dtype.itemsize
-        sizes = depth * line, line, VECTORS_A_CHUNK * line, n_outputs * line
+    shape, room, strip = getattr(_of_this_thread, "kept", (None, 0, None))
+    if strip is None or shape != (depth, chunk, given, dtype) or room < n_outputs:
+        line = ROWS_A_STRIP * 4 // dtype.itemsize
+        sizes = depth * line, line, chunk * line, n_outputs * line
         panels, norms, values, sums = aligned(dtype, *sizes)
-        _of_this_thread.strip = _Strip(panels.view(given), norms.view(given), values, sums)
-        _of_this_thread.shape, _of_this_thread.n_outputs = shape, n_outputs
-    return _of_this_thread.strip
+        strip = _Strip(panels.view(given), norms.view(given), values, sums)
+        _of_this_thread.kept = (depth, chunk, given, dtype), n_outputs, strip
+    return strip
 
 
 @compiled(inner=True)
@@ -212,10 +216,34 @@ def _kernel_values(
                 prefetch(features, place)
             rows = panels, panel_norms, panel
             store_arguments(features, norms, six, rows, factor, values, places, shift)
-    # A strip that is not full leaves gaps, which the range steps over.
-    run = count * line if n_panels == _PANELS_A_STRIP else n_panels * lanes
-    for start in range(0, count * line, max(run, line)):
-        apply_profile(factor, values, start, start + run)
+        # A strip that is not full leaves gaps, which the range steps over.
+        end = shift + min(6, last + 1 - a) * line
+        run = end - shift if n_panels == _PANELS_A_STRIP else n_panels * lanes
+        for start in range(shift, end, max(run, line)):
+            apply_profile(factor, values, start, start + run)
+
+
+@compiled(inner=True)
+def _monomials(lists: ndarray, factor: ndarray, strip: _Strip, depth: int, n_panels: int) -> None:
+    """strip.values[a, i] ← the product of row i's features `lists[a]`. Feature `depth` is 1."""
+    panels, lanes, one = strip.panels, width(strip.panels), spread(factor, ONE)
+    none, last = zeros(panels), n_panels - 1
+    b, c, d = min(1, last) * depth, min(2, last) * depth, min(3, last) * depth
+    for a in range(len(lists)):
+        p = q = r = s = one
+        for place in range(lists.shape[1]):
+            k = int(lists[a, place])
+            if k < depth:
+                # `exponent` changes no float. It lets this compile for whole numbers too.
+                p = multiply(p, exponent(load(panels, k * lanes), none, one))
+                q = multiply(q, exponent(load(panels, (b + k) * lanes), none, one))
+                r = multiply(r, exponent(load(panels, (c + k) * lanes), none, one))
+                s = multiply(s, exponent(load(panels, (d + k) * lanes), none, one))
+        at = a * _PANELS_A_STRIP * lanes
+        store(strip.values, at, p)
+        store(strip.values, at + lanes, q)
+        store(strip.values, at + 2 * lanes, r)
+        store(strip.values, at + 3 * lanes, s)
 
 
 @compiled(inner=True)
@@ -231,7 +259,7 @@ def _copy(source: ndarray, start: int, target: ndarray, at: int, count: int) -> 
 @compiled(inner=True)
 def _add_terms(values: ndarray, entries: Entries, group: int, sums: ndarray, at: int) -> None:
     """sums[at:] += Σ weight · values[member], over the entries of one chunk and output."""
-    starts, members, weights = entries
+    starts, members, weights, _ = entries
     lanes, begin, end = width(sums), starts[group], starts[group + 1]
     if begin == end:
         return
@@ -266,20 +294,25 @@ def _expand(
 ) -> None:
     lanes, n_vectors, n_outputs = width(scores), vector_norms.size, scores.shape[0]
     values, sums, line = strip.values, strip.sums, _PANELS_A_STRIP * lanes
-    values[:], sums[: n_outputs * line] = 0, 0
+    chunk, sums[: n_outputs * line] = entries.chunk, 0
+    if picks.size < line:  # What no row fills is summed too, and denormal numbers are very slow.
+        values[:] = 0
     for first in range(0, picks.size, line):
         n_rows = min(line, picks.size - first)
         n_panels = -(-n_rows // lanes)
         pack(rows, row_norms, picks, first, n_rows, strip.panels, strip.norms)
-        for head in range(0, n_vectors, VECTORS_A_CHUNK):
-            count = min(VECTORS_A_CHUNK, n_vectors - head)
-            _kernel_values(vectors, vector_norms, factor, head, count, strip, n_panels)
+        for head in range(0, n_vectors, chunk):
+            count = min(chunk, n_vectors - head)
+            if is_monomial(factor):
+                _monomials(vectors[head : head + count], factor, strip, rows.shape[1], n_panels)
+            else:
+                _kernel_values(vectors, vector_norms, factor, head, count, strip, n_panels)
             for a in range(min(count, lines.size - head)):
                 target = lines[head + a] * kept.shape[1] + offset + first
                 _copy(values, a * line, kept, target, n_rows)
             for t in range(n_outputs):
-                _add_terms(values, entries, head // VECTORS_A_CHUNK * n_outputs + t, sums, t * line)
-            if (head + count) % (CHUNKS_A_SUM * VECTORS_A_CHUNK) and head + count < n_vectors:
+                _add_terms(values, entries, head // chunk * n_outputs + t, sums, t * line)
+            if (head + count) % (CHUNKS_A_SUM * chunk) and head + count < n_vectors:
                 continue
             for t in range(n_outputs):
                 source, line_of_scores = sums[t * line :], scores[t, offset + first :]

@@ -116,7 +116,7 @@ def _factor(kernel: Kernel, step: float) -> float:
     return kernel.gamma * step**2 / (2 * math.log(2))
 
 
-@compiled(reorder=True)
+@compiled(reorder=True, sees_nan=True)
 def _count_steps(
     X: ndarray,
     rows: ndarray,
@@ -131,8 +131,8 @@ def _count_steps(
         source, target, norm, misses = X[rows[i]], points[i], 0.0, 0
         for k in range(origin.size):
             steps = (source[k] - origin[k]) * inverse_step
-            whole = np.rint(min(max(steps, -16383.0), 16383.0))
-            misses += abs(steps - whole) > slack
+            whole = np.rint(steps if abs(steps) < 16383 else 0.0)
+            misses += not abs(steps - whole) <= slack
             norm += 2 * whole * whole
             target[k] = np.int32(2 * whole)
         if misses or norm >= _LARGEST_NORM:

@@ -18,7 +18,7 @@ def radial(tile: ndarray, vector_norms: ndarray, row_norms: ndarray) -> None:
             line[i] = power_of_two(line[i] - norm - row_norms[i])
 
 
-@compiled(reorder=True)
+@compiled(reorder=True, sees_nan=True)
 def shift_and_scale(
     X: ndarray, rows: ndarray, centre: ndarray, scale: float, out: ndarray, norms: ndarray
 ) -> None:
@@ -85,6 +85,7 @@ class Entries(NamedTuple):
     starts: ndarray
     vectors: ndarray  # Counted from the chunk's first.
     weights: ndarray
+    chunk: int  # How many vectors one has.
 
 
 @compiled
@@ -97,8 +98,9 @@ def count_entries(weights: ndarray, chunk: int, starts: ndarray) -> None:
 
 
 @compiled
-def list_entries(weights: ndarray, chunk: int, entries: Entries) -> None:
+def list_entries(weights: ndarray, entries: Entries) -> None:
     """Fill `entries`, whose starts are the running sum of what `count_entries` left."""
+    chunk = entries.chunk
     for a in range(len(weights)):
         line, ends = weights[a], entries.starts[a // chunk * weights.shape[1] + 1 :]
         for t in range(line.size):

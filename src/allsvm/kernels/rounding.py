@@ -81,13 +81,9 @@ class Terms:
         squares, merged, counts, _ = sums
         self.length = math.sqrt(squares.max())
         self._merged_length = max(self.length, math.sqrt(merged.max()))
-        # A term is rounded in the sum of its chunk, then of its run of chunks, then of all runs.
-        chunks = len(rows.sizes) / fused.VECTORS_A_CHUNK
-        self._additions = min(chunks, fused.CHUNKS_A_SUM) + chunks / fused.CHUNKS_A_SUM
+        self._additions = _additions_after_chunks(len(rows.sizes))
         in_a_chunk = fused.VECTORS_A_CHUNK * counts / max(1, len(support))
-        # Two more roundings are those of the weight and of its product. On average a running sum
-        # holds half of the terms' squares.
-        self._of_sums = 0.45 * math.sqrt((squares * (2 + in_a_chunk + self._additions)).max() / 2)
+        self._of_sums = _of_sums(squares, in_a_chunk + self._additions)
 
     def deviations(self, depth: float, share_of_sums: float = 1.0) -> ndarray:
         """Each row's error, in roundings of 1, if every kernel value is as large as it can be.
@@ -105,6 +101,24 @@ class Terms:
     def of_totals(self, values: ndarray) -> ndarray:
         """The further roundings of sums that end at these sizes."""
         return math.sqrt(1 + self._additions) * values
+
+
+def one_pass_deviations(rows: RowSizes, length: float, n_vectors: int, depth: float) -> ndarray:
+    """`Terms.deviations` at any rows, of terms whose length is at most this, merged or not."""
+    additions = fused.VECTORS_A_CHUNK + _additions_after_chunks(n_vectors)
+    return length * rows.amplitudes * np.hypot(rows.growth(depth), _of_sums(np.ones(1), additions))
+
+
+def _additions_after_chunks(n_vectors: int) -> float:
+    """A term is rounded in the sum of its chunk, then of its run of chunks, then of all runs."""
+    chunks = n_vectors / fused.VECTORS_A_CHUNK
+    return min(chunks, fused.CHUNKS_A_SUM) + chunks / fused.CHUNKS_A_SUM
+
+
+def _of_sums(squares: ndarray, additions: ndarray | float) -> float:
+    # Two more roundings are those of the weight and of its product. On average a running sum holds
+    # half of the terms' squares.
+    return 0.45 * math.sqrt((squares * (2 + additions)).max() / 2)
 
 
 @compiled

@@ -11,6 +11,8 @@ import numpy as np
 from numpy import ndarray
 from scipy import sparse
 
+from allsvm.machines.winners import winners_of
+
 # Of one class of a pair against the other. Sums of such odds stay finite in float32.
 MOST_LOG_ODDS = 30.0
 
@@ -32,6 +34,17 @@ class Decoder:
 
     def scores(self, outputs: ndarray) -> ndarray:
         """Of shape (rows, classes). Their argmax is the prediction."""
+        raise NotImplementedError
+
+    @property
+    def finds_sure_winners(self) -> bool:
+        return False
+
+    def sure_winners(self, sums: ndarray, intercept: ndarray, errors: ndarray) -> ndarray:
+        """The argmax of `scores` where it is beyond doubt, if it `finds_sure_winners`.
+
+        winners.py describes the arguments.
+        """
         raise NotImplementedError
 
     def lead(self, outputs: ndarray) -> ndarray:
@@ -63,6 +76,13 @@ class Argmax(Decoder):
 
     def scores(self, outputs: ndarray) -> ndarray:
         return outputs * [-0.5, 0.5] if outputs.shape[1] == 1 else outputs
+
+    @property
+    def finds_sure_winners(self) -> bool:
+        return type(self) is Argmax  # A subclass may score otherwise.
+
+    def sure_winners(self, sums: ndarray, intercept: ndarray, errors: ndarray) -> ndarray:
+        return winners_of(sums, intercept, errors)
 
     def lead(self, outputs: ndarray) -> ndarray:
         best = np.partition(self.scores(outputs), -2, axis=1)
@@ -144,6 +164,15 @@ class Votes(Decoder):
             votes -= (np.abs(outputs) <= self.delta) @ (first + second)
         return votes + _tie_break(outputs @ (first - second))
 
+    @cached_property
+    def finds_sure_winners(self) -> bool:
+        every_pair = np.triu_indices(int(self.pairs.max()) + 1, 1)
+        is_plain = type(self) is Votes and self.delta is None
+        return is_plain and np.array_equal(self.pairs.T, every_pair)
+
+    def sure_winners(self, sums: ndarray, intercept: ndarray, errors: ndarray) -> ndarray:
+        return winners_of(sums, intercept, errors, int(self.pairs[-1, 1]) + 1)
+
     def lead(self, outputs: ndarray) -> ndarray:
         winner = self.scores(outputs).argmax(axis=1)[:, None]
         signs = (self.pairs[:, 0] == winner).astype(np.int8) - (self.pairs[:, 1] == winner)
@@ -159,7 +188,10 @@ class Votes(Decoder):
 
     def squared_normals(self, products: Sequence[ndarray], n_classes: int) -> ndarray:
         squares, (first, second) = super().squared_normals(products, n_classes), self.pairs.T
-        own = np.concatenate([of_part.diagonal() for of_part in products])
+        if isinstance(products, ndarray):  # Of shape (parts, outputs, outputs).
+            own = products.diagonal(axis1=1, axis2=2).ravel()
+        else:
+            own = np.concatenate([of_part.diagonal() for of_part in products])
         squares[first, second] = squares[second, first] = own
         return squares
 

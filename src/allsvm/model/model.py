@@ -1,30 +1,30 @@
 """A fitted model as plain data, its scores, and what a fit proves of it."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from allsvm.kernels.expansion import FIXED_COST, Expansion, row_spans
+from allsvm.kernels.expansion import WORTH_A_THREAD
+from allsvm.kernels.fused import ROWS_A_STRIP
 from allsvm.kernels.kernel import Kernel
-from allsvm.kernels.lattice import OffLatticeError, on_lattice
 from allsvm.kernels.matrices import as_floats, centre_of
-from allsvm.kernels.ordering import shuffled_order
 from allsvm.kernels.rounding import sizes_of
-from allsvm.kernels.spaces import space_for
 from allsvm.machines import Argmax, Decoder
+from allsvm.machines.winners import IN_DOUBT
+from allsvm.model.screens import Screen, Screens
+from allsvm.model.sums import KernelSums, LinearSums
 from allsvm.runtime.deadline import WORK_BETWEEN_CHECKS
-from allsvm.runtime.threads import VALUES_A_TASK, Workers, spans
+from allsvm.runtime.threads import VALUES_A_TASK, Workers, serial_blas, spans
 
 # From outputs of shape (rows, outputs) to what is wanted of each row, such as its class.
 Finish = Callable[[np.ndarray], np.ndarray]
 
 # A batch to predict holds this many features and outputs. More spend less in Python.
-_VALUES_A_BATCH = 2**21
+_VALUES_A_BATCH = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,10 +78,33 @@ class Model:
 
         X is a finite float array or CSR matrix, and `outputs` has shape (rows, outputs).
         """
-        with Workers(threads) as workers:
-            batches = self._batches(X, X.shape[0], _VALUES_A_BATCH)
-            results = workers.map(lambda span: finish(self._outputs(X, span)), batches)
-        return results[0] if len(results) == 1 else np.concatenate(results)
+        batches = self._batches(X, X.shape[0], _VALUES_A_BATCH, self._sums)
+        return _joined(lambda span: finish(self._outputs(X, span)), batches, threads)
+
+    def sure_winners(self, X: Any, threads: int = 1) -> np.ndarray:
+        """The argmax of `class_scores` for most rows, found sooner, and `IN_DOUBT` for the rest.
+
+        The decoder must be one that `finds_sure_winners`. If the model `reads_every_feature`, X
+        need not be finite: such rows are in doubt.
+        """
+        screen = self._screens and self._screens.best_for(X.shape[0])
+
+        def batch(span: slice) -> np.ndarray:
+            try:
+                sums, errors = screen.at(X, span) if screen else (self._sums.at(X, span), None)
+            except OverflowError:
+                return np.full(span.stop - span.start, IN_DOUBT, np.int32)
+            errors = np.zeros(sums.shape[1], sums.dtype) if errors is None else errors
+            return self.decoder.sure_winners(sums, self.intercept, errors)
+
+        batches = self._batches(X, X.shape[0], _VALUES_A_BATCH, screen or self._sums)
+        winners = _joined(batch, batches, threads)
+        return winners if self._numbers is None else self._numbers[winners]
+
+    @property
+    def reads_every_feature(self) -> bool:
+        """Whether a NaN anywhere in a dense row shows in its sums."""
+        return isinstance(self.vectors, np.ndarray) and self.kernel.compiled_profile is not None
 
     def outputs_at(self, X: Any, rows: np.ndarray, workers: Workers) -> np.ndarray:
         """Those that `evaluate` finishes, for X[rows]. X may be of any real type."""
@@ -92,13 +115,14 @@ class Model:
             return self._outputs(as_floats(X[rows[span]]), slice(0, span.stop - span.start))
 
         none = np.empty((0, len(self.intercept)))
-        batches = self._batches(X, len(rows), VALUES_A_TASK)
+        batches = self._batches(X, len(rows), VALUES_A_TASK, self._sums)
         return np.concatenate([none, *workers.map(batch, batches)])
 
     @property
     def depth(self) -> float:
         """That of the `Space` in which it meets rows like its own vectors."""
-        return (self._lattice_expansion or self._expansion).space.depth
+        assert isinstance(self._sums, KernelSums)
+        return self._sums.fastest.space.depth
 
     @cached_property
     def shift(self) -> np.ndarray | None:
@@ -115,70 +139,53 @@ class Model:
         rows = np.arange(self.vectors.shape[0])
         return sizes_of(self.kernel, self.vectors, rows, self.shift, Workers()).has_far_rows
 
-    def _batches(self, X: Any, n_rows: int, n_values: int) -> list[slice]:
+    def _batches(
+        self, X: Any, n_rows: int, n_values: int, sums: KernelSums | LinearSums | Screen
+    ) -> list[slice]:
+        """They do not depend on the number of threads, so neither do results."""
         if n_rows <= 1:
             return [slice(0, 1)] * n_rows
-        is_sparse = sparse.issparse(X) and sparse.issparse(self.vectors)
-        width = (X.nnz // X.shape[0] if is_sparse else 0) or X.shape[-1]
-        most = n_values // (width + 4 * len(self.intercept))  # Decoding copies the outputs.
-        if not self.kernel.is_linear:
-            expansion = self._lattice_expansion or self._expansion
-            space, n_vectors = expansion.space, expansion.n_vectors
-            # Only Ctrl-C waits for a batch, and shorter ones would read the vectors more often.
-            in_time = 5 * WORK_BETWEEN_CHECKS / (1 + n_vectors * (space.cost + FIXED_COST))
-            most = min(most, int(in_time), row_spans(space, n_rows, n_vectors)[0].stop)
-        return spans(n_rows, max(most, 16))
+        is_sparse = sparse.issparse(X) and (self.kernel.is_linear or sparse.issparse(self.vectors))
+        width = (X.nnz // X.shape[0] + 1) if is_sparse else X.shape[-1]
+        cost = 1 + sums.cost(width)
+        # Many outputs or wide rows would otherwise leave most of a strip empty.
+        most = max(n_values // (width + 2 * len(self.intercept)), ROWS_A_STRIP)
+        most = min(most, 16 * n_values // (width + 2 * len(self.intercept)))
+        if n_rows * cost >= WORTH_A_THREAD:
+            most = min(most, (n_rows + 1) // 2, max(256, int(4 * WORTH_A_THREAD / cost)))
+        # Only Ctrl-C waits for a batch, and shorter ones would read the vectors more often.
+        return spans(n_rows, max(min(most, int(5 * WORK_BETWEEN_CHECKS / cost)), 16))
 
     def _outputs(self, X: Any, rows: slice | np.ndarray) -> np.ndarray:
-        if self.kernel.is_linear:
-            outputs = X[rows] @ self._weights_by_feature
-            outputs = outputs.toarray() if sparse.issparse(outputs) else outputs
-        else:
-            numbers = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-            outputs = self._expand(X, numbers)
-        if not np.isfinite(outputs).all():
-            raise self.kernel.overflow()
-        return outputs + self.intercept
-
-    def _expand(self, X: Any, rows: np.ndarray) -> np.ndarray:
-        if (expansion := self._lattice_expansion) is not None and isinstance(X, np.ndarray):
-            with suppress(OffLatticeError):
-                return expansion.at(expansion.space.embed(X, rows, Workers()), Workers()).T
-        expansion = self._expansion
         try:
-            points = expansion.space.embed(X, rows, Workers())
+            sums = self._sums.at(X, rows)
         except OverflowError:
-            if self.precision == "float32":
-                return replace(self, precision="float64")._expand(X, rows)
             raise self.kernel.overflow() from None
-        return expansion.at(points, Workers()).T
+        if not np.isfinite(sums).all():
+            raise self.kernel.overflow()
+        return sums.T + self.intercept
 
     @cached_property
-    def _weights_by_feature(self) -> Any:
-        weights = self.vectors.T
-        return weights.tocsr() if sparse.issparse(weights) else np.ascontiguousarray(weights)
+    def _sums(self) -> KernelSums | LinearSums:
+        if self.kernel.is_linear:
+            return LinearSums(self.vectors)
+        own = self.kernel, self.vectors, self.coefficients, self.precision
+        return KernelSums(*own, self.shift, self.has_far_rows)
 
     @cached_property
-    def _expansion(self) -> Expansion:
-        vectors, order = self.vectors, shuffled_order(self.vectors.shape[0])
-        space = space_for(
-            self.kernel, vectors, order, self.precision, self.shift, self.has_far_rows
-        )
-        # A precomputed kernel's vectors are only the numbers of columns.
-        rows = vectors[order] if self.kernel.is_precomputed else order
-        return Expansion(space, space.embed(vectors, rows, Workers()), self._weights_in(order))
+    def _screens(self) -> Screens | None:
+        return Screens(self._sums) if isinstance(self._sums, KernelSums) else None
 
     @cached_property
-    def _lattice_expansion(self) -> Expansion | None:
-        if self.precision != "float32":
-            return None
-        order = shuffled_order(self.vectors.shape[0])
-        found = on_lattice(self.kernel, self.vectors, order, Workers())
-        return found and Expansion(*found, self._weights_in(order))
+    def _numbers(self) -> np.ndarray | None:
+        """Those of the decoder's classes among all, if they differ. `IN_DOUBT` maps to itself."""
+        return None if self.present.all() else np.append(np.flatnonzero(self.present), IN_DOUBT)
 
-    def _weights_in(self, order: np.ndarray) -> Any:
-        weights = self.coefficients.T
-        return (weights.tocsr() if sparse.issparse(weights) else weights)[order]
+
+def _joined(batch: Callable[[slice], np.ndarray], batches: list[slice], threads: int) -> np.ndarray:
+    with serial_blas:
+        results = Workers(threads).map(batch, batches)
+    return results[0] if len(results) == 1 else np.concatenate(results)
 
 
 @cache

@@ -4,8 +4,8 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
+from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -21,7 +21,7 @@ VALUES_A_TASK = 2**19
 
 
 class _SerialBlas:
-    """Holds BLAS to one thread from the first `hold`, in any thread, until the last `release`."""
+    """Holds BLAS to one thread from the first `with`, in any thread, until the last one ends."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -29,7 +29,7 @@ class _SerialBlas:
         self.libraries: list[Any] | None = None
         self.before: list[tuple[Any, int]] = []
 
-    def hold(self) -> None:
+    def __enter__(self) -> None:
         with self.lock:
             if self.libraries is None:
                 self.libraries = ThreadpoolController().select(user_api="blas").lib_controllers
@@ -39,7 +39,7 @@ class _SerialBlas:
                     library.set_num_threads(1)
             self.holders += 1
 
-    def release(self) -> None:
+    def __exit__(self, *_: object) -> None:
         with self.lock:
             self.holders -= 1
             if self.holders == 0:
@@ -50,39 +50,89 @@ class _SerialBlas:
         self.lock = threading.Lock()
         if self.holders:
             self.holders = 1
-            self.release()
+            self.__exit__()
 
 
-_blas = _SerialBlas()
+serial_blas = _SerialBlas()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_blas.forget_other_threads)
+    os.register_at_fork(after_in_child=serial_blas.forget_other_threads)
+
+
+class _Job:
+    """A call that a thread makes, unless the caller has withdrawn it by then."""
+
+    def __init__(self, call: Callable[[], None]) -> None:
+        self._call: Callable[[], None] | None = call
+        self._context, self._running = copy_context(), threading.Lock()
+        self.error: BaseException | None = None
+
+    def run(self) -> None:
+        with self._running:
+            try:
+                if self._call is not None:
+                    self._context.run(self._call)
+            except BaseException as error:
+                self.error = error
+
+    def withdraw(self) -> None:
+        """Waits for it, if it has begun."""
+        with self._running:
+            self._call = None
+
+
+class _Crew:
+    """Threads that start as jobs come. Those of `concurrent.futures` take twice as long to."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._size = 0
+
+    def take(self, jobs: list[_Job], are_last: bool) -> None:
+        for job in jobs:
+            self._jobs.put(job)
+        if are_last:  # They then end without being woken again.
+            self._jobs.put(None)
+        while self._size < len(jobs):
+            self._size += 1
+            threading.Thread(target=self._serve, name="allsvm").start()
+
+    def _serve(self) -> None:
+        # Noted here, as Ctrl-C may come while the caller is starting it.
+        self._threads.append(threading.current_thread())
+        while job := self._jobs.get():
+            job.run()
+        self._jobs.put(None)
+
+    def dismiss(self) -> None:
+        self._jobs.put(None)
+        while self._threads:
+            self._threads.pop().join()
 
 
 class Workers:
     """Plain threads for functions that release the GIL. Inside `with`, BLAS is serial.
 
-    No thread starts before it is needed and none outlives the `with`, so `fork` is safe.
+    No thread starts before it is needed and none outlives the `with`, or without one the `map`, so
+    `fork` is safe.
     """
 
     def __init__(self, count: int = 1) -> None:
         self.count = count
-        self._pool: ThreadPoolExecutor | None = None
-        self._threads: list[threading.Thread] = []
+        self._crew: _Crew | None = None
 
     def __enter__(self) -> Self:
-        _blas.hold()
+        serial_blas.__enter__()
+        self._crew = self._crew or _Crew()
         return self
 
     def __exit__(self, *_: object) -> None:
         try:
-            pool, self._pool = self._pool, None
-            if pool is not None:
-                pool.shutdown()
-            # The pool does not know of a thread if Ctrl-C came while it was starting that one.
-            while self._threads:
-                self._threads.pop().join()
+            crew, self._crew = self._crew, None
+            if crew is not None:
+                crew.dismiss()
         finally:
-            _blas.release()
+            serial_blas.__exit__()
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """`function` of each item, in order.
@@ -93,7 +143,6 @@ class Workers:
             return [function(item) for item in items]
         results: list[Any] = [None] * len(items)
         waiting, has_failed = iter(range(len(items))), False
-        helpers: list[Future[None]] = []
 
         def work() -> None:
             try:
@@ -107,32 +156,29 @@ class Workers:
             with abandoned_once(lambda: has_failed):
                 work()
 
+        if self.count == 1:
+            work()
+            return results
+        kept = self._crew
+        crew = kept or _Crew()
+        jobs = [_Job(help_out) for _ in range(1, min(self.count, len(items)))]
         try:
-            for _ in range(min(self.count, len(items)) - 1):
-                helpers.append(self._started_pool().submit(copy_context().run, help_out))
+            crew.take(jobs, are_last=kept is None)
             work()  # The caller works too, so that it sees Ctrl-C between items.
-            _wait_for(helpers)
+            for job in jobs:
+                job.withdraw()
+                if job.error is not None:
+                    raise job.error
         except BaseException:
             has_failed = True
-            wait(helpers)  # They may be writing to memory that the caller will use again.
-            helpers.clear()  # A failed future would tie its callers' arrays into a cycle.
+            for job in jobs:
+                job.withdraw()  # It may be writing to memory that the caller will use again.
+                job.error = None  # That would tie its callers' arrays into a cycle.
             raise
+        finally:
+            if kept is None:
+                crew.dismiss()
         return results
-
-    def _started_pool(self) -> ThreadPoolExecutor:
-        if self._pool is None:
-            threads = self._threads
-            self._pool = ThreadPoolExecutor(
-                self.count - 1, "allsvm", lambda: threads.append(threading.current_thread())
-            )
-        return self._pool
-
-
-def _wait_for(helpers: list[Future[None]]) -> None:
-    while helpers:
-        if not helpers[-1].cancel():
-            helpers[-1].result()
-        helpers.pop()
 
 
 def spans(stop: int, most: int, start: int = 0) -> list[slice]:

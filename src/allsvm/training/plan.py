@@ -13,6 +13,7 @@ from allsvm.kernels.features import FeatureSpace
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.matrices import SAMPLE_ROWS, as_floats, centre_of
 from allsvm.machines import Part
+from allsvm.machines.base import EveryPair
 from allsvm.runtime.memory import memory
 from allsvm.runtime.threads import Workers
 from allsvm.training.nystroem.features import NystroemFeatures
@@ -122,10 +123,13 @@ def _scale(X: Any, targets: Targets) -> float:
 def _check_machine(plan: Plan) -> None:
     """A user's own machine may not hold together."""
     n_classes = int(plan.targets.present.sum())
-    for part in plan.parts:
+    parts, repeats = plan.parts, 1
+    if isinstance(parts, EveryPair):  # They are all alike.
+        parts, repeats = parts[:1], len(parts)
+    for part in parts:
         if (found := part.table.n_classes) != (seen := len(part.classes or range(n_classes))):
             raise ValueError(f"The machine's table has {found} of {seen} classes.")
-    n_outputs = sum(part.table.n_outputs for part in plan.parts)
+    n_outputs = repeats * sum(part.table.n_outputs for part in parts)
     if not plan.request.formulation().decoder.fits(n_outputs, n_classes):
         raise ValueError(
             f"The machine's {n_outputs} outputs do not fit its decoder for {n_classes} "

@@ -1,0 +1,107 @@
+"""A model's outputs less their intercept, of shape (outputs, rows), and what computes them."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+from scipy import sparse
+
+from allsvm.kernels.expansion import Expansion
+from allsvm.kernels.kernel import Kernel
+from allsvm.kernels.lattice import OffLatticeError, on_lattice
+from allsvm.kernels.ordering import shuffled_order
+from allsvm.kernels.spaces import space_for
+from allsvm.runtime.threads import Workers
+
+# Sparse weights are made dense up to so many numbers, as a product of two sparse matrices is slow.
+_MOST_DENSE_WEIGHTS = 2**23
+
+
+@dataclass(eq=False)
+class LinearSums:
+    """`weights` is (outputs, features), dense or CSR."""
+
+    weights: Any
+
+    def cost(self, width: float) -> float:
+        """Of a row that stores `width` numbers, in multiply-adds. Reading it takes several."""
+        return 4 * (width + 4) * (self.weights.shape[0] + 4)
+
+    def at(self, X: Any, rows: slice | ndarray) -> ndarray:
+        if isinstance(X, ndarray) and isinstance(self.weights, ndarray):
+            with np.errstate(over="ignore", invalid="ignore"):  # Callers check what comes out.
+                return self.weights @ X[rows].T
+        is_all = isinstance(rows, slice) and rows.stop - rows.start == X.shape[0]
+        sums = (X if is_all else X[rows]) @ self._by_feature
+        return (sums.toarray() if sparse.issparse(sums) else sums).T
+
+    @cached_property
+    def _by_feature(self) -> Any:
+        weights = self.weights.T
+        if not sparse.issparse(weights):
+            return np.ascontiguousarray(weights)
+        is_small = weights.shape[0] * weights.shape[1] <= _MOST_DENSE_WEIGHTS
+        return weights.toarray(order="C") if is_small else weights.tocsr()
+
+
+@dataclass(eq=False)
+class KernelSums:
+    """The fields are those of `Model`."""
+
+    kernel: Kernel
+    vectors: Any
+    coefficients: Any
+    precision: str
+    shift: ndarray | None
+    has_far_rows: bool
+
+    def cost(self, width: float) -> float:
+        return self.fastest.cost
+
+    def at(self, X: Any, rows: slice | ndarray) -> ndarray:
+        """Raises OverflowError for rows that are too large, or not finite."""
+        try:
+            expansion, points = self.embedded(X, rows)
+        except OverflowError:
+            if self.precision == "float32":
+                return replace(self, precision="float64").at(X, rows)
+            raise
+        return expansion.at(points)
+
+    def embedded(self, X: Any, rows: slice | ndarray) -> tuple[Expansion, Any]:
+        """The fastest expansion that can take X[rows], and their points in its space."""
+        rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+        if (expansion := self._on_lattice) is not None and isinstance(X, ndarray):
+            with suppress(OffLatticeError):
+                return expansion, expansion.space.embed(X, rows, Workers())
+        return self._anywhere, self._anywhere.space.embed(X, rows, Workers())
+
+    @property
+    def fastest(self) -> Expansion:
+        """That which meets rows like its own vectors."""
+        return self._on_lattice or self._anywhere
+
+    @cached_property
+    def _anywhere(self) -> Expansion:
+        vectors, order = self.vectors, shuffled_order(self.vectors.shape[0])
+        space = space_for(
+            self.kernel, vectors, order, self.precision, self.shift, self.has_far_rows
+        )
+        # A precomputed kernel's vectors are only the numbers of columns.
+        rows = vectors[order] if self.kernel.is_precomputed else order
+        return Expansion(space, space.embed(vectors, rows, Workers()), self._weights_in(order))
+
+    @cached_property
+    def _on_lattice(self) -> Expansion | None:
+        if self.precision != "float32":
+            return None
+        order = shuffled_order(self.vectors.shape[0])
+        found = on_lattice(self.kernel, self.vectors, order, Workers())
+        return found and Expansion(*found, self._weights_in(order))
+
+    def _weights_in(self, order: ndarray) -> Any:
+        weights = self.coefficients.T
+        return (weights.tocsr() if sparse.issparse(weights) else weights)[order]
