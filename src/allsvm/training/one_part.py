@@ -38,13 +38,20 @@ class WarmStart(NamedTuple):
         return cls(alpha.shape, used, alpha.ravel()[used], state.intercept.copy(), C, growth)
 
     def state_at(self, C: float) -> State:
-        # Scaled, not clipped, which keeps Σβ = 0. Where the bounds held many multipliers back, all
-        # grow with C, so that those stay at their bounds.
-        ratio = C / self.C if max(C, self.C) < math.inf else 1.0
-        factor = ratio if ratio < 1 or self.growth > ratio**0.25 else 1.0
+        factor = float(factor_at(C, self.C, self.growth))
         alpha = np.zeros(self.shape)
         alpha.flat[self.places] = self.amounts * factor
         return State(alpha, self.intercept * max(factor, 1.0))
+
+
+def factor_at(C: float, earlier: float, growth: Any) -> np.ndarray:
+    """What the multipliers of an earlier C are multiplied by, to start from.
+
+    Scaled, not clipped, which keeps Σβ = 0. Where the bounds held many multipliers back, all grow
+    with C, so that those stay at their bounds.
+    """
+    ratio = C / earlier if max(C, earlier) < math.inf else 1.0
+    return np.where(growth > ratio**0.25, ratio, min(ratio, 1.0))
 
 
 # One for each part of the machine, or None for a part that has none.

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from operator import mul
@@ -15,7 +15,9 @@ from allsvm.model.model import Certificate
 from allsvm.runtime.deadline import OutOfTime, abandoned_once, check_time
 from allsvm.solvers.settings import Round, Settings
 from allsvm.training.nystroem.landmarks import features_for
-from allsvm.training.one_part import SolvedPart, WarmStarts, solve_part
+from allsvm.training.one_part import SolvedPart, WarmStart, WarmStarts, solve_part
+from allsvm.training.pair_form import pair_form
+from allsvm.training.pairs import PairFit
 from allsvm.training.plan import Plan
 from allsvm.training.solved import Solved, joined
 
@@ -31,35 +33,42 @@ _FEW_ROWS, _SECONDS_WORTH_A_THREAD = 1000, 2.5e-3
 def solve_parts(plan: Plan, settings: Settings, starts: WarmStarts) -> Solved:
     """Each part has a result, even one that the time does not reach."""
     n_parts = len(plan.parts)
-    starts = starts if len(starts) == n_parts else [None] * n_parts
+    starts = starts if len(starts) == n_parts else ()
+    if (form := pair_form(plan, settings)) is not None:
+        fit = PairFit(plan, form, settings, starts)
+        left = fit.attempt()
+        return fit.result(_solve_in_time(plan, settings, left) if left else {})
+    starts = list(starts) or [None] * n_parts
     settings = replace(settings, deadline=settings.deadline - _SECONDS_A_PART * n_parts)
     if plan.draw is not None:
         try:
             with abandoned_once(settings.is_overdue):
                 features = features_for(plan.request, plan.data, plan.draw, settings)
         except OutOfTime:
-            return joined(_with_zero_models(plan, [None] * n_parts, starts))
+            return joined(_with_zero_models(plan, {}, starts))
         # The audit maps every row once more, so some time is kept for it.
         reserved = min(features.seconds, max(0.0, settings.deadline - time.monotonic())) / 3
         settings = replace(settings, deadline=settings.deadline - reserved)
         plan = replace(plan, features=features)
-    return joined(_with_zero_models(plan, _solve_in_time(plan, settings, starts), starts))
+    solved = _solve_in_time(plan, settings, dict(enumerate(starts)))
+    return joined(_with_zero_models(plan, solved, starts))
 
 
-def _solve_in_time(plan: Plan, settings: Settings, starts: WarmStarts) -> list[SolvedPart | None]:
-    """Parts run side by side, a thread each. None stands for one that the time did not reach."""
-    n_parts, workers = len(plan.parts), plan.pool.workers
-    solved: list[SolvedPart | None] = [None] * n_parts
-    waiting, lock, failed = iter(range(n_parts)), threading.Lock(), threading.Event()
+def _solve_in_time(
+    plan: Plan, settings: Settings, starts: Mapping[int, WarmStart | None]
+) -> dict[int, SolvedPart]:
+    """The parts that `starts` numbers, side by side, a thread each, as far as the time reaches."""
+    n_parts, workers, solved = len(plan.parts), plan.pool.workers, dict[int, SolvedPart]()
+    waiting, lock, failed = enumerate(list(starts)), threading.Lock(), threading.Event()
 
-    def solve(number: int) -> None:
+    def solve(number: int, n_left: int) -> None:
         def report(now: Round) -> None:
             if settings.on_round is not None:
                 with lock:
                     settings.on_round(now._replace(part=number, n_parts=n_parts))
 
         # A part gets a few times its fair share of the time, so that the last ones still get some.
-        began, share = time.monotonic(), min(1.0, 3 * workers.count / (n_parts - number))
+        began, share = time.monotonic(), min(1.0, 3 * workers.count / n_left)
         seconds = max((settings.deadline - began) * share, _LEAST_SECONDS)
         own_settings = replace(
             settings,
@@ -76,35 +85,35 @@ def _solve_in_time(plan: Plan, settings: Settings, starts: WarmStarts) -> list[S
             raise
 
     def take_turns(until_one_takes: float) -> None:
-        for number in waiting:
-            if number and settings.is_late():
+        for turn, number in waiting:
+            if turn and settings.is_late():
                 return
             check_time()
             began = time.monotonic()
-            solve(number)
+            solve(number, len(starts) - turn)
             if time.monotonic() - began > until_one_takes:
                 return
 
-    if n_parts > 1 and len(plan.rows_of(plan.parts[0])[0]) <= _FEW_ROWS:
+    if len(starts) > 1 and len(plan.rows_of(plan.parts[min(starts)])[0]) <= _FEW_ROWS:
         take_turns(_SECONDS_WORTH_A_THREAD)
-    workers.map(take_turns, [np.inf] * min(workers.count, n_parts))
+    workers.map(take_turns, [np.inf] * min(workers.count, len(starts)))
     if settings.returns_model:  # A warm start's model is better than none, even when it is late.
-        for number, start in enumerate(starts):
-            if start is not None and solved[number] is None:
-                solve(number)
-    return solved
+        for number, start in starts.items():
+            if start is not None and number not in solved:
+                solve(number, 1)
+    return dict(sorted(solved.items()))
 
 
 def _with_zero_models(
-    plan: Plan, solved: Sequence[SolvedPart | None], starts: WarmStarts
+    plan: Plan, solved: Mapping[int, SolvedPart], starts: WarmStarts
 ) -> list[SolvedPart]:
-    """`solved`, with each None filled in. A part's start is passed on to the next fit."""
-    late = [number for number, found in enumerate(solved) if found is None]
+    """`solved`, with the other parts filled in. A part's start is passed on to the next fit."""
+    late = [number for number in range(len(plan.parts)) if number not in solved]
     if not late:
-        return [found for found in solved if found]
+        return list(solved.values())
     # There may be half a million, so those of one table share an object, which has no objective.
     zero_model = cache(lambda table: _zero_model(plan, table))
-    filled = [found or zero_model(p.table) for found, p in zip(solved, plan.parts, strict=True)]
+    filled = [solved.get(number) or zero_model(p.table) for number, p in enumerate(plan.parts)]
     for number in late:
         if starts[number] is not None:
             filled[number] = filled[number]._replace(start=starts[number])

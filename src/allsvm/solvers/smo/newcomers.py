@@ -1,0 +1,57 @@
+"""Which rows get their lines next: the worst violators of those that wait, from both sides."""
+
+from numpy import ndarray
+
+from allsvm.problem.kkt import FAR
+from allsvm.runtime.compiled import compiled
+from allsvm.runtime.lane_search import larger, minus, place_of_largest, plus, with_places
+from allsvm.runtime.lanes import load, store, width, zeros
+from allsvm.solvers.smo.steps import SteppedRows
+
+# The share of the largest slope that a waiting row must have. Less makes lines that are not needed,
+# and more takes steps that newcomers undo.
+_WORTH_A_LINE = 0.6
+
+
+@compiled
+def choose_newcomers(
+    rows: SteppedRows, size: int, goal: float, chosen: ndarray, leaders: ndarray
+) -> tuple[int, float]:
+    """Returns how many it put in `chosen`, and the largest slope of any two rows.
+
+    None is chosen unless one has a slope of over `goal`. `leaders` is scratch for two `Lanes`.
+    """
+    residuals, lanes = rows.residuals, width(rows.residuals)
+    rising = falling = new_rising = new_falling = with_places(minus(zeros(residuals), 2 * FAR), 0)
+    for k in range(0, size, lanes):
+        own = load(residuals, k)
+        rising = larger(with_places(plus(load(rows.bars_rising, k), own), k), rising)
+        falling = larger(with_places(minus(load(rows.bars_falling, k), own), k), falling)
+        new_rising = larger(with_places(plus(load(rows.waits_rising, k), own), k), new_rising)
+        new_falling = larger(with_places(minus(load(rows.waits_falling, k), own), k), new_falling)
+    store(leaders, 0, new_rising)
+    store(leaders, lanes, new_falling)
+    i, j = (
+        place_of_largest(larger(rising, new_rising)),
+        place_of_largest(larger(falling, new_falling)),
+    )
+    top = residuals[i] + max(rows.bars_rising[i], rows.waits_rising[i])
+    bottom = residuals[j] - max(rows.bars_falling[j], rows.waits_falling[j])
+
+    count, least, misses, side = 0, max(goal, _WORTH_A_LINE * (top - bottom)), 0, 0
+    while count < chosen.size and misses < 2:
+        k = place_of_largest(load(leaders, side * lanes))
+        if side:
+            slope = top - residuals[k] + rows.waits_falling[k]
+        else:
+            slope = residuals[k] + rows.waits_rising[k] - bottom
+        if slope > least:
+            # A free row is on both sides.
+            rows.waits_rising[k] = rows.waits_falling[k] = -FAR
+            leaders[side * lanes + k % lanes] = -2 * FAR
+            # Once lines are being made, more cost nothing.
+            chosen[count], count, misses, least = k, count + 1, 0, (top - bottom) / 2
+        else:
+            misses += 1
+        side = 1 - side
+    return count, float(top - bottom)

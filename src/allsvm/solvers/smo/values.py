@@ -1,0 +1,141 @@
+"""The kernel values of all pairs of classes, in one precision.
+
+Cheap values are computed a few lines at a time, as each pair asks for them. Costly ones are
+computed once for all pairs, by matrix products, two groups of classes at a time.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations_with_replacement, pairwise
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from allsvm.backends.rows import TrainingRows
+from allsvm.kernels.features import Features
+from allsvm.kernels.gram import gram_matrix
+from allsvm.kernels.panels import panels_of
+from allsvm.kernels.rounding import Terms, bound_of
+from allsvm.runtime.compiled import compiled
+from allsvm.runtime.lanes import SQUARE, transpose
+from allsvm.runtime.threads import Workers, spans
+from allsvm.solvers.smo.lines import PairKernel
+from allsvm.solvers.smo.proof import Rounding
+from allsvm.solvers.smo.scratch import Scratch, padded, scratch_for
+
+# Larger groups make fewer calls from Python, and their values leave the processor's cache.
+_ROWS_A_GROUP = 2048
+
+
+class PairValues:
+    """`starts` is where each class's rows begin. Raises OverflowError if `dtype` is too narrow."""
+
+    def __init__(
+        self, data: TrainingRows, starts: ndarray, dtype: np.dtype, workers: Workers
+    ) -> None:
+        self.starts, self.dtype, self._workers = starts, dtype, workers
+        self.space, self._points = space, points = data.fastest_points(dtype, workers)
+        if not space.largest(points) < np.finfo(dtype).max ** 0.5:
+            raise OverflowError
+        self.rounding = _rounding(data, space.depth or data.space(dtype).depth, dtype, workers)
+        self.places = padded(starts[1:] - starts[:-1], dtype)  # By class.
+        kernel, none = data.kernel, np.empty((0, 0), dtype)
+        if kernel.is_distance:
+            diagonal = np.ones(len(points), dtype)
+        else:
+            diagonal = kernel.fast_profile(2 * points.norms + dtype.type(kernel.coef0))
+        copies = self.rounding.copies
+        n_copies = np.bincount(copies)[copies] if kernel.is_distance else copies[:0]
+        if space.factor is None:
+            panels = panels_of(Features(none, None, diagonal[:0]), diagonal[:0], starts[:1])
+        else:
+            panels = panels_of(points, space.factor, starts)
+        self.lazy = PairKernel(panels, (none,) * 4, (0, 0), starts, diagonal, n_copies, 0)
+        self.is_kept = False  # For later fits, which will want the same lines.
+        self._own: dict[int, ndarray] = {}  # By a group's first row.
+        self._idle: list[Scratch] = []
+
+    def take_scratch(self, size: int, n_bytes: int) -> Scratch:
+        """For one thread, until it is put back."""
+        try:
+            if len((scratch := self._idle.pop()).targets) >= size:
+                return scratch
+        except IndexError:
+            pass
+        return scratch_for(size, n_bytes, self.starts[-1], self.dtype)
+
+    def put_back(self, scratch: Scratch) -> None:
+        self._idle.append(scratch)
+
+    def bytes_to_store(self) -> int:
+        sizes = np.diff(self.starts[self._groups()])
+        across = 2 * np.sort(sizes)[-2:].prod() * (len(sizes) > 1)
+        return int(sizes @ sizes + across) * self.dtype.itemsize
+
+    def stored(self, classes: ndarray, numbers: ndarray) -> Iterator[tuple[PairKernel, ndarray]]:
+        """For each two groups, their values and those of these pairs that they serve."""
+        edges = self._groups()
+        first, second = np.searchsorted(edges, classes[numbers].T, side="right") - 1
+        groups = list(enumerate(slice(*ends) for ends in pairwise(self.starts[edges].tolist())))
+        for (g, down), (h, across) in combinations_with_replacement(groups, 2):
+            if len(served := numbers[(first == g) & (second == h)]):
+                own = self._gram_of(down), self._gram_of(across)
+                between = own if g == h else self._between(down, across)
+                stored, rows = (own[0], *between, own[1]), (down.start, across.start)
+                yield self.lazy._replace(stored=stored, first_rows=rows), served
+
+    def _groups(self) -> list[int]:
+        """The first class of each, and then the number of classes."""
+        edges, starts = [0], self.starts.tolist()
+        for label in range(1, len(starts) - 1):
+            if starts[label + 1] - starts[edges[-1]] > _ROWS_A_GROUP:
+                edges.append(label)
+        return [*edges, len(starts) - 1]
+
+    def _gram_of(self, rows: slice) -> ndarray:
+        if rows.start not in self._own:
+            points = (
+                self._points if rows.stop - rows.start == self.starts[-1] else self._points[rows]
+            )
+            self._own[rows.start] = gram_matrix(self.space, points, self._workers)
+        return self._own[rows.start]
+
+    def _between(self, down: slice, across: slice) -> tuple[ndarray, ndarray]:
+        vectors: Any = self._points[down]
+        rows = self._points[across]
+        there = np.empty((len(vectors), len(rows)), self.dtype)
+        back, numbers = np.empty(there.shape[::-1], self.dtype), np.arange(len(vectors))
+
+        def fill(band: slice) -> None:
+            self.space.tile(vectors[band], rows, there[band])
+            _transpose(there, numbers[band], back)
+
+        self._workers.map(fill, spans(len(vectors), _ROWS_A_GROUP // 4))
+        return there, back
+
+
+def _rounding(data: TrainingRows, depth: float, dtype: np.dtype, workers: Workers) -> Rounding:
+    sizes = data.sizes(workers)
+    amplitudes, prints = sizes.amplitudes, sizes.fingerprints
+    # Errors grow with the terms' norm, and are largest where one term is all of it.
+    one = np.zeros((len(amplitudes), 1))
+    one[amplitudes.argmax()] = 1 / (amplitudes.max() or 1.0)
+    terms = Terms(sizes, one)
+    # The solver's kernel values round, and so do the model's.
+    of_terms = bound_of(2**0.5 * terms.deviations(depth), dtype)
+    copies = np.sort(prints).searchsorted(prints)
+    of_total = float(bound_of(terms.of_totals(np.ones(1)), dtype)[0])
+    return Rounding(amplitudes, copies, of_terms, of_total, sizes.kernel.is_distance)
+
+
+@compiled
+def _transpose(source: ndarray, lines: ndarray, target: ndarray) -> None:
+    """target[:, lines] ← source[lines].T, for a run of lines."""
+    n_columns, stride = target.shape
+    whole_lines, whole_columns = lines.size - lines.size % SQUARE, n_columns - n_columns % SQUARE
+    for left in range(0, whole_columns, SQUARE):
+        for k in range(0, whole_lines, SQUARE):
+            transpose(source, lines[k:], left, target, left * stride + lines[k], stride)
+    for column in range(n_columns):
+        for line in lines[whole_lines if column < whole_columns else 0 :]:
+            target[column, line] = source[line, column]
