@@ -133,3 +133,12 @@ def test_routed_groups_need_no_request_and_reach_the_calibration():
     train = found["indices"]["train"][0]
     expected = SVC(probability=True).fit(X[train], y[train], groups=groups[train])
     np.testing.assert_allclose(found["estimator"][0].predict_proba(X), expected.predict_proba(X))
+
+
+@pytest.mark.parametrize("offset", [0.0, 1e8])
+def test_the_default_gamma_is_that_of_rows_repeated_by_their_weights(offset):
+    random = np.random.default_rng(0)
+    X, weights = offset + random.normal(size=(60, 5)), random.integers(4, size=60)
+    X[weights == 0] = 1e20
+    model = SVC().fit(X, np.arange(60) % 2, weights)
+    assert model.model_.kernel.gamma == pytest.approx(1 / (5 * X.repeat(weights, 0).var()), 1e-9)

@@ -114,3 +114,27 @@ def test_norms_do_not_depend_on_where_the_arrays_lie(width):
         results.add(norms.tobytes())
     np.testing.assert_allclose(norms, (((X - 1) * 0.7) ** 2).sum(axis=1) / 2)
     assert len(results) == 1
+
+
+@pytest.mark.parametrize("name", ["rbf", "poly"])
+def test_few_wide_rows_have_a_symmetric_gram_matrix_on_any_threads(name):
+    X, rows = np.random.default_rng(0).normal(size=(75, 9001)), np.arange(75)
+    space = space_for(make_kernel(name, gamma=1e-4, coef0=1), X, rows, "float64")
+    one, three = (gram_matrix(space, space.embed(X, rows, Workers()), Workers(n)) for n in (1, 3))
+    expected = pairwise_kernels(X, metric=name, filter_params=True, gamma=1e-4, coef0=1)
+    np.testing.assert_allclose(one, expected, 1e-12)
+    assert (one == three.T).all()
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(n_classes=st.integers(3, 40), form=st.sampled_from([np.asarray, sparse.csr_array]))
+def test_sums_of_many_pairs_match_numpy(n_classes, form):
+    random, (first, second) = np.random.default_rng(0), np.triu_indices(n_classes, 1)
+    Z, rows = random.normal(size=(900, 20)) * (random.random((900, 20)) < 0.1), np.arange(900)
+    labels = random.integers(n_classes, size=(900, 1))
+    weights = random.normal(size=(900, len(first))) * ((labels == first) | (labels == second))
+    space = space_for(make_kernel("rbf", gamma=0.1), form(Z), rows, "float64")
+    points = space.embed(form(Z), rows, Workers())
+    sums = Expansion(space, points, sparse.csr_array(weights)).at(points[:150])
+    expected = pairwise_kernels(Z[:150], Z, metric="rbf", gamma=0.1) @ weights
+    np.testing.assert_allclose(sums.T, expected, atol=1e-11)

@@ -52,6 +52,14 @@ def _arrays(matrix: sparse.sparray) -> tuple[ndarray, ...]:
     return matrix.indptr, matrix.indices, matrix.data
 
 
+def _thin_product(vectors: ndarray, columns: ndarray, out: ndarray) -> None:
+    """Over one feature or none, as text has, `matmul` takes ten times as long."""
+    if len(columns):
+        np.multiply(vectors, columns, out)
+    else:
+        out.fill(0)
+
+
 class FeatureSpace:
     """See `Space` and `space_for`. `frequent` and `rare` number the features of a sparse X."""
 
@@ -121,6 +129,10 @@ class FeatureSpace:
             fused.tile(vectors, rows, self.factor, out)
             return
         self.sum_features(vectors, rows, out)
+        self.finish(vectors, rows, out)
+
+    def finish(self, vectors: Features, rows: Features, out: ndarray) -> None:
+        """From what `sum_features` leaves to the kernel's values."""
         if self.kernel.is_distance:
             loops.radial(out, vectors.norms, rows.norms)
             return
@@ -131,8 +143,8 @@ class FeatureSpace:
     def sum_features(self, vectors: Features, rows: Features, out: ndarray) -> None:
         """out[a, i] ← γ x·z, or for a distance kernel the exponent of 2 plus both rows' norms."""
         term: Any = negative_product
-        multiply: Any = np.matmul
         columns = rows.dense.T
+        multiply: Any = np.matmul if len(columns) > 1 else _thin_product
         if not self.kernel.uses_products:
             term, columns = self.kernel.term, np.ascontiguousarray(columns)
             multiply = dense_loop(term)

@@ -13,6 +13,7 @@ from numpy import ndarray
 from allsvm.kernels import fused
 from allsvm.kernels.features import Features
 from allsvm.kernels.kernel import Kernel
+from allsvm.kernels.matrices import sample_of
 from allsvm.kernels.profiles import GAUSSIAN, factor_of
 from allsvm.runtime.compiled import compiled
 from allsvm.runtime.lanes import HAS_FAST_PAIRS
@@ -22,6 +23,8 @@ from allsvm.runtime.threads import Workers, tasks
 _FEWEST_FEATURES = 32
 # Every fit pays for looking at so many rows. Fewer may not show the smallest step.
 _SAMPLE_ROWS = 64
+# Of wider rows, so many features are looked at first.
+_FEATURES_A_GLANCE = 512
 # Coordinates are doubled, so that ½‖x‖² is whole. With it below this, they fit in 16 bits and every
 # squared distance in 32.
 _LARGEST_NORM = 2**29
@@ -95,18 +98,26 @@ def likely_lattice(kernel: Kernel, X: Any, rows: ndarray) -> LatticeSpace | None
         or X.shape[1] < _FEWEST_FEATURES
     ):
         return None
-    sample = X[rows[:: -(-len(rows) // _SAMPLE_ROWS)]].astype(np.float64, copy=False)
-    if not np.abs(sample).max() < 1e100:
-        return None
+    rows = sample_of(rows, _SAMPLE_ROWS)
+    if isinstance(X, ndarray) and X.shape[1] > _FEATURES_A_GLANCE:
+        glance = X[rows, :_FEATURES_A_GLANCE]
+        if len(np.unique(glance)) > 0.9 * glance.size:  # Whole multiples would repeat.
+            return None
+    sample = X[rows].astype(np.float64, copy=False)
     lowest = sample.min(axis=0)
-    above = sample - lowest
-    largest, least = float(above.max()), float(above.min(initial=np.inf, where=above > 0))
+    if not (np.abs(lowest).max() < 1e100 and sample.max() < 1e100):
+        return None
+    above = np.subtract(sample, lowest, order="C")
+    # As unsigned numbers, floats keep their order, and a step down from zero is the largest.
+    least = float(((above.view(np.uint64) - 1).min(keepdims=True) + 1).view(np.float64).item())
+    largest = float(above.max())
     if not 1e-100 < least <= largest < least * 2**14:
         return None
     n_steps = round(largest / least)
     step = largest / n_steps
-    origin = lowest + step * np.rint(above.mean(axis=0) / step)
-    if kernel.gamma * float(((sample - origin) ** 2).sum(axis=1).max()) > _LARGEST_EXPONENT:
+    origin = lowest + step * np.rint(above.sum(axis=0) / (step * len(above)))
+    sample -= origin
+    if kernel.gamma * float(np.vecdot(sample, sample).max()) > _LARGEST_EXPONENT:
         return None
     # A value may miss its multiple by what float32 would round off the features' range.
     return LatticeSpace(kernel, origin, step, slack=2 * float(np.finfo(np.float32).eps) * n_steps)

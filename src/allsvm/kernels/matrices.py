@@ -11,8 +11,8 @@ from allsvm.runtime.threads import VALUES_A_TASK, spans
 # A sparse feature is frequent above this share of non-zeros. BLAS on a dense column of it is then
 # faster than matching its entries, and centring it takes little more memory.
 FREQUENT_SHARE = 0.2
-# More rows give a truer centre or spread, and slow a small fit.
-SAMPLE_ROWS = 256
+# More rows give a truer centre or spread, and slow a small fit or one of very wide rows.
+SAMPLE_ROWS, _FEWEST_SAMPLE_ROWS = 256, 16
 
 
 def as_floats(X: Any) -> Any:
@@ -41,7 +41,10 @@ def centre_of(X: Any, rows: ndarray, robust: bool = False) -> ndarray:
     """
     centre = np.zeros(X.shape[1])
     columns = non_zero_shares(X) > FREQUENT_SHARE if sparse.issparse(X) else slice(None)
-    sample = X[sample_of(rows, SAMPLE_ROWS // 4 if robust else SAMPLE_ROWS)]  # Sorting is slow.
+    most = SAMPLE_ROWS // 4 if robust else SAMPLE_ROWS  # Sorting is slow.
+    if not sparse.issparse(X):
+        most = min(most, max(_FEWEST_SAMPLE_ROWS, VALUES_A_TASK // X.shape[1]))
+    sample = X[sample_of(rows, most)]
     if sparse.issparse(X):
         sample = sample[:, columns].toarray()
     if robust:

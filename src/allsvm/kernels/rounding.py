@@ -10,7 +10,7 @@ number that is rounded. An operation errs evenly within that, or less, so by abo
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -171,8 +171,22 @@ def _measured(power: int, centre: ndarray, X: Any, rows: ndarray | None = None) 
         X, rows, centre = X[:, centre != 0].toarray(), np.arange(len(rows)), centre[centre != 0]
     elif X.dtype not in (np.float32, np.float64):
         X, rows = X[rows].astype(np.float64), np.arange(len(rows))
-    _add_measures(X, rows, centre, _probe(np.arange(len(centre))), power, measures)
+    _add_measures(X, rows, centre, _whole_probe(len(centre)), power, measures)
     return measures
+
+
+def moments_about(value: float, X: ndarray, rows: ndarray, workers: Workers) -> ndarray:
+    """Each row's Σ (x_k − value)² and Σ (x_k − value), of shape (rows, 2). X holds floats."""
+    moments, (centre, ones) = np.zeros((len(rows), 2)), np.ones((2, X.shape[1]))
+    centre.fill(value)
+    spans = tasks(len(rows), X.shape[1])
+    workers.map(lambda span: _add_measures(X, rows[span], centre, ones, 2, moments[span]), spans)
+    return moments
+
+
+@lru_cache(maxsize=1)
+def _whole_probe(n_features: int) -> ndarray:
+    return _probe(np.arange(n_features))
 
 
 def _probe(features: ndarray) -> ndarray:
@@ -180,7 +194,7 @@ def _probe(features: ndarray) -> ndarray:
     return np.sin(features + 1.0)
 
 
-@compiled(reorder=True)
+@compiled(reorder=True, sees_nan=True)
 def _add_measures(
     X: ndarray, rows: ndarray, centre: ndarray, probe: ndarray, power: int, measures: ndarray
 ) -> None:

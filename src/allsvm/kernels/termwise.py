@@ -9,6 +9,9 @@ from numpy import ndarray
 
 from allsvm.runtime.compiled import compiled
 
+# Sparse sums reach the tile a short run of each line at a time. Longer runs leave the core's cache.
+_ROWS_A_FLUSH = 64
+
 
 @compiled(inner=True)
 def negative_product(x: float, z: float) -> float:
@@ -40,18 +43,21 @@ def sparse_loop(term: Any) -> Callable[[tuple, tuple, ndarray], None]:
         """
         feature_starts, vectors, vector_values = by_feature
         row_starts, features, row_values = by_row
-        sums, zero = np.zeros(tile.shape[0], tile.dtype), tile.dtype.type(0)
-        for i in range(tile.shape[1]):
-            for entry in range(row_starts[i], row_starts[i + 1]):
-                feature, x = features[entry], row_values[entry]
-                # Unsigned indices spare Numba's check for negative ones.
-                first, last = feature_starts[feature], feature_starts[feature + 1]
-                for match in range(np.uint64(first), np.uint64(last)):
-                    z = vector_values[match]
-                    sums[np.uint32(vectors[match])] += term(x, zero) + term(zero, z) - term(x, z)
-            for a in range(sums.size):
-                tile[a, i] += sums[a]
-                sums[a] = 0
+        sums, zero = np.zeros((len(tile), _ROWS_A_FLUSH), tile.dtype), tile.dtype.type(0)
+        for head in range(0, tile.shape[1], _ROWS_A_FLUSH):
+            count = min(_ROWS_A_FLUSH, tile.shape[1] - head)
+            for i in range(np.uint64(count)):  # Unsigned indices spare the check for negative ones.
+                row = head + np.int64(i)
+                for entry in range(np.uint64(row_starts[row]), np.uint64(row_starts[row + 1])):
+                    feature, x = features[entry], row_values[entry]
+                    first, last = feature_starts[feature], feature_starts[feature + 1]
+                    for match in range(np.uint64(first), np.uint64(last)):
+                        z, vector = vector_values[match], np.uint32(vectors[match])
+                        sums[vector, i] += term(x, zero) + term(zero, z) - term(x, z)
+            for a in range(len(tile)):
+                line, own = tile[a, head:], sums[a]
+                for k in range(count):
+                    line[k], own[k] = line[k] + own[k], 0
 
     return compiled(_named_after(term, add_overlaps), allocates=True)
 

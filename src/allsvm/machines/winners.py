@@ -4,16 +4,33 @@
 a few roundings of the outputs' own size are allowed for. A row that is not finite is in doubt.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy import ndarray
 
 from allsvm.runtime.compiled import compiled
+from allsvm.runtime.lanes import (
+    BYTES,
+    absolute,
+    add,
+    divide,
+    if_above,
+    larger,
+    larger_size,
+    load,
+    multiply,
+    smaller,
+    spread,
+    store,
+    subtract,
+    width,
+    zeros,
+)
 
 IN_DOUBT = -1
 # Of a total, in machine epsilons: five standard deviations after forty additions.
 _ROUNDINGS = 16
-# Rows go through in blocks, whose scratch stays in the core's cache.
-_ROWS_A_BLOCK = 128
 
 
 def winners_of(sums: ndarray, intercept: ndarray, errors: ndarray, n_voted_on: int = 0) -> ndarray:
@@ -21,101 +38,84 @@ def winners_of(sums: ndarray, intercept: ndarray, errors: ndarray, n_voted_on: i
 
     With `n_voted_on` classes, the outputs are the votes of all pairs r < s in order.
     """
-    winners = np.empty(sums.shape[1], np.int32)
-    scratch = np.empty((3 + n_voted_on, _ROWS_A_BLOCK), sums.dtype)
-    arrays = [np.ascontiguousarray(each, sums.dtype) for each in (sums, intercept, errors)]
-    (_by_votes if n_voted_on else _by_argmax)(*arrays, scratch, winners)
-    return winners
+    lanes, n_rows, dtype = BYTES // sums.itemsize, len(errors), sums.dtype
+    if n_rows < lanes:
+        repeated = np.arange(lanes) % n_rows
+        sums, errors = sums.take(repeated, axis=1), errors.take(repeated)
+    winners, tally = np.empty(len(errors), dtype), np.empty((3 * n_voted_on, lanes), dtype)
+    arrays = [np.ascontiguousarray(each, dtype) for each in (sums, intercept, errors)]
+    _decode(*arrays, tally, winners)
+    return winners[:n_rows].astype(np.intp)
 
 
-@compiled(inner=True, sees_nan=True)
-def _widened(error: float, size: float, intercept: ndarray) -> float:
-    return error + intercept.dtype.type(_ROUNDINGS * np.finfo(intercept.dtype).eps) * size
-
-
-@compiled(sees_nan=True)
-def _by_argmax(
-    sums: ndarray, intercept: ndarray, errors: ndarray, scratch: ndarray, winners: ndarray
+@compiled
+def _decode(
+    sums: ndarray, intercept: ndarray, errors: ndarray, tally: ndarray, winners: ndarray
 ) -> None:
-    best, second, sizes = scratch[0], scratch[1], scratch[2]
-    is_difference = len(sums) == 1
-    for first in range(0, winners.size, _ROWS_A_BLOCK):
-        found, bounds = winners[first : first + _ROWS_A_BLOCK], errors[first:]
-        for i in range(found.size):
-            best[i], second[i], sizes[i], found[i] = 0 if is_difference else -np.inf, -np.inf, 0, 0
-        for t in range(len(sums)):
-            line, offset, number = sums[t, first:], intercept[t], np.int32(t + is_difference)
-            for i in range(found.size):
-                value, top, next_best = line[i] + offset, best[i], second[i]
-                lower = top if value > top else value
-                found[i] = number if value > top else found[i]
-                best[i] = value if value > top else top
-                second[i] = lower if lower > next_best else next_best
-                sizes[i] += abs(line[i]) + abs(offset)
-        for i in range(found.size):
-            error = _widened(bounds[i], sizes[i], intercept)
-            is_sure = best[i] - second[i] > (error if is_difference else error + error)
-            found[i] = found[i] if is_sure else IN_DOUBT
-
-
-@compiled(sees_nan=True)
-def _by_votes(
-    sums: ndarray, intercept: ndarray, errors: ndarray, scratch: ndarray, winners: ndarray
-) -> None:
-    """Mostly one class beats all the others. Only the other rows' votes are counted."""
-    n_classes, sizes, least = len(scratch) - 3, scratch[0], scratch[3:]
-    for first in range(0, winners.size, _ROWS_A_BLOCK):
-        found, bounds, pair = winners[first : first + _ROWS_A_BLOCK], errors[first:], 0
-        least[:], sizes[:], found[:] = np.inf, 0, IN_DOUBT
-        for r in range(n_classes):
-            own = least[r]
-            for s in range(r + 1, n_classes):
-                line, offset, rival = sums[pair, first:], intercept[pair], least[s]
-                for i in range(found.size):
-                    value, size = line[i] + offset, abs(line[i]) + abs(offset)
-                    own[i] = value if value < own[i] else own[i]
-                    rival[i] = -value if -value < rival[i] else rival[i]
-                    sizes[i] = size if size > sizes[i] or size != size else sizes[i]
-                pair += 1
-        for i in range(found.size):
-            sizes[i] = _widened(bounds[i], sizes[i], intercept)
-        for r in range(n_classes):
-            own = least[r]
-            for i in range(found.size):
-                found[i] = np.int32(r) if own[i] > sizes[i] else found[i]
-        for i in range(found.size):
-            if found[i] == IN_DOUBT and sizes[i] < np.inf:
-                found[i] = _counted(sums, intercept, first + i, sizes[i], least)
+    """Each class's score has a range. A winner's lowest must pass the second of the highest."""
+    lanes, n_rows, n_voted_on, zero = width(sums), errors.size, len(tally) // 3, zeros(sums)
+    eps, is_difference = np.finfo(sums.dtype).eps, len(sums) == 1 and not n_voted_on
+    for head in range(0, n_rows, lanes):
+        first = min(head, n_rows - lanes)
+        bound, size = load(errors, first), zero
+        lowest = highest = second = add(zero, -np.inf)
+        winner, number = zero, add(zero, is_difference)
+        if is_difference:
+            lowest = highest = zero
+        if n_voted_on:
+            size = _count_votes(sums, intercept, first, bound, tally)
+            bound = multiply(add(bound, multiply(size, _ROUNDINGS * eps)), n_voted_on)
+        for c in range(n_voted_on or len(sums)):
+            if n_voted_on:
+                wins, losses = load(tally, 3 * c * lanes), load(tally, (3 * c + 1) * lanes)
+                total, room = load(tally, (3 * c + 2) * lanes), 4 * n_voted_on * eps
+                low = subtract(add(wins, _tie_break(subtract(total, bound))), room)
+                high = add(subtract(_tie_break(add(total, bound)), losses), n_voted_on - 1)
+            else:
+                value, offset = load(sums, c * n_rows + first), intercept[c]
+                own_size, size = add(absolute(value), abs(offset)), larger_size(size, value)
+                error = add(bound, multiply(own_size, _ROUNDINGS * eps))
+                low, high = subtract(add(value, offset), error), add(add(value, offset), error)
+            winner, lowest = if_above(low, lowest, number, winner), larger(low, lowest)
+            second, highest = larger(second, smaller(high, highest)), larger(high, highest)
+            number = add(number, 1)
+        doubt, size = add(zero, IN_DOUBT), larger_size(size, bound)
+        winner = if_above(lowest, second, winner, doubt)
+        store(winners, first, if_above(add(zero, 1e30), size, winner, doubt))
 
 
 @compiled(inner=True)
-def _counted(sums: ndarray, intercept: ndarray, row: int, error: float, tally: ndarray) -> int:
-    """One row's winner. `tally` gets each class's sure votes, possible votes and summed outputs."""
-    n_classes, pair = len(tally), 0
-    for r in range(n_classes):
-        tally[r, 0] = tally[r, 1] = tally[r, 2] = 0
-    for r in range(n_classes):
-        sure, possible, total = np.int64(tally[r, 0]), np.int64(tally[r, 1]), tally[r, 2]
-        for s in range(r + 1, n_classes):
-            value = sums[pair, row] + intercept[pair]
-            sure, possible, total = (
-                sure + (value > error),
-                possible + (value >= -error),
-                total + value,
-            )
-            tally[s, 0] += value < -error
-            tally[s, 1] += value <= error
-            tally[s, 2] -= value
+def _count_votes(sums: ndarray, intercept: ndarray, first: int, bound: Any, tally: ndarray) -> Any:
+    """`tally` gets each class's sure wins, sure losses and summed outputs, for one panel of rows.
+
+    Returns the size of the largest sum or intercept, doubled.
+    """
+    lanes, n_classes, pair, zero = width(sums), len(tally) // 3, 0, zeros(sums)
+    one, size, relative = add(zero, 1), zero, 2 * _ROUNDINGS * np.finfo(sums.dtype).eps
+    for place in range(0, tally.size, lanes):
+        store(tally, place, zero)
+    for own in range(0, tally.size, 3 * lanes):
+        wins, losses = load(tally, own), load(tally, own + lanes)
+        total = load(tally, own + 2 * lanes)
+        for rival in range(own + 3 * lanes, 3 * n_classes * lanes, 3 * lanes):
+            value, offset = load(sums, pair * sums.shape[1] + first), spread(intercept, pair)
+            size = larger_size(larger_size(size, value), offset)
+            # Near zero, the sum is as large as the intercept.
+            value, error = add(value, offset), add(bound, multiply(absolute(offset), relative))
+            won = if_above(value, error, one, zero)
+            lost = if_above(subtract(zero, error), value, one, zero)
+            wins, losses, total = add(wins, won), add(losses, lost), add(total, value)
+            store(tally, rival, add(load(tally, rival), lost))
+            store(tally, rival + lanes, add(load(tally, rival + lanes), won))
+            store(tally, rival + 2 * lanes, subtract(load(tally, rival + 2 * lanes), value))
             pair += 1
-        tally[r, 0], tally[r, 1], tally[r, 2] = sure, possible, total
-    winner = 0
-    for r in range(n_classes):
-        if (tally[r, 0], tally[r, 2]) > (tally[winner, 0], tally[winner, 2]):
-            winner = r
-    for r in range(n_classes):
-        ahead, lead = tally[winner, 0] - tally[r, 1], tally[winner, 2] - tally[r, 2]
-        # `Votes.scores` flattens large sums, and then rounds them as it adds the votes.
-        flattened = 1e-14 * n_classes * (1 + abs(tally[r, 2])) * (1 + abs(tally[winner, 2]))
-        if r != winner and ahead <= 0 and (ahead < 0 or lead <= 2 * n_classes * error + flattened):
-            return IN_DOUBT
-    return winner
+        store(tally, own, wins)
+        store(tally, own + lanes, losses)
+        store(tally, own + 2 * lanes, total)
+    return larger_size(size, add(size, size))
+
+
+@compiled(inner=True)
+def _tie_break(totals: Any) -> Any:
+    """That of `Votes.scores`."""
+    return divide(totals, multiply(add(absolute(totals), 1), 3))

@@ -93,7 +93,7 @@ class Model:
             try:
                 sums, errors = screen.at(X, span) if screen else (self._sums.at(X, span), None)
             except OverflowError:
-                return np.full(span.stop - span.start, IN_DOUBT, np.int32)
+                return np.full(span.stop - span.start, IN_DOUBT)
             errors = np.zeros(sums.shape[1], sums.dtype) if errors is None else errors
             return self.decoder.sure_winners(sums, self.intercept, errors)
 
@@ -152,7 +152,8 @@ class Model:
         most = max(n_values // (width + 2 * len(self.intercept)), ROWS_A_STRIP)
         most = min(most, 16 * n_values // (width + 2 * len(self.intercept)))
         if n_rows * cost >= WORTH_A_THREAD:
-            most = min(most, (n_rows + 1) // 2, max(256, int(4 * WORTH_A_THREAD / cost)))
+            shortest = 1024 if is_sparse else 256  # SciPy's own cost for a batch is high.
+            most = min(most, (n_rows + 1) // 2, max(shortest, int(8 * WORTH_A_THREAD / cost)))
         # Only Ctrl-C waits for a batch, and shorter ones would read the vectors more often.
         return spans(n_rows, max(min(most, int(5 * WORK_BETWEEN_CHECKS / cost)), 16))
 

@@ -14,6 +14,8 @@ from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.lattice import OffLatticeError, on_lattice
 from allsvm.kernels.ordering import shuffled_order
 from allsvm.kernels.spaces import space_for
+from allsvm.runtime.compiled import compiled
+from allsvm.runtime.lanes import SQUARE, transpose
 from allsvm.runtime.threads import Workers
 
 # Sparse weights are made dense up to so many numbers, as a product of two sparse matrices is slow.
@@ -34,8 +36,14 @@ class LinearSums:
         if isinstance(X, ndarray) and isinstance(self.weights, ndarray):
             with np.errstate(over="ignore", invalid="ignore"):  # Callers check what comes out.
                 return self.weights @ X[rows].T
-        is_all = isinstance(rows, slice) and rows.stop - rows.start == X.shape[0]
-        sums = (X if is_all else X[rows]) @ self._by_feature
+        if sparse.issparse(X) and isinstance(self._by_feature, ndarray):
+            rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+            n_outputs = self.weights.shape[0]
+            sums, lines = np.empty((n_outputs, len(rows))), np.empty((SQUARE, n_outputs))
+            entries = X.indptr, X.indices, X.data
+            _sparse_products(entries, rows, self._by_feature, np.arange(SQUARE), lines, sums)
+            return sums
+        sums = X[rows] @ self._by_feature
         return (sums.toarray() if sparse.issparse(sums) else sums).T
 
     @cached_property
@@ -45,6 +53,29 @@ class LinearSums:
             return np.ascontiguousarray(weights)
         is_small = weights.shape[0] * weights.shape[1] <= _MOST_DENSE_WEIGHTS
         return weights.toarray(order="C") if is_small else weights.tocsr()
+
+
+@compiled(sees_nan=True)
+def _sparse_products(
+    entries: tuple, rows: ndarray, weights: ndarray, numbers: ndarray, lines: ndarray, sums: ndarray
+) -> None:
+    """sums ← (X[rows] @ weights)ᵀ, where `entries` are X's CSR arrays. `lines` is scratch."""
+    (starts, features, values), n_outputs = entries, len(sums)
+    for head in range(0, rows.size, SQUARE):
+        count = min(SQUARE, rows.size - head)
+        lines[:] = 0
+        for i in range(count):
+            line, row = lines[i], rows[head + i]
+            for entry in range(starts[row], starts[row + 1]):
+                value, own = values[entry], weights[features[entry]]
+                for t in range(n_outputs):
+                    line[t] += value * own[t]
+        whole = n_outputs - n_outputs % SQUARE if count == SQUARE else 0
+        for t in range(0, whole, SQUARE):
+            transpose(lines, numbers, t, sums, t * rows.size + head, rows.size)
+        for t in range(whole, n_outputs):
+            for i in range(count):
+                sums[t, head + i] = lines[i, t]
 
 
 @dataclass(eq=False)

@@ -7,6 +7,7 @@ no bound is checked.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
@@ -72,6 +73,12 @@ def _pick(builder: Any, places: Any, *vectors: Any) -> Any:
     return builder.shuffle_vector(vectors[0], vectors[-1], mask)
 
 
+def in_every_lane(builder: Any, value: Any, count: int) -> Any:
+    """For other intrinsics."""
+    empty = ir.Constant(ir.VectorType(value.type, count), ir.Undefined)
+    return _pick(builder, [0] * count, builder.insert_element(empty, value, cgutils.int32_t(0)))
+
+
 def _operation(result: Any, emit: Callable[..., Any], *operands: Any) -> Any:
     return result(*operands), lambda _, builder, __, arguments: emit(builder, *arguments)
 
@@ -106,9 +113,7 @@ def spread(_: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         value = builder.load(_address(context, builder, signature, arguments))
-        empty = context.get_constant_undef(signature.return_type)
-        first = builder.insert_element(empty, value, cgutils.int32_t(0))
-        return _pick(builder, [0] * signature.return_type.count, first)
+        return in_every_lane(builder, value, signature.return_type.count)
 
     return Lanes(array.dtype)(array, numba.intp), emit
 
@@ -159,19 +164,64 @@ def transpose(_: Any, source: Any, rows: Any, left: Any, target: Any, at: Any, s
     return numba.void(source, rows, whole, target, whole, whole), emit
 
 
+def _lane_by_lane(emit: Callable[..., Any], of_integers: Callable[..., Any] | None = None) -> Any:
+    """A function of two `Lanes`, of which the second may be one number."""
+
+    @intrinsic
+    def operation(_: Any, a: Any, b: Any) -> Any:
+        def of_values(builder: Any, left: Any, right: Any) -> Any:
+            right = right if isinstance(b, Lanes) else in_every_lane(builder, right, a.count)
+            if of_integers and isinstance(a.dtype, types.Integer):
+                return of_integers(builder, left, right)
+            return emit(builder, left, right, flags=_FLAGS)
+
+        return _operation(a, of_values, a, a if isinstance(b, Lanes) else a.dtype)
+
+    return operation
+
+
+def _extreme(test: str, builder: Any, a: Any, b: Any, flags: tuple[str, ...] = _FLAGS) -> Any:
+    return builder.select(builder.fcmp_ordered(test, a, b, flags=flags), a, b, flags=flags)
+
+
+add, subtract = _lane_by_lane(ir.IRBuilder.fadd, ir.IRBuilder.add), _lane_by_lane(ir.IRBuilder.fsub)
+multiply, divide = _lane_by_lane(ir.IRBuilder.fmul), _lane_by_lane(ir.IRBuilder.fdiv)
+larger, smaller = _lane_by_lane(partial(_extreme, ">")), _lane_by_lane(partial(_extreme, "<"))
+
+
+def _without_sign(builder: Any, x: Any, bits: int) -> Any:
+    """As integers, which have the order of the floats, with NaN above infinity."""
+    given = _as_integers(builder, x, bits)
+    return builder.and_(given, _all(given, 2 ** (bits - 1) - 1))
+
+
 @intrinsic
-def add(_: Any, a: Any, b: Any) -> Any:
-    def emit(builder: Any, left: Any, right: Any) -> Any:
-        if isinstance(a.dtype, types.Integer):
-            return builder.add(left, right)
-        return builder.fadd(left, right, flags=_FLAGS)
+def absolute(_: Any, a: Any) -> Any:
+    def emit(builder: Any, x: Any) -> Any:
+        return builder.bitcast(_without_sign(builder, x, _bits_of(a)), x.type)
+
+    return _operation(a, emit, a)
+
+
+@intrinsic
+def larger_size(_: Any, a: Any, b: Any) -> Any:
+    """max(|a|, |b|), which is NaN if either is."""
+
+    def emit(builder: Any, *both: Any) -> Any:
+        x, y = (_without_sign(builder, each, _bits_of(a)) for each in both)
+        return builder.bitcast(builder.select(builder.icmp_signed(">", x, y), x, y), both[0].type)
 
     return _operation(a, emit, a, a)
 
 
 @intrinsic
-def multiply(_: Any, a: Any, b: Any) -> Any:
-    return _operation(a, lambda builder, x, y: builder.fmul(x, y, flags=_FLAGS), a, a)
+def if_above(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where a > b."""
+
+    def emit(builder: Any, x: Any, y: Any, *choices: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", x, y), *choices)
+
+    return _operation(a, emit, a, a, a, a)
 
 
 @intrinsic
@@ -206,17 +256,19 @@ def exponent(_: Any, products: Any, norms: Any, factor: Any) -> Any:
     return _operation(factor, emit, products, products, factor)
 
 
-def _near_best_series(function: Callable[[Any], Any], degree: int) -> list[float]:
-    fitted = np.polynomial.Chebyshev.interpolate(function, degree, domain=[-0.5, 0.5])
-    return fitted.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist()
+def _near_best_series(n_terms: int) -> list[float]:
+    """That of (2^x − 1) / x on [−½, ½], highest power first: Taylor's, economised."""
+    series = np.array([math.log(2) ** k / math.factorial(k) for k in range(1, 18)])
+    for degree in range(len(series) - 1, n_terms - 1, -1):
+        chebyshev = np.polynomial.chebyshev.cheb2poly([0] * degree + [1])
+        chebyshev *= 2.0 ** np.arange(degree + 1)
+        series = (series - series[degree] / chebyshev[degree] * chebyshev)[:degree]
+    return series[::-1].tolist()
 
 
-# By bits: those of the mantissa, the lowest exponent, and (2^x − 1) / x on [−½, ½], highest power
-# first. Far tails are clamped, as denormal numbers are very slow.
-_FORMATS = {
-    32: (23, -60.0, _near_best_series(lambda x: np.expm1(x * math.log(2)) / x, 5)),
-    64: (52, -200.0, [math.log(2) ** k / math.factorial(k) for k in range(13, 0, -1)]),
-}
+# By bits: those of the mantissa, the lowest exponent, and the series. Far tails are clamped, as
+# denormal numbers are very slow.
+_FORMATS = {32: (23, -60.0, _near_best_series(6)), 64: (52, -200.0, _near_best_series(11))}
 
 
 def _bits_of(kind: Any) -> int:
@@ -236,7 +288,7 @@ def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
 def _split_power(builder: Any, x: Any, bits: int) -> tuple[Any, Any, Any]:
     """n, r and q, for which 2^x = 2^n (1 + r q). n is shifted to where a float has its exponent."""
     mantissa, lowest, series = _FORMATS[bits]
-    x = builder.select(builder.fcmp_ordered(">", x, _all(x, lowest)), x, _all(x, lowest), _FLAGS)
+    x = _extreme(">", builder, x, _all(x, lowest))
     # Adding this rounds a number to a whole one, and leaves that in the lowest bits.
     rounder = _all(x, 1.5 * 2**mantissa)
     whole = builder.fadd(x, rounder)
@@ -257,7 +309,7 @@ def power_of_two(_: Any, power: Any) -> Any:
     bits = _bits_of(power)
 
     def emit(builder: Any, x: Any) -> Any:
-        x = builder.select(builder.fcmp_ordered("<", x, _all(x, 0.0)), x, _all(x, 0.0), _FLAGS)
+        x = _extreme("<", builder, x, _all(x, 0.0))
         whole, rest, slope = _split_power(builder, x, bits)
         return _scaled(builder, _multiply_add(builder, rest, slope, _all(x, 1.0)), whole, bits)
 

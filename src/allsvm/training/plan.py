@@ -12,6 +12,7 @@ from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.features import FeatureSpace
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.matrices import SAMPLE_ROWS, as_floats, centre_of
+from allsvm.kernels.rounding import moments_about
 from allsvm.machines import Part
 from allsvm.machines.base import EveryPair
 from allsvm.runtime.memory import memory
@@ -91,14 +92,36 @@ def kernel_with_gamma(request: Request) -> Kernel:
         rows = request.targets.rows
         gamma = typical_gamma(kernel, request.X, rows, request.targets.sample_weight[rows])
     elif gamma == "scale":
-        gamma = _scale(request.X, request.targets)
+        gamma = _scale(request)
     elif gamma == "auto":
         gamma = 1 / request.X.shape[1]
     return replace(kernel, gamma=float(gamma))
 
 
-def _scale(X: Any, targets: Targets) -> float:
+def _scale(request: Request) -> float:
     """1 / (features × the variance of all entries), as if each row stood weight times."""
+    X, targets = request.X, request.targets
+    with np.errstate(over="ignore", invalid="ignore"):
+        if isinstance(X, np.ndarray) and X.dtype in (np.float32, np.float64):
+            mean, variance = _moments_of_floats(X, targets, Workers(request.placement.threads))
+        else:
+            mean, variance = _moments_by_chunk(X, targets)
+    if not variance < np.inf:
+        raise ValueError("The features are too large to square. Scale them first.")
+    # Equal entries have a variance of rounding errors alone.
+    return 1 / (X.shape[1] * variance) if math.sqrt(max(variance, 0)) > 1e-14 * abs(mean) else 1.0
+
+
+def _moments_of_floats(X: np.ndarray, targets: Targets, workers: Workers) -> tuple[float, float]:
+    """In one pass. They are taken about one row's mean, which leaves little to cancel."""
+    weights = targets.sample_weight[targets.rows]
+    near = float(X[targets.rows[weights.argmax()]].sum(dtype=np.float64)) / X.shape[1]
+    shares = weights / (weights.sum() * X.shape[1])
+    square, offset = (shares @ moments_about(near, X, targets.rows, workers)).tolist()
+    return near + offset, square - offset * offset
+
+
+def _moments_by_chunk(X: Any, targets: Targets) -> tuple[float, float]:
     shares = np.zeros(X.shape[0])
     shares[targets.rows] = targets.sample_weight[targets.rows]
     shares /= shares.sum() * X.shape[1]
@@ -112,12 +135,7 @@ def _scale(X: Any, targets: Targets) -> float:
         centred = np.subtract(rows, mean, dtype=np.float64)
         return np.einsum("ij,ij->i", centred, centred)
 
-    with np.errstate(over="ignore", invalid="ignore"):
-        variance = float(shares @ per_row(X, squares))
-    if not variance < np.inf:
-        raise ValueError("The features are too large to square. Scale them first.")
-    # Equal entries have a variance of rounding errors alone.
-    return 1 / (X.shape[1] * variance) if variance > (1e-14 * mean) ** 2 else 1.0
+    return mean, float(shares @ per_row(X, squares))
 
 
 def _check_machine(plan: Plan) -> None:

@@ -62,13 +62,14 @@ def _weighted(
             else "Training needs two classes or more with a weight above zero; "
             f"{np.count_nonzero(present)} class has one."
         )
-    combined = weights * factors[codes]
-    rows = np.argsort(codes.astype(np.int16), kind="stable")  # NumPy sorts int16 by radix.
-    rows = rows[combined[rows] > 0]
-    labels = (np.cumsum(present) - 1)[codes[rows]]
-    return Targets(
-        classes, present, codes, weights, factors, rows, labels, combined[rows], is_balanced
-    )
+    rows = codes.astype(np.int16).argsort(kind="stable")  # NumPy sorts int16 by radix.
+    labels = codes.take(rows)
+    combined = weights.take(rows) * factors.take(labels)
+    if not (present.all() and combined.all()):
+        has_weight = combined > 0
+        rows, combined = rows[has_weight], combined[has_weight]
+        labels = (present.cumsum() - 1)[labels[has_weight]]
+    return Targets(classes, present, codes, weights, factors, rows, labels, combined, is_balanced)
 
 
 def _classes_of(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -83,7 +84,7 @@ def _classes_of(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     if y.dtype.kind == "f" and not np.isfinite(y).all():
         raise ValueError("Input y contains NaN or infinity. Drop the rows that have no label.")
     try:
-        classes, codes = np.unique(y, return_inverse=True)
+        classes, codes = _distinct(y)
     except TypeError:
         raise ValueError(
             "Input y mixes types, or has missing labels. Give every row a label of one type."
@@ -98,9 +99,19 @@ def _classes_of(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     return classes, codes
 
 
+def _distinct(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted labels, and each row's index in them. Small numbers are counted, not sorted."""
+    if y.dtype.kind == "i" and len(y) and y.min() >= 0 and y.max() < 4 * MAX_CLASSES:
+        is_seen = np.bincount(y) > 0
+        return is_seen.nonzero()[0].astype(y.dtype), (is_seen.cumsum() - 1).take(y)
+    return np.unique(y, return_inverse=True)
+
+
 def _checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
-    if sample_weight is None or np.isscalar(sample_weight):
-        weights = np.full(n_rows, 1.0 if sample_weight is None else sample_weight, np.float64)
+    if sample_weight is None:
+        return np.ones(n_rows)
+    if np.isscalar(sample_weight):
+        weights = np.full(n_rows, sample_weight, np.float64)
     else:
         weights = check_array(
             on_host(sample_weight), ensure_2d=False, dtype=np.float64, input_name="sample_weight"
