@@ -135,6 +135,6 @@ def test_sums_of_many_pairs_match_numpy(n_classes, form):
     weights = random.normal(size=(900, len(first))) * ((labels == first) | (labels == second))
     space = space_for(make_kernel("rbf", gamma=0.1), form(Z), rows, "float64")
     points = space.embed(form(Z), rows, Workers())
-    sums = Expansion(space, points, sparse.csr_array(weights)).at(points[:150])
+    sums = Expansion(space, points, sparse.csr_array(weights)).at(points[:150], Workers())
     expected = pairwise_kernels(Z[:150], Z, metric="rbf", gamma=0.1) @ weights
     np.testing.assert_allclose(sums.T, expected, atol=1e-11)

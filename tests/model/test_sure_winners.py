@@ -16,6 +16,7 @@ from allsvm.machines import Argmax, Votes
 from allsvm.machines.winners import IN_DOUBT
 from allsvm.model.screens import Screens
 from allsvm.model.sums import KernelSums
+from allsvm.runtime.threads import Workers
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -66,7 +67,7 @@ def test_a_screen_is_within_its_bound_of_the_formula(
     kernel = make_kernel(name, 10**gamma / width, degree, coef0)
     sums = KernelSums(kernel, form(kinds[picks]), form(weights), "float64", None, False)
     if screen := Screens(sums).best_for(10**6):
-        found, errors = screen.at(form(X), slice(0, len(X)))
+        found, errors = screen.at(form(X), slice(0, len(X)), Workers())
         values = pairwise_kernels(kinds[picks], X, name, filter_params=True, **vars(kernel))
         exact = weights @ values
         assert (abs(found - exact) <= errors + 2e-6 * abs(exact)).all()

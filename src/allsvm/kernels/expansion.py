@@ -94,15 +94,15 @@ class Expansion:
                 scores[:, offset : offset + len(rows)] += sums
                 sums[:] = 0
 
-    def at(self, rows: Points, workers: Workers | None = None) -> np.ndarray:
+    def at(self, rows: Points, workers: Workers) -> np.ndarray:
         """Their values at any number of rows, of shape (outputs, rows)."""
         scores = np.empty((self.n_outputs, len(rows)), self.space.dtype)
         scores.fill(0)  # `np.zeros` gives up the GIL, and a thread waits long to get it back.
-        if workers is None and self.space.factor is not None:
+        if workers.count == 1 and self.space.factor is not None:  # No cut changes a fused sum.
             self.add_to(scores, 0, rows)
             return scores
         tiles = row_spans(self.space, len(rows), self.n_vectors)
-        (workers or Workers()).map(lambda span: self.add_to(scores, span.start, rows[span]), tiles)
+        workers.map(lambda span: self.add_to(scores, span.start, rows[span]), tiles)
         return scores
 
 

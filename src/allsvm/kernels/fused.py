@@ -257,7 +257,9 @@ def _copy(source: ndarray, start: int, target: ndarray, at: int, count: int) -> 
 
 
 @compiled(inner=True)
-def _add_terms(values: ndarray, entries: Entries, group: int, sums: ndarray, at: int) -> None:
+def _add_terms(
+    values: ndarray, entries: Entries, group: int, sums: ndarray, at: int, n_panels: int
+) -> None:
     """sums[at:] += Σ weight · values[member], over the entries of one chunk and output."""
     starts, members, weights, _ = entries
     lanes, begin, end = width(sums), starts[group], starts[group + 1]
@@ -265,6 +267,14 @@ def _add_terms(values: ndarray, entries: Entries, group: int, sums: ndarray, at:
         return
     # Summed apart: added one by one to the larger total, small terms would be rounded.
     p = q = r = s = zeros(sums)
+    if n_panels < _PANELS_A_STRIP:
+        for left in range(0, n_panels * lanes, lanes):
+            total = zeros(sums)
+            for k in range(begin, end):
+                place = members[np.uint64(k)] * _PANELS_A_STRIP * lanes + left
+                total = add_product(total, spread(weights, k), load(values, place))
+            store(sums, at + left, add(total, load(sums, at + left)))
+        return
     for k in range(begin, end):
         weight, place = spread(weights, k), members[np.uint64(k)] * _PANELS_A_STRIP * lanes
         p = add_product(p, weight, load(values, place))
@@ -294,9 +304,8 @@ def _expand(
 ) -> None:
     lanes, n_vectors, n_outputs = width(scores), vector_norms.size, scores.shape[0]
     values, sums, line = strip.values, strip.sums, _PANELS_A_STRIP * lanes
-    chunk, sums[: n_outputs * line] = entries.chunk, 0
-    if picks.size < line:  # What no row fills is summed too, and denormal numbers are very slow.
-        values[:] = 0
+    chunk, stride = entries.chunk, min(line, picks.size + -picks.size % lanes)
+    sums[: n_outputs * stride] = 0
     for first in range(0, picks.size, line):
         n_rows = min(line, picks.size - first)
         n_panels = -(-n_rows // lanes)
@@ -311,10 +320,12 @@ def _expand(
                 target = lines[head + a] * kept.shape[1] + offset + first
                 _copy(values, a * line, kept, target, n_rows)
             for t in range(n_outputs):
-                _add_terms(values, entries, head // chunk * n_outputs + t, sums, t * line)
+                _add_terms(
+                    values, entries, head // chunk * n_outputs + t, sums, t * stride, n_panels
+                )
             if (head + count) % (CHUNKS_A_SUM * chunk) and head + count < n_vectors:
                 continue
             for t in range(n_outputs):
-                source, line_of_scores = sums[t * line :], scores[t, offset + first :]
+                source, line_of_scores = sums[t * stride :], scores[t, offset + first :]
                 for i in range(n_rows):
                     line_of_scores[i], source[i] = line_of_scores[i] + source[i], 0

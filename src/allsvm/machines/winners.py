@@ -39,13 +39,19 @@ def winners_of(sums: ndarray, intercept: ndarray, errors: ndarray, n_voted_on: i
     With `n_voted_on` classes, the outputs are the votes of all pairs r < s in order.
     """
     lanes, n_rows, dtype = BYTES // sums.itemsize, len(errors), sums.dtype
+    sums, errors = np.ascontiguousarray(sums), np.ascontiguousarray(errors, dtype)
     if n_rows < lanes:
-        repeated = np.arange(lanes) % n_rows
-        sums, errors = sums.take(repeated, axis=1), errors.take(repeated)
-    winners, tally = np.empty(len(errors), dtype), np.empty((3 * n_voted_on, lanes), dtype)
-    arrays = [np.ascontiguousarray(each, dtype) for each in (sums, intercept, errors)]
-    _decode(*arrays, tally, winners)
+        sums, errors = _with_slack(sums, lanes), _with_slack(errors, lanes)
+    winners, tally = np.empty(max(n_rows, lanes), dtype), np.empty((3 * n_voted_on, lanes), dtype)
+    _decode(sums, intercept.astype(dtype), errors, tally, winners)
     return winners[:n_rows].astype(np.intp)
+
+
+def _with_slack(values: ndarray, slack: int) -> ndarray:
+    """A copy that may be read past its end, by lanes whose results nobody wants."""
+    memory = np.zeros(values.size + slack, values.dtype)
+    memory[: values.size] = values.ravel()
+    return memory[: values.size].reshape(values.shape)
 
 
 @compiled
@@ -56,7 +62,7 @@ def _decode(
     lanes, n_rows, n_voted_on, zero = width(sums), errors.size, len(tally) // 3, zeros(sums)
     eps, is_difference = np.finfo(sums.dtype).eps, len(sums) == 1 and not n_voted_on
     for head in range(0, n_rows, lanes):
-        first = min(head, n_rows - lanes)
+        first = max(0, min(head, n_rows - lanes))
         bound, size = load(errors, first), zero
         lowest = highest = second = add(zero, -np.inf)
         winner, number = zero, add(zero, is_difference)

@@ -8,23 +8,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from allsvm.kernels.expansion import WORTH_A_THREAD
-from allsvm.kernels.fused import ROWS_A_STRIP
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.matrices import as_floats, centre_of
 from allsvm.kernels.rounding import sizes_of
 from allsvm.machines import Argmax, Decoder
 from allsvm.machines.winners import IN_DOUBT
-from allsvm.model.screens import Screen, Screens
+from allsvm.model.batches import Batches, batches_of
+from allsvm.model.screens import Screens
 from allsvm.model.sums import KernelSums, LinearSums
-from allsvm.runtime.deadline import WORK_BETWEEN_CHECKS
-from allsvm.runtime.threads import VALUES_A_TASK, Workers, serial_blas, spans
+from allsvm.runtime.threads import Workers, serial_blas
 
 # From outputs of shape (rows, outputs) to what is wanted of each row, such as its class.
 Finish = Callable[[np.ndarray], np.ndarray]
-
-# A batch to predict holds this many features and outputs. More spend less in Python.
-_VALUES_A_BATCH = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +73,11 @@ class Model:
 
         X is a finite float array or CSR matrix, and `outputs` has shape (rows, outputs).
         """
-        batches = self._batches(X, X.shape[0], _VALUES_A_BATCH, self._sums)
-        return _joined(lambda span: finish(self._outputs(X, span)), batches, threads)
+
+        def batch(span: slice, workers: Workers) -> np.ndarray:
+            return finish(self._outputs(X, span, workers))
+
+        return _joined(batch, batches_of(X, X.shape[0], self._sums), threads)
 
     def sure_winners(self, X: Any, threads: int = 1) -> np.ndarray:
         """The argmax of `class_scores` for most rows, found sooner, and `IN_DOUBT` for the rest.
@@ -87,18 +85,20 @@ class Model:
         The decoder must be one that `finds_sure_winners`. If the model `reads_every_feature`, X
         need not be finite: such rows are in doubt.
         """
-        screen = self._screens and self._screens.best_for(X.shape[0])
+        screen = self._screens.best_for(X.shape[0]) if self._screens else None
 
-        def batch(span: slice) -> np.ndarray:
+        def batch(span: slice, workers: Workers) -> np.ndarray:
             try:
-                sums, errors = screen.at(X, span) if screen else (self._sums.at(X, span), None)
+                if screen:
+                    sums, errors = screen.at(X, span, workers)
+                else:
+                    sums = self._sums.at(X, span, workers)
+                    errors = np.zeros(sums.shape[1], sums.dtype)
             except OverflowError:
                 return np.full(span.stop - span.start, IN_DOUBT)
-            errors = np.zeros(sums.shape[1], sums.dtype) if errors is None else errors
             return self.decoder.sure_winners(sums, self.intercept, errors)
 
-        batches = self._batches(X, X.shape[0], _VALUES_A_BATCH, screen or self._sums)
-        winners = _joined(batch, batches, threads)
+        winners = _joined(batch, batches_of(X, X.shape[0], self._sums, screen), threads)
         return winners if self._numbers is None else self._numbers[winners]
 
     @property
@@ -109,14 +109,14 @@ class Model:
     def outputs_at(self, X: Any, rows: np.ndarray, workers: Workers) -> np.ndarray:
         """Those that `evaluate` finishes, for X[rows]. X may be of any real type."""
 
-        def batch(span: slice) -> np.ndarray:
+        def batch(span: slice, workers: Workers) -> np.ndarray:
             if X.dtype in (np.float32, np.float64, object):
-                return self._outputs(X, rows[span])
-            return self._outputs(as_floats(X[rows[span]]), slice(0, span.stop - span.start))
+                return self._outputs(X, rows[span], workers)
+            every = slice(0, span.stop - span.start)
+            return self._outputs(as_floats(X[rows[span]]), every, workers)
 
         none = np.empty((0, len(self.intercept)))
-        batches = self._batches(X, len(rows), VALUES_A_TASK, self._sums)
-        return np.concatenate([none, *workers.map(batch, batches)])
+        return np.concatenate([none, *batches_of(X, len(rows), self._sums).map(batch, workers)])
 
     @property
     def depth(self) -> float:
@@ -139,27 +139,9 @@ class Model:
         rows = np.arange(self.vectors.shape[0])
         return sizes_of(self.kernel, self.vectors, rows, self.shift, Workers()).has_far_rows
 
-    def _batches(
-        self, X: Any, n_rows: int, n_values: int, sums: KernelSums | LinearSums | Screen
-    ) -> list[slice]:
-        """They do not depend on the number of threads, so neither do results."""
-        if n_rows <= 1:
-            return [slice(0, 1)] * n_rows
-        is_sparse = sparse.issparse(X) and (self.kernel.is_linear or sparse.issparse(self.vectors))
-        width = (X.nnz // X.shape[0] + 1) if is_sparse else X.shape[-1]
-        cost = 1 + sums.cost(width)
-        # Many outputs or wide rows would otherwise leave most of a strip empty.
-        most = max(n_values // (width + 2 * len(self.intercept)), ROWS_A_STRIP)
-        most = min(most, 16 * n_values // (width + 2 * len(self.intercept)))
-        if n_rows * cost >= WORTH_A_THREAD:
-            shortest = 1024 if is_sparse else 256  # SciPy's own cost for a batch is high.
-            most = min(most, (n_rows + 1) // 2, max(shortest, int(8 * WORTH_A_THREAD / cost)))
-        # Only Ctrl-C waits for a batch, and shorter ones would read the vectors more often.
-        return spans(n_rows, max(min(most, int(5 * WORK_BETWEEN_CHECKS / cost)), 16))
-
-    def _outputs(self, X: Any, rows: slice | np.ndarray) -> np.ndarray:
+    def _outputs(self, X: Any, rows: slice | np.ndarray, workers: Workers) -> np.ndarray:
         try:
-            sums = self._sums.at(X, rows)
+            sums = self._sums.at(X, rows, workers)
         except OverflowError:
             raise self.kernel.overflow() from None
         if not np.isfinite(sums).all():
@@ -183,9 +165,11 @@ class Model:
         return None if self.present.all() else np.append(np.flatnonzero(self.present), IN_DOUBT)
 
 
-def _joined(batch: Callable[[slice], np.ndarray], batches: list[slice], threads: int) -> np.ndarray:
+def _joined(
+    batch: Callable[[slice, Workers], np.ndarray], batches: Batches, threads: int
+) -> np.ndarray:
     with serial_blas:
-        results = Workers(threads).map(batch, batches)
+        results = batches.map(batch, Workers(threads))
     return results[0] if len(results) == 1 else np.concatenate(results)
 
 

@@ -47,15 +47,16 @@ class Screen:
     def cost(self, width: float) -> float:
         return self.source.cost if isinstance(self.source, Expansion) else self.source.cost(width)
 
-    def at(self, X: Any, rows: slice) -> tuple[ndarray, ndarray]:
+    def at(self, X: Any, rows: slice, workers: Workers) -> tuple[ndarray, ndarray]:
         """The sums, and each row's bound. Raises OverflowError where float32 cannot hold a row."""
         if isinstance(expansion := self.source, Expansion):
             points = expansion.space.embed(X, np.arange(rows.start, rows.stop), Workers())
         else:
             expansion, points = expansion.embedded(X, rows)
+        sums = expansion.at(points, workers)
         if points.norms.dtype != _FLOAT32:
-            return expansion.at(points), np.full(len(points), self.on_lattice, _FLOAT32)
-        return expansion.at(points), self.errors.take(points.norms.view(np.int32) >> 23)
+            return sums, np.full(len(points), self.on_lattice, _FLOAT32)
+        return sums, self.errors.take(points.norms.view(np.int32) >> 23)
 
 
 @dataclass(eq=False)

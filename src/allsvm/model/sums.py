@@ -18,8 +18,9 @@ from allsvm.runtime.compiled import compiled
 from allsvm.runtime.lanes import SQUARE, transpose
 from allsvm.runtime.threads import Workers
 
-# Sparse weights are made dense up to so many numbers, as a product of two sparse matrices is slow.
-_MOST_DENSE_WEIGHTS = 2**23
+# A product of two sparse matrices is slow. So sparse weights are made dense if that takes no more
+# than so many numbers, or so many times as many as they have.
+_MOST_DENSE_WEIGHTS, _MOST_SWELLING = 2**23, 8
 
 
 @dataclass(eq=False)
@@ -28,17 +29,20 @@ class LinearSums:
 
     weights: Any
 
+    def __post_init__(self) -> None:
+        self.n_outputs, self.reads_sparse = self.weights.shape[0], True
+
     def cost(self, width: float) -> float:
         """Of a row that stores `width` numbers, in multiply-adds. Reading it takes several."""
-        return 4 * (width + 4) * (self.weights.shape[0] + 4)
+        return 4 * (width + 4) * (self.n_outputs + 4)
 
-    def at(self, X: Any, rows: slice | ndarray) -> ndarray:
+    def at(self, X: Any, rows: slice | ndarray, workers: Workers) -> ndarray:
         if isinstance(X, ndarray) and isinstance(self.weights, ndarray):
             with np.errstate(over="ignore", invalid="ignore"):  # Callers check what comes out.
                 return self.weights @ X[rows].T
         if sparse.issparse(X) and isinstance(self._by_feature, ndarray):
             rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-            n_outputs = self.weights.shape[0]
+            n_outputs = self.n_outputs
             sums, lines = np.empty((n_outputs, len(rows))), np.empty((SQUARE, n_outputs))
             entries = X.indptr, X.indices, X.data
             _sparse_products(entries, rows, self._by_feature, np.arange(SQUARE), lines, sums)
@@ -51,7 +55,8 @@ class LinearSums:
         weights = self.weights.T
         if not sparse.issparse(weights):
             return np.ascontiguousarray(weights)
-        is_small = weights.shape[0] * weights.shape[1] <= _MOST_DENSE_WEIGHTS
+        most = max(_MOST_DENSE_WEIGHTS, _MOST_SWELLING * weights.nnz)
+        is_small = weights.shape[0] * weights.shape[1] <= most
         return weights.toarray(order="C") if is_small else weights.tocsr()
 
 
@@ -89,18 +94,22 @@ class KernelSums:
     shift: ndarray | None
     has_far_rows: bool
 
+    def __post_init__(self) -> None:
+        self.n_outputs = self.coefficients.shape[0]
+        self.reads_sparse = sparse.issparse(self.vectors)  # Else it makes a batch dense.
+
     def cost(self, width: float) -> float:
         return self.fastest.cost
 
-    def at(self, X: Any, rows: slice | ndarray) -> ndarray:
+    def at(self, X: Any, rows: slice | ndarray, workers: Workers) -> ndarray:
         """Raises OverflowError for rows that are too large, or not finite."""
         try:
             expansion, points = self.embedded(X, rows)
         except OverflowError:
             if self.precision == "float32":
-                return replace(self, precision="float64").at(X, rows)
+                return replace(self, precision="float64").at(X, rows, workers)
             raise
-        return expansion.at(points)
+        return expansion.at(points, workers)
 
     def embedded(self, X: Any, rows: slice | ndarray) -> tuple[Expansion, Any]:
         """The fastest expansion that can take X[rows], and their points in its space."""

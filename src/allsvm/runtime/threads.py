@@ -187,7 +187,7 @@ def spans(stop: int, most: int, start: int = 0) -> list[slice]:
         return [slice(start, stop)] if total else []
     count = -(-total // most)
     size = -(-total // (count + count % 2))
-    size += -size % 64 if most >= 128 else 0
+    size += -size % (64 if size >= 512 else 32) if most >= 128 else 0
     return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
 
 
