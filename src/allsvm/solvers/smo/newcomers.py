@@ -41,7 +41,9 @@ def choose_newcomers(
     count, least, misses, side = 0, max(goal, _WORTH_A_LINE * (top - bottom)), 0, 0
     while count < chosen.size and misses < 2:
         k = place_of_largest(load(leaders, side * lanes))
-        if side:
+        if leaders[side * lanes + k % lanes] < -FAR / 2:  # None is left, and k means nothing.
+            slope = -FAR
+        elif side:
             slope = top - residuals[k] + rows.waits_falling[k]
         else:
             slope = residuals[k] + rows.waits_rising[k] - bottom

@@ -13,9 +13,10 @@ from numpy import ndarray
 
 from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.features import Features
+from allsvm.kernels.fused import VECTORS_A_CHUNK
 from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.panels import panels_of
-from allsvm.kernels.rounding import Terms, bound_of
+from allsvm.kernels.rounding import bound_of, one_pass_deviations
 from allsvm.runtime.compiled import compiled
 from allsvm.runtime.lanes import SQUARE, transpose
 from allsvm.runtime.threads import Workers, spans
@@ -116,16 +117,13 @@ class PairValues:
 
 def _rounding(data: TrainingRows, depth: float, dtype: np.dtype, workers: Workers) -> Rounding:
     sizes = data.sizes(workers)
-    amplitudes, prints = sizes.amplitudes, sizes.fingerprints
-    # Errors grow with the terms' norm, and are largest where one term is all of it.
-    one = np.zeros((len(amplitudes), 1))
-    one[amplitudes.argmax()] = 1 / (amplitudes.max() or 1.0)
-    terms = Terms(sizes, one)
+    n_rows, prints = len(sizes.sizes), sizes.fingerprints
     # The solver's kernel values round, and so do the model's.
-    of_terms = bound_of(2**0.5 * terms.deviations(depth), dtype)
+    of_terms = one_pass_deviations(sizes, bound_of(2**0.5, dtype), n_rows, depth)
+    # A sum is rounded about once for each chunk of vectors, at most.
+    of_total = bound_of((2 + n_rows / VECTORS_A_CHUNK) ** 0.5, dtype)
     copies = np.sort(prints).searchsorted(prints)
-    of_total = float(bound_of(terms.of_totals(np.ones(1)), dtype)[0])
-    return Rounding(amplitudes, copies, of_terms, of_total, sizes.kernel.is_distance)
+    return Rounding(sizes.amplitudes, copies, of_terms, of_total, sizes.kernel.is_distance)
 
 
 @compiled
