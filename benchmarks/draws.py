@@ -127,14 +127,16 @@ def _rows(source, most, random, folder):
         make, available = GENERATED[source]
         n_rows = round(_log_uniform(FEWEST_ROWS, min(most, available), random))
         return *make(n_rows + min(n_rows, MOST_TEST_ROWS), random), n_rows
-    X, y = _file(next(folder.glob(f"{source}.csv*")), random)
+    X, y = from_file(source, folder, random)
     available = len(y) - min(len(y) // 5, MOST_TEST_ROWS)
     n_rows = round(_log_uniform(FEWEST_ROWS, min(most, available), random))
     taken = random.permutation(len(y))[: n_rows + MOST_TEST_ROWS]
     return X[taken], y[taken], n_rows
 
 
-def _file(path, random):
+def from_file(name, folder, random):
+    """X and y. A `target` is cut into a random number of quantiles."""
+    path = next(folder.glob(f"{name}.csv*"))
     table = pd.read_csv(path, keep_default_na=False, na_values=[""])
     if "target" in table:
         n_classes = int(random.integers(5, 13))

@@ -1,6 +1,6 @@
 """Runs allsvm beside scikit-learn and oneDAL, and prints the tables of docs/speed.md.
 
-    python benchmarks/run.py FOLDER [--quick] [--only SECTION ...] [--limit SECONDS] [--chart FILE]
+    python benchmarks/run.py FOLDER [--quick] [--only SECTION ...] [--limit SECONDS]
 
 FOLDER holds dna.csv.gz, satimage.csv.gz, letter.csv.gz, shuttle.csv.gz and debian-sections.csv.gz,
 each with a header and the label in a last column, `class`. The first four are DNA, Satellite,
@@ -161,24 +161,6 @@ class Benchmark:
         table("Growth with rows, fashion", ["rows", "fit, s", "peak MB", "support vectors"], rows)
 
 
-def draw(speedups, path):
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(8, 3.5), layout="constrained")
-    for axes, task in zip(figure.subplots(1, 2, sharey=True), ("fit", "predict"), strict=True):
-        ratios = [gain[task] for gain in speedups.values()]
-        bars = axes.barh(list(speedups)[::-1], ratios[::-1], color="#0072B2")
-        axes.bar_label(bars, [times(ratio) for ratio in ratios[::-1]], padding=3)
-        axes.axvline(1, color="#D55E00", label="fastest peer")
-        axes.set(
-            xscale="log", xlim=(0.7, 1.8 * max(ratios)), xticks=[], title=f"{task}: times as fast"
-        )
-        axes.minorticks_off()
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", frameon=False)
-    figure.savefig(path, dpi=110)
-
-
 def processor():
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
@@ -197,14 +179,11 @@ def main():
     parser.add_argument("--only", nargs="+", choices=sections)
     parser.add_argument("--workloads", nargs="+", choices=workloads.RBF, help="only these, in rbf")
     parser.add_argument("--limit", type=int, default=0, help="stop a peer's fit after this long")
-    parser.add_argument("--chart", type=Path, help="draw the ratios to this picture")
     arguments = parser.parse_args()
     benchmark = Benchmark(arguments)
     print(f"{processor()}, {thread_count(None)} threads")
     for section in arguments.only or (sections[:4] if arguments.quick else sections):
         getattr(benchmark, section)()
-    if arguments.chart and benchmark.speedups:
-        draw(benchmark.speedups, arguments.chart)
 
 
 if __name__ == "__main__":

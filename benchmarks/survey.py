@@ -14,16 +14,13 @@ import subprocess
 import warnings
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
-from statistics import geometric_mean
 
 import numpy as np
 from draws import draw
 from measure import PEERS, best_time, estimator_for, fresh_process
+from survey_report import MACHINES, draw_chart, summary
 
 STOP_SECONDS, ONCE_AFTER_SECONDS = 30, 5
-MACHINES = {"default": {}, "one-vs-one": {"machine": "ovo"}}
-# The best ratio that a fit which did not converge can count as.
-UNCONVERGED = 0.1
 
 
 def _time(contestant: str, seed: int, folder: Path) -> dict:
@@ -45,9 +42,9 @@ def _time(contestant: str, seed: int, folder: Path) -> dict:
         return model
 
     # The warm-up loads libraries and compiled code.
-    fit(slice(300), max_iter=3).predict(X_test[:10])
+    fit(slice(300), max_iter=10).predict(X_test[:10])
     for precision in ("float32", "float64") if library == "allsvm" else ():
-        fit(slice(2600), max_iter=3, precision=precision).predict(X_test[:10])
+        fit(slice(2600), max_iter=10, precision=precision).predict(X_test[:10])
     fit_seconds, model = best_time(fit_or_stop, 3, 0, ONCE_AFTER_SECONDS)
     seconds, predicted = best_time(lambda: model.predict(X_test), 3, 0, ONCE_AFTER_SECONDS)
     return {
@@ -74,57 +71,6 @@ class Contestants:
             return {"fit": STOP_SECONDS, "converged": False}
 
 
-def ratio(results: dict, machine: str, peers: tuple[str, ...], step: str) -> float | None:
-    """The fastest peer's time for "fit" or "predict" over ours, if both sides have one."""
-    ours = results[machine]
-    times = [results[peer][step] for peer in peers if step in results.get(peer, ())]
-    if not times or step not in ours:
-        return None
-    value = min(times) / ours[step]
-    return value if ours["converged"] or step == "predict" else min(value, UNCONVERGED)
-
-
-def summary(run: list[dict]) -> str:
-    kernel = [one for one in run if "LinearSVC" not in one]
-    linear = [one for one in run if "LinearSVC" in one]
-    comparisons = [
-        (f"{step}, {kind}, {machine}, against {against}", some, machine, peers, step)
-        for step in ("fit", "predict")
-        for kind, some, against, peers in (
-            ("kernels", kernel, "the fastest peer", PEERS),
-            ("linear", linear, "the fastest peer", PEERS),
-            ("linear", linear, "LinearSVC", ("LinearSVC",)),
-        )
-        for machine in MACHINES
-    ]
-    table = ["| Ratio | Draws | Geometric mean | Worst tenth | Under 1× |", "|---|---|---|---|---|"]
-    worst = []
-    for title, some, machine, peers, step in comparisons:
-        pairs = [(ratio(one, machine, peers, step), one) for one in some]
-        pairs = sorted((pair for pair in pairs if pair[0]), key=lambda pair: pair[0])
-        if not (ratios := [value for value, _ in pairs]):
-            continue
-        table.append(
-            f"| {title} | {len(ratios)} | {geometric_mean(ratios):.2f}× "
-            f"| {np.quantile(ratios, 0.1):.2f}× | {sum(value < 1 for value in ratios)} |"
-        )
-        if step == "fit":
-            worst += ["", f"The worst of {title}:"]
-            worst += [_case(value, one, machine, peers) for value, one in pairs[:5]]
-    return "\n".join(table + worst)
-
-
-def _case(value: float, results: dict, machine: str, peers: tuple[str, ...]) -> str:
-    def accuracy(of: dict) -> str:
-        return f"{of['accuracy']:.1f} %" if "accuracy" in of else "stopped"
-
-    fastest = min((results[peer] for peer in peers), key=lambda of: of["fit"])
-    return (
-        f"- {value:.2f}× {results['name']} (seed {results['seed']}); "
-        f"accuracy {accuracy(results[machine])}, the peer's {accuracy(fastest)}"
-    )
-
-
 def _commit_seed() -> int:
     command = ["git", "-C", str(Path(__file__).parent), "rev-parse", "HEAD"]
     return int(subprocess.check_output(command)[:8], 16)
@@ -139,6 +85,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, help="the first draw's; by default from the commit")
     parser.add_argument("--save", type=Path, help="write every figure to this JSON file")
     parser.add_argument("--against", type=Path, help="take the draws and peers' times from this")
+    parser.add_argument("--chart", type=Path, help="draw every ratio to this picture")
     options = parser.parse_args()
 
     if options.against:
@@ -160,6 +107,8 @@ def main() -> None:
     if options.against:
         print("\nBefore:\n" + summary(earlier).partition("\n\n")[0])
     print("\n" + summary(run))
+    if options.chart:
+        draw_chart(run, options.chart)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import draws
 import numpy as np
 import workloads
 from measure import best_time
@@ -12,10 +13,13 @@ from sklearn import svm
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.preprocessing import scale
 
 from allsvm import SVC, TunedSVC
 
 GRID = {"C": 4.0 ** np.arange(-1, 6), "gamma": 4.0 ** np.arange(-4, 3)}
+# The last two have ordered classes, which overlap.
+SIX, ROWS_OF_THE_SIX = ("magic", "dna", "pendigits", "satimage", "abalone", "cpuact"), 3000
 
 
 def timed_fit(model: Any, X: Any, y: Any) -> float:
@@ -48,6 +52,30 @@ def search(folder: Path, peers: list[str]) -> None:
             print(f"the largest difference is {rows.max():.0f} of {len(data.y) // 5} rows")
 
 
+def six_searches(folder: Path) -> None:
+    """Both sides search one grid on the same folds, once, on standardised rows."""
+    cv = StratifiedKFold(5, shuffle=True, random_state=0)
+    print(
+        "| Data | Rows × features, classes | TunedSVC, s | GridSearchCV, s | Ratio | Best scores |"
+    )
+    for name in SIX:
+        random = np.random.default_rng(0)
+        X, y = draws.from_file(name, folder, random)
+        taken = random.permutation(len(y))[:ROWS_OF_THE_SIX]
+        X, y = scale(X[taken]), y[taken]
+        Cs, gammas = 10.0 ** np.arange(-1, 3), 10.0 ** np.arange(-1, 2) / X.shape[1]
+        ours = TunedSVC(SVC(n_jobs=2), Cs=Cs, gammas=gammas, cv=cv)
+        peer = GridSearchCV(svm.SVC(), {"C": Cs, "gamma": gammas}, cv=cv, n_jobs=2)
+        for model in (ours, peer):  # Loads compiled code, and starts the workers.
+            model.fit(X[:400], y[:400])
+        own, theirs = (timed_fit(model, X, y) for model in (ours, peer))
+        print(
+            f"| {name} | {len(y):,} × {X.shape[1]}, {y.max() + 1} | {own:.2f} | {theirs:.2f} "
+            f"| {theirs / own:.1f}× | {ours.best_score_:.3f}, {peer.best_score_:.3f} |",
+            flush=True,
+        )
+
+
 def probabilities(folder: Path, machines: list[str]) -> None:
     for name in ("satimage", "letter"):
         data = workloads.load(name, folder)
@@ -61,12 +89,14 @@ def probabilities(folder: Path, machines: list[str]) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("what", choices=("search", "probabilities"))
-    parser.add_argument("folder", type=Path, help="holds satimage.csv.gz and letter.csv.gz")
+    parser.add_argument("what", choices=("search", "six", "probabilities"))
+    parser.add_argument("folder", type=Path, help="the folder of the data sets")
     parser.add_argument("--peers", nargs="*", default=["scikit-learn", "allsvm"])
     parser.add_argument("--machines", nargs="*", default=["unified", "ovo"])
     given = parser.parse_args()
     if given.what == "search":
         search(given.folder, given.peers)
+    elif given.what == "six":
+        six_searches(given.folder)
     else:
         probabilities(given.folder, given.machines)

@@ -41,8 +41,9 @@ def pair_form(plan: Plan, settings: Settings) -> PairForm | None:
         or not (request.fit_intercept and math.isfinite(request.C))
         or request.placement.backend != "cpu"
         or plan.draw is not None
-        or kernel.is_given
-        or kernel.is_linear
+        or kernel.function is not None  # Only the model itself can show what it returns.
+        or (kernel.is_linear and is_one)
+        or (kernel.is_precomputed and settings.precision == "float32")
         or 0 <= settings.max_rounds < _FEWEST_ROUNDS
     ):
         return None

@@ -7,11 +7,13 @@ the general solver from where it stands.
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 from scipy import sparse
 
+from allsvm.kernels.matrices import as_floats, centred
 from allsvm.machines.base import EveryPair
 from allsvm.model.model import Certificate
 from allsvm.problem.state import State
@@ -25,7 +27,7 @@ from allsvm.training.one_part import SolvedPart, WarmStart, WarmStarts
 from allsvm.training.pair_form import PairForm
 from allsvm.training.pair_starts import PairStarts, coefficients_of, runs_of
 from allsvm.training.plan import Plan
-from allsvm.training.solved import Solved, first_cause, joined
+from allsvm.training.solved import Solved, first_cause, joined, stacked
 from allsvm.training.user_arrays import row_width
 
 _ONE_PAIR = np.array([[0, 1]])
@@ -49,7 +51,8 @@ class PairFit:
             *np.zeros((2, len(classes)), np.int32),
             *np.zeros((5, len(classes))),
         )
-        self._is_float64 = False
+        self._is_float64, is_linear = False, plan.data.kernel.is_linear
+        self.data = plan.data_at(np.arange(len(labels))) if is_linear else plan.data
         if len(starts):
             self._take_starts()
 
@@ -95,7 +98,10 @@ class PairFit:
         if settings.precision != "auto":
             self._solve_in(settings.precision, numbers)
             return
-        if not needs_float64(plan.data, settings.tol, plan.pool.workers):
+        # No bound on float32 holds for any matrix that a user may give.
+        if not (
+            self.data.kernel.is_given or needs_float64(self.data, settings.tol, plan.pool.workers)
+        ):
             with suppress(OverflowError):
                 self._solve_in("float32", numbers)
                 numbers = np.flatnonzero(self.pairs.status == TOO_COARSE)
@@ -105,7 +111,7 @@ class PairFit:
     def _solve_in(self, precision: str, numbers: ndarray) -> None:
         pool, dtype = self.plan.pool, np.dtype(precision)
         if (values := pool.pair_values.get(precision)) is None:
-            values = PairValues(self.plan.data, self.starts, dtype, pool.workers)
+            values = PairValues(self.data, self.starts, dtype, pool.workers)
             if pool.whole is not None:
                 pool.pair_values[precision], values.is_kept = values, len(self.starts) == 3
         self._is_float64 |= precision == "float64"
@@ -165,11 +171,14 @@ class PairFit:
         dual = np.nan if self.plan.data.kernel.is_indefinite else to_objective * pairs.dual.sum()
         is_float64 = self._is_float64 or any(each.precision == "float64" for each in later.values())
         has_outputs = len(pairs.outputs) > 0 and is_converged
+        weights, intercept = None, to_output * pairs.intercept
+        if self.data.kernel.is_linear:
+            weights, intercept = self._linear_model(support, coefficients, intercept, later)
         return Solved(
             support,
             coefficients,
-            weights=None,
-            intercept=to_output * pairs.intercept,
+            weights,
+            intercept,
             products=(to_output**2 * pairs.norm)[:, None, None],
             certificate=Certificate.of(
                 to_objective * pairs.primal.sum(), dual, pairs.violation.max(), is_converged
@@ -181,6 +190,25 @@ class PairFit:
             starts=starts,
             outputs=to_output * pairs.outputs[:, None] if has_outputs else None,
         )
+
+    def _linear_model(
+        self,
+        support: ndarray,
+        coefficients: Any,
+        intercept: ndarray,
+        later: Mapping[int, SolvedPart],
+    ) -> tuple[Any, ndarray]:
+        """A `later` pair keeps its own w, which is what was audited."""
+        data = self.data
+        vectors = centred(as_floats(data.X[data.rows[support]]), data.origin)
+        model = data.linear_model(coefficients @ vectors, intercept)
+        if not later:
+            return model.vectors, model.intercept
+        order = np.arange(len(intercept))
+        order[list(later)] = len(order) + np.arange(len(later))
+        weights = stacked([model.vectors, *(part.weights for part in later.values())])
+        intercept = np.concatenate([model.intercept, *(part.intercept for part in later.values())])
+        return weights[order], intercept[order]
 
     def _take_best(
         self,

@@ -32,7 +32,7 @@ def joined(parts: Sequence[SolvedPart]) -> Solved:
     proofs = [part.certificate for part in parts]
     return Solved(
         *_stacked_coefficients(parts),
-        weights=None if parts[0].weights is None else _stacked([part.weights for part in parts]),
+        weights=None if parts[0].weights is None else stacked([part.weights for part in parts]),
         intercept=np.concatenate([part.intercept for part in parts]),
         products=[part.products for part in parts],
         certificate=Certificate.of(
@@ -56,7 +56,7 @@ def first_cause(parts: Sequence[SolvedPart]) -> str | None:
     return "max_time" if "max_time" in causes else next(iter(causes), None)
 
 
-def _stacked(blocks: list[Any]) -> Any:
+def stacked(blocks: list[Any]) -> Any:
     if any(sparse.issparse(block) for block in blocks):
         return sparse.vstack([sparse.csr_array(block) for block in blocks], format="csr")
     return np.vstack(blocks)

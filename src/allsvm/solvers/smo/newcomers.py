@@ -4,8 +4,8 @@ from numpy import ndarray
 
 from allsvm.problem.kkt import FAR
 from allsvm.runtime.compiled import compiled
-from allsvm.runtime.lane_search import larger, minus, place_of_largest, plus, with_places
-from allsvm.runtime.lanes import load, store, width, zeros
+from allsvm.runtime.lane_search import place_of_largest, with_places
+from allsvm.runtime.lanes import add, larger, load, store, subtract, width, zeros
 from allsvm.solvers.smo.steps import SteppedRows
 
 # The share of the largest slope that a waiting row must have. Less makes lines that are not needed,
@@ -22,13 +22,16 @@ def choose_newcomers(
     None is chosen unless one has a slope of over `goal`. `leaders` is scratch for two `Lanes`.
     """
     residuals, lanes = rows.residuals, width(rows.residuals)
-    rising = falling = new_rising = new_falling = with_places(minus(zeros(residuals), 2 * FAR), 0)
+    none = with_places(subtract(zeros(residuals), 2 * FAR), 0)
+    rising = falling = new_rising = new_falling = none
     for k in range(0, size, lanes):
         own = load(residuals, k)
-        rising = larger(with_places(plus(load(rows.bars_rising, k), own), k), rising)
-        falling = larger(with_places(minus(load(rows.bars_falling, k), own), k), falling)
-        new_rising = larger(with_places(plus(load(rows.waits_rising, k), own), k), new_rising)
-        new_falling = larger(with_places(minus(load(rows.waits_falling, k), own), k), new_falling)
+        rising = larger(with_places(add(load(rows.bars_rising, k), own), k), rising)
+        falling = larger(with_places(subtract(load(rows.bars_falling, k), own), k), falling)
+        new_rising = larger(with_places(add(load(rows.waits_rising, k), own), k), new_rising)
+        new_falling = larger(
+            with_places(subtract(load(rows.waits_falling, k), own), k), new_falling
+        )
     store(leaders, 0, new_rising)
     store(leaders, lanes, new_falling)
     i, j = (

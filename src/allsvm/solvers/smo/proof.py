@@ -59,7 +59,9 @@ def prove(scratch: Scratch, rounding: Rounding, intercept: float) -> Proof:
     # The best multiple of these multipliers that keeps them within their bounds.
     scale = min(1.0, mass / largest_norm) if largest_norm > 0 else 1.0
     dual, is_convex = scale * (mass - scale * largest_norm / 2), norm >= -doubt - 1e-6 * mass
-    return Proof(min(violation, FAR), allowance, norm, largest_norm / 2 + loss, dual, is_convex)
+    of_sums = 1 + 2e-16 * scratch.counts[SIZE]  # Those above round too.
+    primal = (largest_norm / 2 + loss) * of_sums
+    return Proof(min(violation, FAR), allowance, norm, primal, dual / of_sums, is_convex)
 
 
 @compiled(inner=True)

@@ -14,16 +14,8 @@ from numpy import ndarray
 
 from allsvm.problem.kkt import FAR
 from allsvm.runtime.compiled import compiled
-from allsvm.runtime.lane_search import (
-    larger,
-    minus,
-    over,
-    place_of_largest,
-    plus,
-    times,
-    with_places,
-)
-from allsvm.runtime.lanes import load, store, width, zeros
+from allsvm.runtime.lane_search import place_of_largest, with_places
+from allsvm.runtime.lanes import add, divide, larger, load, multiply, store, subtract, width, zeros
 
 # In place of a row's number, or of its line's.
 NO_ROW = -1
@@ -106,13 +98,15 @@ def take_steps(rows: SteppedRows, size: int, goal: float, most: int) -> tuple[in
 def _move_residuals(rows: SteppedRows, size: int, at_i: int, at_j: int, step: float) -> int:
     """Returns the row with the largest residual of those that can rise."""
     residuals, lines = rows.residuals, rows.lines
-    best = with_places(minus(zeros(residuals), 2 * FAR), 0)
+    best = with_places(subtract(zeros(residuals), 2 * FAR), 0)
     for k in range(0, size, width(residuals)):
         moved = load(residuals, k)
         if step:
-            moved = plus(moved, times(minus(load(lines, at_j + k), load(lines, at_i + k)), step))
+            moved = add(
+                moved, multiply(subtract(load(lines, at_j + k), load(lines, at_i + k)), step)
+            )
             store(residuals, k, moved)
-        best = larger(with_places(plus(moved, load(rows.bars_rising, k)), k), best)
+        best = larger(with_places(add(moved, load(rows.bars_rising, k)), k), best)
     return place_of_largest(best)
 
 
@@ -123,8 +117,10 @@ def _best_partner(rows: SteppedRows, size: int, i: int) -> tuple[int, int]:
     none, level, own = zeros(residuals), residuals[i], lines[at + i]
     best, steepest, least = none, none, 1e-7 * abs(own) + 1e-20
     for k in range(0, size, width(residuals)):
-        slope = larger(plus(minus(load(rows.bars_falling, k), load(residuals, k)), level), none)
-        curvature = plus(plus(times(load(lines, at + k), -2.0), load(rows.diagonal, k)), own)
-        best = larger(with_places(over(times(slope, slope), larger(curvature, least)), k), best)
+        slope = larger(add(subtract(load(rows.bars_falling, k), load(residuals, k)), level), none)
+        curvature = add(add(multiply(load(lines, at + k), -2.0), load(rows.diagonal, k)), own)
+        best = larger(
+            with_places(divide(multiply(slope, slope), larger(curvature, least)), k), best
+        )
         steepest = larger(with_places(slope, k), steepest)
     return place_of_largest(best), place_of_largest(steepest)

@@ -6,7 +6,6 @@ computed once for all pairs, by matrix products, two groups of classes at a time
 
 from collections.abc import Iterator
 from itertools import combinations_with_replacement, pairwise
-from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -35,6 +34,7 @@ class PairValues:
         self, data: TrainingRows, starts: ndarray, dtype: np.dtype, workers: Workers
     ) -> None:
         self.starts, self.dtype, self._workers = starts, dtype, workers
+        self._is_symmetric = not data.kernel.is_given
         self.space, self._points = space, points = data.fastest_points(dtype, workers)
         if not space.largest(points) < np.finfo(dtype).max ** 0.5:
             raise OverflowError
@@ -43,6 +43,8 @@ class PairValues:
         kernel, none = data.kernel, np.empty((0, 0), dtype)
         if kernel.is_distance:
             diagonal = np.ones(len(points), dtype)
+        elif kernel.is_precomputed:
+            diagonal = data.X[data.rows, data.rows].astype(dtype)
         else:
             diagonal = kernel.fast_profile(2 * points.norms + dtype.type(kernel.coef0))
         copies = self.rounding.copies
@@ -96,23 +98,32 @@ class PairValues:
     def _gram_of(self, rows: slice) -> ndarray:
         if rows.start not in self._own:
             points = (
-                self._points if rows.stop - rows.start == self.starts[-1] else self._points[rows]
+                self._points if len(self._points) == rows.stop - rows.start else self._points[rows]
             )
-            self._own[rows.start] = gram_matrix(self.space, points, self._workers)
+            self._own[rows.start] = (
+                gram_matrix(self.space, points, self._workers)
+                if self._is_symmetric
+                else self._tile(rows, rows)
+            )
         return self._own[rows.start]
 
     def _between(self, down: slice, across: slice) -> tuple[ndarray, ndarray]:
-        vectors: Any = self._points[down]
-        rows = self._points[across]
-        there = np.empty((len(vectors), len(rows)), self.dtype)
-        back, numbers = np.empty(there.shape[::-1], self.dtype), np.arange(len(vectors))
+        if not self._is_symmetric:
+            return self._tile(down, across), self._tile(across, down)
+        back = np.empty((across.stop - across.start, down.stop - down.start), self.dtype)
+        return self._tile(down, across, back), back
+
+    def _tile(self, down: slice, across: slice, transposed: ndarray | None = None) -> ndarray:
+        vectors, rows = self._points[down], self._points[across]
+        tile = np.empty((len(vectors), len(rows)), self.dtype)
 
         def fill(band: slice) -> None:
-            self.space.tile(vectors[band], rows, there[band])
-            _transpose(there, numbers[band], back)
+            self.space.tile(vectors[band], rows, tile[band])
+            if transposed is not None:
+                _transpose(tile, np.arange(band.start, band.stop), transposed)
 
         self._workers.map(fill, spans(len(vectors), _ROWS_A_GROUP // 4))
-        return there, back
+        return tile
 
 
 def _rounding(data: TrainingRows, depth: float, dtype: np.dtype, workers: Workers) -> Rounding:
@@ -120,6 +131,12 @@ def _rounding(data: TrainingRows, depth: float, dtype: np.dtype, workers: Worker
     n_rows, prints = len(sizes.sizes), sizes.fingerprints
     # The solver's kernel values round, and so do the model's.
     of_terms = one_pass_deviations(sizes, bound_of(2**0.5, dtype), n_rows, depth)
+    if data.origin is not None:
+        # The model sums w first, whose norm is at most √rows times the terms', and then adds the
+        # origin's part to its intercept.
+        of_origin = np.linalg.norm(data.origin) * (2 + len(data.origin)) ** 0.5
+        roundings = n_rows * sizes.amplitudes + n_rows**0.5 * of_origin
+        of_terms += bound_of(roundings, np.dtype(np.float64))
     # A sum is rounded about once for each chunk of vectors, at most.
     of_total = bound_of((2 + n_rows / VECTORS_A_CHUNK) ** 0.5, dtype)
     copies = np.sort(prints).searchsorted(prints)
