@@ -76,9 +76,11 @@ def warn_unless_optimal(trained: Trained) -> None:
 def _margin_widths(trained: Trained) -> np.ndarray:
     """Shape (classes, classes): 2M / ‖w_r − w_s‖, or NaN where no one hyperplane parts the two."""
     decoder, present = trained.model.decoder, trained.model.present
-    squares = np.full((len(present), len(present)), np.nan)
-    products = trained.solved.products
-    squares[np.ix_(present, present)] = decoder.squared_normals(products, int(present.sum()))
+    n_present = int(np.count_nonzero(present))
+    squares = decoder.squared_normals(trained.solved.products, n_present)
+    if n_present < len(present):
+        known, squares = squares, np.full((len(present), len(present)), np.nan)
+        squares[np.ix_(present, present)] = known
     with np.errstate(divide="ignore"):
         return 2 * decoder.margin / np.sqrt(np.maximum(squares, 0))
 

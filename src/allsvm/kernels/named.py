@@ -1,6 +1,7 @@
 """From the `kernel` that a user gives, a name or a function, to a `Kernel`."""
 
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -17,10 +18,13 @@ def kernel_class(kernel: str | Callable[[Any, Any], Any]) -> type[Kernel]:
         return CallableKernel
     if kernel not in KERNEL_NAMES:
         raise ValueError(f"Unknown kernel {kernel!r}. Choose from {', '.join(KERNEL_NAMES)}.")
-    if kernel == Precomputed.name:
-        return Precomputed
-    members = vars(import_module(f"allsvm.kernels.formulas.{kernel}")).values()
-    return next(kind for kind in members if getattr(kind, "name", None) == kernel)
+    return Precomputed if kernel == Precomputed.name else _formula(kernel)
+
+
+@cache
+def _formula(name: str) -> type[Kernel]:
+    members = vars(import_module(f"allsvm.kernels.formulas.{name}")).values()
+    return next(kind for kind in members if getattr(kind, "name", None) == name)
 
 
 def make_kernel(

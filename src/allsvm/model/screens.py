@@ -21,10 +21,10 @@ from allsvm.model.sums import KernelSums
 from allsvm.runtime.threads import Workers
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-# Multiply-adds that take as long as making a screen does, beside what grows with the model.
-_COST_OF_MAKING = 1e7
-# What listing one monomial costs, and how many weights they may take in all.
-_COST_A_MONOMIAL, _MOST_WEIGHTS = 2e4, 2**22
+# In multiply-adds: making any screen, a kernel value beside its product, and listing a monomial.
+_COST_OF_MAKING, _COST_A_VALUE, _COST_A_MONOMIAL = 1e7, 10, 1e4
+# Bounds the memory of a polynomial that is multiplied out.
+_MOST_WEIGHTS = 2**22
 # Rows that are this many times larger than any vector are left in doubt.
 _REACH = 64
 # With errors of this much of a margin, so many rows would be in doubt that little is gained.
@@ -66,23 +66,34 @@ class Screens:
     sums: KernelSums
 
     def best_for(self, n_rows: int) -> Screen | None:
-        sums, (n_outputs, n_vectors) = self.sums, self.sums.coefficients.shape
+        sums = self.sums
         if sums.kernel.compiled_profile is None or not sums.kernel.gamma or sums.has_far_rows:
             return None
-        vectors = sums.vectors
-        work = n_vectors * (vectors.size / max(1, n_vectors) + 20)
-        if n_rows * work < _COST_OF_MAKING:
+        if n_rows * self._cost < _COST_OF_MAKING:
             return None
-        is_power = sums.kernel.compiled_profile == POWER and sums.kernel.degree > 0
-        if is_power and isinstance(vectors, ndarray):
-            count = monomial_count(sums.kernel, vectors.shape[1])
-            if count * n_outputs <= _MOST_WEIGHTS:
-                work += 2 * sums.coefficients.size
-                cost = count * (2 * n_outputs + 2 * sums.kernel.degree)
-                making = count * _COST_A_MONOMIAL + 2 * n_vectors * cost
-                if n_rows * (work - cost) > making / 2 and (screen := self._multiplied_out):
-                    return screen
+        if n_rows >= self._rows_to_multiply_out and (screen := self._multiplied_out):
+            return screen
         return self._in_float32 if sums.precision == "float64" else None
+
+    @cached_property
+    def _cost(self) -> float:
+        """About that of a row in float32, in multiply-adds."""
+        vectors, coefficients = self.sums.vectors, self.sums.coefficients
+        is_sparse = sparse.issparse(coefficients)
+        n_terms = coefficients.nnz if is_sparse else np.count_nonzero(coefficients)
+        return vectors.size + _COST_A_VALUE * vectors.shape[0] + 2 * n_terms
+
+    @cached_property
+    def _rows_to_multiply_out(self) -> float:
+        """The fewest that repay it."""
+        kernel, vectors, n_outputs = self.sums.kernel, self.sums.vectors, self.sums.n_outputs
+        if kernel.compiled_profile != POWER or not kernel.degree or sparse.issparse(vectors):
+            return math.inf
+        count = monomial_count(kernel, vectors.shape[1])
+        cost = 2 * count * (n_outputs + kernel.degree)
+        if cost >= self._cost or count * n_outputs > _MOST_WEIGHTS:
+            return math.inf
+        return (count * _COST_A_MONOMIAL + len(vectors) * cost) / (self._cost - cost)
 
     @cached_property
     def _in_float32(self) -> Screen | None:

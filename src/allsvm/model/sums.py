@@ -18,9 +18,8 @@ from allsvm.runtime.compiled import compiled
 from allsvm.runtime.lanes import SQUARE, transpose
 from allsvm.runtime.threads import Workers
 
-# A product of two sparse matrices is slow. So sparse weights are made dense if that takes no more
-# than so many numbers, or so many times as many as they have.
-_MOST_DENSE_WEIGHTS, _MOST_SWELLING = 2**23, 8
+# Sparse weights are read twice as fast with their zeros, while those fit in the processor's cache.
+_MOST_MADE_DENSE = 2**20
 
 
 @dataclass(eq=False)
@@ -37,44 +36,51 @@ class LinearSums:
         return 4 * (width + 4) * (self.n_outputs + 4)
 
     def at(self, X: Any, rows: slice | ndarray, workers: Workers) -> ndarray:
-        if isinstance(X, ndarray) and isinstance(self.weights, ndarray):
+        if not sparse.issparse(X):
             with np.errstate(over="ignore", invalid="ignore"):  # Callers check what comes out.
                 return self.weights @ X[rows].T
-        if sparse.issparse(X) and isinstance(self._by_feature, ndarray):
-            rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-            n_outputs = self.n_outputs
-            sums, lines = np.empty((n_outputs, len(rows))), np.empty((SQUARE, n_outputs))
-            entries = X.indptr, X.indices, X.data
-            _sparse_products(entries, rows, self._by_feature, np.arange(SQUARE), lines, sums)
-            return sums
-        sums = X[rows] @ self._by_feature
-        return (sums.toarray() if sparse.issparse(sums) else sums).T
+        rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+        sums, lines = np.empty((self.n_outputs, len(rows))), np.empty((SQUARE, self.n_outputs))
+        entries = X.indptr, X.indices, X.data
+        _sparse_products(entries, rows, self._by_feature, np.arange(SQUARE), lines, sums)
+        return sums
 
     @cached_property
-    def _by_feature(self) -> Any:
-        weights = self.weights.T
-        if not sparse.issparse(weights):
-            return np.ascontiguousarray(weights)
-        most = max(_MOST_DENSE_WEIGHTS, _MOST_SWELLING * weights.nnz)
-        is_small = weights.shape[0] * weights.shape[1] <= most
-        return weights.toarray(order="C") if is_small else weights.tocsr()
+    def _by_feature(self) -> tuple[ndarray, ndarray, ndarray]:
+        """The weights' CSC arrays. A feature that has all outputs need not list them."""
+        weights = self.weights
+        if sparse.issparse(weights) and self.n_outputs * weights.shape[1] <= _MOST_MADE_DENSE:
+            weights = weights.toarray()
+        if isinstance(weights, ndarray):
+            starts = self.n_outputs * np.arange(weights.shape[1] + 1)
+            return starts, np.empty(0, np.uint32), weights.T.flatten()
+        weights = sparse.csc_array(weights)
+        weights.sum_duplicates()
+        return weights.indptr.astype(np.int64), weights.indices.astype(np.uint32), weights.data
 
 
 @compiled(sees_nan=True)
 def _sparse_products(
-    entries: tuple, rows: ndarray, weights: ndarray, numbers: ndarray, lines: ndarray, sums: ndarray
+    entries: tuple, rows: ndarray, weights: tuple, numbers: ndarray, lines: ndarray, sums: ndarray
 ) -> None:
-    """sums ← (X[rows] @ weights)ᵀ, where `entries` are X's CSR arrays. `lines` is scratch."""
+    """sums ← weights @ X[rows]ᵀ, where `entries` are X's CSR arrays. `lines` is scratch."""
     (starts, features, values), n_outputs = entries, len(sums)
+    weight_starts, outputs, amounts = weights
     for head in range(0, rows.size, SQUARE):
         count = min(SQUARE, rows.size - head)
         lines[:] = 0
         for i in range(count):
             line, row = lines[i], rows[head + i]
             for entry in range(starts[row], starts[row + 1]):
-                value, own = values[entry], weights[features[entry]]
-                for t in range(n_outputs):
-                    line[t] += value * own[t]
+                value, feature = values[entry], features[entry]
+                own = slice(weight_starts[feature], weight_starts[feature + 1])
+                terms, places = amounts[own], outputs[own]
+                if terms.size == n_outputs:
+                    for t in range(n_outputs):
+                        line[t] += value * terms[t]
+                else:
+                    for k in range(terms.size):
+                        line[places[k]] += value * terms[k]
         whole = n_outputs - n_outputs % SQUARE if count == SQUARE else 0
         for t in range(0, whole, SQUARE):
             transpose(lines, numbers, t, sums, t * rows.size + head, rows.size)

@@ -16,7 +16,7 @@ from allsvm.kernels.rounding import moments_about
 from allsvm.machines import Part
 from allsvm.machines.base import EveryPair
 from allsvm.runtime.memory import memory
-from allsvm.runtime.threads import Workers
+from allsvm.runtime.threads import VALUES_A_TASK, Workers
 from allsvm.training.nystroem.features import NystroemFeatures
 from allsvm.training.nystroem.landmarks import Draw, draw_landmarks
 from allsvm.training.pool import BackendPool
@@ -103,7 +103,8 @@ def _scale(request: Request) -> float:
     X, targets = request.X, request.targets
     with np.errstate(over="ignore", invalid="ignore"):
         if isinstance(X, np.ndarray) and X.dtype in (np.float32, np.float64):
-            mean, variance = _moments_of_floats(X, targets, Workers(request.placement.threads))
+            workers = Workers(request.placement.threads if X.size > VALUES_A_TASK else 1)
+            mean, variance = _moments_of_floats(X, targets, workers)
         else:
             mean, variance = _moments_by_chunk(X, targets)
     if not variance < np.inf:
