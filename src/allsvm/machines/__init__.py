@@ -1,9 +1,10 @@
 """What is minimised, and how scores become a class."""
 
 from allsvm.machines.base import MAX_CLASSES, Classes, Machine, Part
-from allsvm.machines.binary import KSVCR, OneVsOne, OneVsRest, OutputCodes
-from allsvm.machines.decoders import Argmax, CodeLoss, Decoder, Votes
+from allsvm.machines.binary import KSVCR, NuOneVsOne, OneVsOne, OneVsRest, OutputCodes
+from allsvm.machines.decoders import Argmax, CodeLoss, Decoder, Values, Votes
 from allsvm.machines.joint import CrammerSinger, LeeLinWahba, RobustLP, Unified
+from allsvm.machines.one_class import EpsilonRegression, NuRegression, OneClass
 from allsvm.machines.table import Codes, Table, own_minus_rival, rivals
 
 __all__ = [
@@ -16,8 +17,12 @@ __all__ = [
     "Codes",
     "CrammerSinger",
     "Decoder",
+    "EpsilonRegression",
     "LeeLinWahba",
     "Machine",
+    "NuOneVsOne",
+    "NuRegression",
+    "OneClass",
     "OneVsOne",
     "OneVsRest",
     "OutputCodes",
@@ -25,6 +30,7 @@ __all__ = [
     "RobustLP",
     "Table",
     "Unified",
+    "Values",
     "Votes",
     "own_minus_rival",
     "resolve",

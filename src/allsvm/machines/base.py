@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -16,10 +16,14 @@ MAX_CLASSES = 1_000
 
 @dataclass(frozen=True, eq=False)
 class Classes:
-    """The classes of a fit, in sorted order: their labels and their total sample weights."""
+    """The classes of a fit, in sorted order: their labels and their total sample weights.
+
+    A regression has one class, and the `values` to predict, one for each row of X.
+    """
 
     labels: np.ndarray
     weights: np.ndarray
+    values: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -32,6 +36,7 @@ class Part:
     `classes` are the classes whose rows it sees, in the order of the table's; None is all of them.
     The table is solved at C × `c_scale`; its outputs and objective are then multiplied by
     `score_scale` and `objective_scale`. The penalty "l1" puts Σ‖w_t‖₁ in place of ½Σ‖w_t‖².
+    If it `finds_its_margin`, the table's last output is that margin, and divides the others.
     """
 
     table: Table
@@ -40,20 +45,25 @@ class Part:
     c_scale: float = 1.0
     score_scale: float = 1.0
     objective_scale: float = 1.0
+    finds_its_margin: bool = False
+
+
+def pairs_of(n_classes: int) -> np.ndarray:
+    """Each r < s, in order: shape (pairs, 2)."""
+    labels = np.arange(n_classes)
+    return np.column_stack(np.nonzero(labels[:, None] < labels))
 
 
 @dataclass(frozen=True, eq=False)
 class EveryPair(Sequence[Part]):
-    """One table of two classes on each pair r < s, in order. There may be half a million."""
+    """One part of two classes on each pair r < s, in order. There may be half a million."""
 
-    table: Table
+    part: Part
     n_classes: int
 
     @cached_property
     def classes(self) -> np.ndarray:
-        """Of shape (pairs, 2)."""
-        labels = np.arange(self.n_classes)
-        return np.ascontiguousarray(np.argwhere(labels[:, None] < labels))
+        return pairs_of(self.n_classes)
 
     def __len__(self) -> int:
         return math.comb(self.n_classes, 2)
@@ -61,7 +71,7 @@ class EveryPair(Sequence[Part]):
     def __getitem__(self, number: Any) -> Any:
         if isinstance(number, slice):
             return [self[each] for each in range(len(self))[number]]
-        return Part(self.table, tuple(self.classes[number].tolist()))
+        return replace(self.part, classes=tuple(self.classes[number].tolist()))
 
 
 class Machine:

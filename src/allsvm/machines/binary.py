@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from allsvm.machines.base import Classes, EveryPair, Machine, Part
+from allsvm.machines.base import Classes, EveryPair, Machine, Part, pairs_of
 from allsvm.machines.decoders import Argmax, CodeLoss, Decoder, Votes
 from allsvm.machines.table import Codes, Table
 
@@ -144,15 +144,10 @@ MAX_KSVCR_CLASSES = 100
 _PAST_THE_TUBE = 2e-3
 
 
-@lru_cache(maxsize=2)
-def _every_pair(n_classes: int) -> EveryPair:
-    return EveryPair(_FIRST_AGAINST_SECOND, n_classes)
-
-
 def _votes(n_classes: int, delta: float | None = None) -> Decoder:
     if n_classes == 2:
         return Argmax(1.0)
-    return Votes(_every_pair(n_classes).classes.copy(), delta)
+    return Votes(pairs_of(n_classes), delta)
 
 
 @dataclass(frozen=True)
@@ -165,10 +160,40 @@ class OneVsOne(Machine):
     def parts(self, classes: Classes) -> Sequence[Part]:
         if len(classes) == 2:
             return [Part(BINARY)]
-        return _every_pair(len(classes))
+        return EveryPair(Part(_FIRST_AGAINST_SECOND), len(classes))
 
     def decoder(self, classes: Classes) -> Decoder:
         return _votes(len(classes))
+
+
+@dataclass(frozen=True)
+class NuOneVsOne(OneVsOne):
+    """One-vs-one in which each pair finds its own margin ρ, and is then divided by it.
+
+    min ½‖w‖² − ν S ρ + Σ_i s_i max(0, ρ ∓ f(x_i)),  S = Σ_i s_i
+
+    ν is at least the share of rows inside the margin, and at most that of support vectors. C only
+    scales w and ρ alike.
+    """
+
+    nu: float = 0.5
+
+    def parts(self, classes: Classes) -> Sequence[Part]:
+        lightest, heaviest = classes.weights.min(), classes.weights.max()
+        most = 2 * lightest / (lightest + heaviest)
+        if not 0 < self.nu <= most * (1 + 1e-12):
+            raise ValueError(
+                f"The specified nu is infeasible: for classes of these sizes it must be above 0 "
+                f"and at most {most:.4g}; found {self.nu:g}."
+            )
+        sign = -1 if len(classes) == 2 else 1
+        part = Part(_nu_table(min(self.nu, most), sign), finds_its_margin=True)
+        return [part] if len(classes) == 2 else EveryPair(part, len(classes))
+
+
+@lru_cache(maxsize=2)
+def _nu_table(nu: float, sign: int) -> Table:
+    return Table([[[sign, -1]], [[-sign, -1]]], margin=0.0, balance=[0, -nu], intercept_only=1)
 
 
 @dataclass(frozen=True)

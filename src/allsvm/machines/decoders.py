@@ -64,6 +64,17 @@ class Decoder:
 
 
 @dataclass(frozen=True, eq=False)
+class Values(Decoder):
+    """There is one class, and the one output is the answer: a regression's, or an outlier score."""
+
+    def fits(self, n_outputs: int, n_classes: int) -> bool:
+        return n_outputs == n_classes == 1
+
+    def scores(self, outputs: ndarray) -> ndarray:
+        return outputs
+
+
+@dataclass(frozen=True, eq=False)
 class Argmax(Decoder):
     """The largest output wins. A single output stands for f₁ − f₀."""
 

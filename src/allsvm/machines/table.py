@@ -47,7 +47,9 @@ class Codes:
 class Table:
     """What a row of each class asks of the outputs f_t(x) = ⟨w_t, φ(x)⟩ + b_t.
 
-        min ½ Σ_t ‖w_t‖² + C Σ_i s_i AGG_j cost_j · max(0, margin_j − code_j · f(x_i))
+        min ½ Σ_t ‖w_t‖² + d·b + C Σ_i s_i AGG_j cost_j · L(margin_j − code_j · (f(x_i) + offset_i))
+
+    L(z) is max(0, z), or its square.
 
     Parameters
     ----------
@@ -56,6 +58,14 @@ class Table:
         A cost of zero drops a constraint, so classes may differ in how many they have.
     loss : "sum" or "max"
         AGG: whether a row pays for all its constraints or only for the worst.
+    squared : bool
+        L is the square. It needs the loss "sum".
+    offsets : None, or array of shape (rows of X, outputs)
+        Where each row's outputs start from in training. They are no part of the model.
+    balance : number, or array of shape (outputs,)
+        The intercept's price d, as a share of C Σ s_i. In the dual, Σβ = d.
+    intercept_only : int
+        So many of the last outputs have no w. They are no part of the model.
     """
 
     def __init__(
@@ -64,6 +74,11 @@ class Table:
         margin: ArrayLike = 1.0,
         cost: ArrayLike = 1.0,
         loss: Literal["sum", "max"] = "sum",
+        *,
+        squared: bool = False,
+        offsets: ArrayLike | None = None,
+        balance: ArrayLike = 0.0,
+        intercept_only: int = 0,
     ) -> None:
         self.codes = codes if isinstance(codes, Codes) else Codes.from_dense(codes)
         shape = self.codes.outputs.shape[:2]
@@ -74,6 +89,36 @@ class Table:
             raise ValueError(f'loss must be "sum" or "max"; found {loss!r}.')
         if not (np.isfinite(self.margin + self.cost).all() and (self.cost >= 0).all()):
             raise ValueError("A table's margins and costs must be finite, and no cost negative.")
+        self.squared, self.intercept_only = squared, intercept_only
+        self.balance = np.full(self.n_outputs, balance, dtype=np.float64)
+        self.offsets = None if offsets is None else np.asarray(offsets, np.float64)
+        if not self.is_plain:
+            self._check_terms()
+
+    @property
+    def n_weighted(self) -> int:
+        """The outputs that have a w, which are the model's."""
+        return self.n_outputs - self.intercept_only
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has none of the terms from `squared` on."""
+        return self.offsets is None and not (
+            self.squared or self.intercept_only or self.balance.any()
+        )
+
+    def _check_terms(self) -> None:
+        offsets = np.zeros((0, self.n_outputs)) if self.offsets is None else self.offsets
+        if self.squared and self.loss != "sum":
+            raise ValueError('A squared loss needs loss="sum".')
+        if not 0 <= self.intercept_only < self.n_outputs:
+            raise ValueError("intercept_only must leave at least one output with a w.")
+        if offsets.shape[1:] != (self.n_outputs,):
+            raise ValueError(f"offsets must be (rows, {self.n_outputs}); found {offsets.shape}.")
+        if not (np.isfinite(offsets).all() and np.isfinite(self.balance).all()):
+            raise ValueError("A table's offsets and balance must be finite.")
+        if self.codes.constant and (self.intercept_only or self.balance.any()):
+            raise ValueError("Codes with a constant take no balance and no intercept_only.")
 
 
 def rivals(n_classes: int) -> np.ndarray:

@@ -183,9 +183,9 @@ class Certificate:
     """Proof of how close a fit is to the optimum: dual ≤ optimum ≤ primal.
 
     `primal` is the objective of the model itself.
-    `gap` is (primal − dual) / primal and `violation` the largest KKT violation. `dual` is NaN where
-    the kernel is not positive semi-definite. With `approximate`, all this holds for the Nyström
-    approximation of the kernel, and not for the kernel itself.
+    `gap` is primal − dual over the larger in size, and `violation` the largest KKT violation.
+    `dual` is NaN where the kernel is not positive semi-definite. With `approximate`, all this holds
+    for the Nyström approximation of the kernel, and not for the kernel itself.
     """
 
     primal: float
@@ -197,5 +197,6 @@ class Certificate:
 
     @classmethod
     def of(cls, primal: float, dual: float, violation: float, converged: bool) -> "Certificate":
-        gap = 1.0 if primal == np.inf else (primal - dual) / primal if primal > 0 else 0.0
+        size = abs(primal) if np.isnan(dual) else max(abs(primal), abs(dual))
+        gap = 1.0 if size == np.inf else (primal - dual) / size if size > 0 else 0.0
         return cls(float(primal), float(dual), float(gap), float(violation), bool(converged))

@@ -16,6 +16,8 @@ class Problem:
     program : a machine's table, compiled
     labels : (rows,) int64, each row's class in the table
     row_costs : (rows,) float64, C × each row's weight; zero leaves a row out
+    offsets : None or (rows, outputs), where each row's outputs start from
+    balance : None or (outputs,), the d of Σβ = d. It is the whole problem's, in a part of it too.
 
     In the methods, `alpha` and `gradient` have shape (rows, constraints).
     """
@@ -24,6 +26,8 @@ class Problem:
     labels: np.ndarray
     row_costs: np.ndarray
     fit_intercept: bool
+    offsets: np.ndarray | None = None
+    balance: np.ndarray | None = None
 
     @property
     def constraints(self) -> Constraints:
@@ -35,7 +39,9 @@ class Problem:
         return bool(self.row_costs.max() == np.inf)
 
     def at(self, rows: np.ndarray) -> "Problem":
-        return Problem(self.program, self.labels[rows], self.row_costs[rows], self.fit_intercept)
+        offsets = None if self.offsets is None else self.offsets[rows]
+        own = self.labels[rows], self.row_costs[rows]
+        return Problem(self.program, *own, self.fit_intercept, offsets, self.balance)
 
     def upper_bounds(self) -> np.ndarray:
         """Each multiplier's. Under "max" a row's cost also bounds their sum."""

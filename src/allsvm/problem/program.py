@@ -37,6 +37,7 @@ class Program:
         costs = (table.cost > 0).astype(float) if is_max else table.cost.copy()
         self.constraints = _constraints_of(self._codes, table.margin * factor, costs, is_max)
         self.n_outputs, self.n_working = table.n_outputs, len(self.constraints.metric)
+        self.n_weighted, self.is_squared = table.n_weighted, table.squared
         self.n_constraints = costs.shape[1]
         shared = np.abs(self.constraints.shared_values).sum(axis=1).max()
         own = np.abs(self.constraints.values).sum(axis=2).max()

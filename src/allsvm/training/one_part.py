@@ -89,7 +89,13 @@ def solve_part(plan: Plan, number: int, settings: Settings, start: WarmStart | N
             intercept, penalised = request.fit_intercept, plan.is_penalised(part)
             solution = solve_lp(part.table, data, labels, bounds, intercept, settings, penalised)
         else:
-            problem = Problem(program_of(part.table), labels, bounds, request.fit_intercept)
+            table, rows = part.table, plan.targets.rows[places]
+            if not table.is_plain:
+                raise NotImplementedError("The general solver takes only plain tables.")
+            offsets = None if table.offsets is None else table.offsets[rows]
+            balance = table.balance * bounds.sum() if table.balance.any() else None
+            own = labels, bounds, request.fit_intercept, offsets, balance
+            problem = Problem(program_of(table), *own)
             if start is not None and start.shape == (len(places), problem.program.n_constraints):
                 state = start.state_at(request.C)
             if key in pool.need_float64:

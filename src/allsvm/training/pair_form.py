@@ -37,6 +37,7 @@ def pair_form(plan: Plan, settings: Settings) -> PairForm | None:
     if (
         not (is_one or isinstance(plan.parts, EveryPair))
         or part.table.n_classes != 2
+        or not part.table.is_plain
         or (part.table.n_outputs == 2 and not request.formulation().decoder.has_class_outputs)
         or not (request.fit_intercept and math.isfinite(request.C))
         or request.placement.backend != "cpu"

@@ -148,12 +148,30 @@ def _check_machine(plan: Plan) -> None:
     for part in parts:
         if (found := part.table.n_classes) != (seen := len(part.classes or range(n_classes))):
             raise ValueError(f"The machine's table has {found} of {seen} classes.")
-    n_outputs = repeats * sum(part.table.n_outputs for part in parts)
+        if not part.table.is_plain:
+            _check_terms(plan.request, part)
+    n_outputs = repeats * sum(part.table.n_weighted for part in parts)
     if not plan.request.formulation().decoder.fits(n_outputs, n_classes):
         raise ValueError(
             f"The machine's {n_outputs} outputs do not fit its decoder for {n_classes} "
             "classes. Argmax needs one for each class; for other tables, define `decoder`."
         )
+
+
+def _check_terms(request: Request, part: Part) -> None:
+    table, n_rows = part.table, request.X.shape[0]
+    if table.offsets is not None and len(table.offsets) != n_rows:
+        raise ValueError(
+            f"The machine's table has offsets for {len(table.offsets)} of {n_rows} rows."
+        )
+    if part.penalty == "l1":
+        raise ValueError(
+            "A linear program takes no squared loss, offsets, balance or intercept_only."
+        )
+    if (table.intercept_only or table.balance.any()) and not request.fit_intercept:
+        raise ValueError("A table with a balance or intercept_only needs fit_intercept=True.")
+    if math.isinf(request.C):
+        raise ValueError("This machine needs a finite C.")
 
 
 def _check_backend(plan: Plan) -> None:

@@ -85,7 +85,7 @@ class Request:
         targets, found = self.targets, _formulations.get(self.targets)
         if found is None or found.machine is not self.machine:
             totals = np.bincount(targets.labels, targets.sample_weight[targets.rows])
-            classes = Classes(targets.classes[targets.present], totals)
+            classes = Classes(targets.classes[targets.present], totals, targets.values)
             machine = resolve(self.machine)
             found = Formulation(self.machine, machine.parts(classes), machine.decoder(classes))
             _formulations[targets] = found

@@ -25,8 +25,11 @@ class Targets:
     labels: np.ndarray  # (rows of the fit,), their classes, numbered among those present
     weights: np.ndarray  # (rows of the fit,), their sample weight × class weight
     is_balanced: bool  # Whether `class_weight` follows from the sample weights.
+    values: np.ndarray | None = None  # (rows of X,), what a regression is to predict
 
     def reweighted(self, sample_weight: np.ndarray) -> "Targets":
+        if len(self.classes) == 1:
+            return _of_one_class(self.values, sample_weight)
         class_weight = None if self.is_balanced else self.class_weight
         return _weighted(self.classes, self.codes, sample_weight, class_weight)
 
@@ -44,6 +47,32 @@ def checked_targets(y: Any, sample_weight: Any, class_weight: Any, n_rows: int) 
     is_balanced = isinstance(class_weight, str)
     factors = None if is_balanced else _checked_class_weight(class_weight, classes)
     return _weighted(classes, codes, weights, factors)
+
+
+def checked_values(y: Any, sample_weight: Any, n_rows: int) -> Targets:
+    """Those of a regression. Its rows are all of one class."""
+    if y is None:
+        raise ValueError("A regression requires y to be passed, but the target y is None.")
+    if not (
+        type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "fiu" and np.isfinite(y).all()
+    ):
+        y = check_array(on_host(y), ensure_2d=False, dtype=np.float64, input_name="y")
+        y = column_or_1d(y, warn=True)
+    if len(y) != n_rows:
+        raise ValueError(f"Found inconsistent numbers of samples: X has {n_rows} and y {len(y)}.")
+    return _of_one_class(y.astype(np.float64), _checked_weights(sample_weight, n_rows))
+
+
+def unlabelled(sample_weight: Any, n_rows: int) -> Targets:
+    return _of_one_class(None, _checked_weights(sample_weight, n_rows))
+
+
+def _of_one_class(values: np.ndarray | None, weights: np.ndarray) -> Targets:
+    if not len(rows := weights.nonzero()[0]):
+        raise ValueError("Every sample_weight is zero. Training needs a weight above zero.")
+    codes, one = np.zeros(len(weights), np.int64), np.ones(1)
+    of_the_fit = rows, codes[: len(rows)], weights[rows]
+    return Targets(codes[:1], one > 0, codes, weights, one, *of_the_fit, False, values)
 
 
 def _weighted(
