@@ -122,17 +122,20 @@ def pack(
 ) -> None:
     """Fill panels with rows `picks[first:]`. The last row fills what is left of its panel."""
     lanes, depth = width(panels), features.shape[1]
-    for i in range(count + -count % lanes):
-        row, place = picks[first + min(i, count - 1)], i // lanes * lanes * depth + i % lanes
-        panel_norms[i] = norms[row]
-        in_squares = depth - depth % SQUARE if i - i % SQUARE + SQUARE <= count else 0
-        for k in range(0, 0 if i % SQUARE else in_squares, SQUARE):
+    for i in range(0, count + -count % lanes, SQUARE):
+        place = i // lanes * lanes * depth + i % lanes
+        has_squares = depth >= SQUARE and i + SQUARE <= count
+        for left in range(0, depth if has_squares else 0, SQUARE):
+            k = min(left, depth - SQUARE)  # The last square overlaps the one before.
             # Eight short runs at once are more than the processor foresees.
             for later in range(first + i + SQUARE, min(first + i + 2 * SQUARE, picks.size)):
                 prefetch(features, picks[np.uint64(later)] * depth + k)
             transpose(features, picks[first + i :], k, panels, place + k * lanes, lanes)
-        for k in range(in_squares, depth):
-            panels[np.uint64(place + k * lanes)] = features[np.uint64(row), np.uint64(k)]
+        for j in range(SQUARE):
+            row = np.uint64(picks[np.uint64(first + min(i + j, count - 1))])
+            panel_norms[np.uint64(i + j)] = norms[row]
+            for k in range(0 if has_squares else depth):
+                panels[np.uint64(place + j + k * lanes)] = features[row, np.uint64(k)]
 
 
 @compiled(inner=True)

@@ -39,6 +39,8 @@ class LinearSums:
         if not sparse.issparse(X):
             with np.errstate(over="ignore", invalid="ignore"):  # Callers check what comes out.
                 return self.weights @ X[rows].T
+        if X.format != "csr" or X.shape[1] != self.weights.shape[1]:  # No bound is checked below.
+            raise ValueError(f"Expected CSR rows of {self.weights.shape[1]} features; found {X!r}.")
         rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
         sums, lines = np.empty((self.n_outputs, len(rows))), np.empty((SQUARE, self.n_outputs))
         entries = X.indptr, X.indices, X.data
