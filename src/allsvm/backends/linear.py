@@ -1,115 +1,160 @@
-"""The linear kernel: scores come from w itself, so there is no Gram matrix and no cache."""
+"""The rows of the linear kernel, as steps on w read them. There is no Gram matrix and no cache.
 
-from typing import Any
+The intercept is the weight of one more feature, which is constant. Weights are one flat array: for
+each output those of the dense features, and then for each rare feature those of all outputs.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 from scipy import sparse
 
-from allsvm.backends.base import Backend, Block, BlockRequest, Scale
-from allsvm.backends.rows import TrainingRows, combine
-from allsvm.backends.scored_rows import ScoredRows
-from allsvm.kernels.features import Features
-from allsvm.kernels.gram import gram_matrix
-from allsvm.problem.problem import Problem
-from allsvm.problem.state import Change
+from allsvm.backends.base import Backend
+from allsvm.backends.rows import TrainingRows
+from allsvm.kernels.matrices import FREQUENT_SHARE
+from allsvm.model.model import Model
+from allsvm.runtime.compiled import compiled
 from allsvm.runtime.threads import Workers, tasks
+from allsvm.runtime.vectors import TILE, dot
 
-# To size tasks: what a row's outputs and rare features count as, in dense features.
-_WIDTH_OF_THE_REST = 128
+# Sparse rows with this share of non-zeros, among the features that they use, are made dense.
+_DENSE_FROM_SHARE = 0.03
+_NO_INDICES, _NO_VALUES = np.empty(0, np.uint32), np.empty(0)
 
 
-class LinearBackend(Backend):
-    """See `Backend`. Features may be float32 in a float64 space, and are then taken as exact."""
+class Rows(NamedTuple):
+    """Each has dense features, and may have rare ones, which are a CSR matrix."""
+
+    dense: ndarray  # (rows, a multiple of TILE): the features, the constant, and zeros
+    constant: int  # Its column.
+    starts: ndarray
+    columns: ndarray
+    values: ndarray
+    n_rare: int
+    norms: ndarray  # (rows,), ‖x‖² without the constant
+    n_outputs: int = 0  # The solver's working outputs.
+
+
+def padded_width(n_features: int) -> int:
+    return n_features + TILE - n_features % TILE
+
+
+class LinearBackend:
+    """It makes no blocks: solvers/primal/ reads its `rows`, which outlive a fit."""
 
     def __init__(self, data: TrainingRows, workers: Workers) -> None:
         self.data, self.workers = data, workers
-        self._dtype: np.dtype | None = None
-        self._tiles: list[tuple[slice, Features]] = []
-        self._by_feature: list[tuple[slice, sparse.csr_array]] = []
+        self._rows: Rows | None = None
 
-    def prepare(self, dtype: np.dtype) -> Scale:
-        if self._dtype is None or self._dtype != dtype:
-            # Frees the features before others are made.
-            self.features, self._tiles, self._by_feature = None, [], []
-            for name in ("points", "scored"):
-                self.__dict__.pop(name, None)
-            self._dtype = dtype
-            self.space, self.points = self.data.linear_points(dtype, self.workers)
-            self.features = points = self.points
-            width = points.dense.shape[1] + _WIDTH_OF_THE_REST
-            if points.rare is not None:
-                points.rare = _own_features_merged(points.rare)
-                by_feature = sparse.csr_array(points.rare.T)
-                spans = tasks(by_feature.shape[0], _WIDTH_OF_THE_REST)
-                self._by_feature = [(span, by_feature[span]) for span in spans]
-            # Kept, as slicing sparse rows copies them.
-            self._tiles = [(span, points[span]) for span in tasks(len(points), width)]
-        return Scale.of(self.space, self.points, is_split=False)
+    def rows(self) -> Rows:
+        if self._rows is None:
+            X = self.data.X
+            self._rows = _split(self.data) if sparse.issparse(X) else self._dense_rows()
+            if not self._rows.norms.max() < np.finfo(np.float64).max ** 0.5:
+                raise OverflowError
+        return self._rows
 
-    def reset(self, problem: Problem, alpha: np.ndarray) -> None:
-        scores = np.zeros((problem.program.n_working, len(alpha)), self.space.dtype)
-        self.scored = ScoredRows(np.arange(len(alpha)), problem, alpha.T, scores)
-        if len(support := np.flatnonzero(alpha.any(axis=1))):
-            self._add(support, problem.beta(alpha[support], support))
+    def evaluate(self, model: Model, rows: ndarray) -> ndarray:
+        return self.data.outputs_of(model, rows, self.workers)
 
-    def _combine(self, rows: np.ndarray, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Σ x_i beta_iᵀ over these rows, for the dense features and for the rare ones.
+    def _dense_rows(self) -> Rows:
+        data, (n_rows, n_features) = self.data, (len(self.data.rows), self.data.X.shape[1])
+        origin = np.zeros(n_features) if data.origin is None else data.origin
+        dense, norms = data.padded_rows(), np.empty(n_rows)
+        if is_copied := dense is None:
+            is_narrow = data.is_rounded_to_float32
+            dense = np.empty((n_rows, padded_width(n_features)), np.float32 if is_narrow else float)
 
-        The dense sums are in float64: large multipliers mostly cancel in them.
-        """
-        of_dense, rare = combine(self.points.dense, rows, beta, self.workers), self.points.rare
-        if rare is None:
-            return of_dense, of_dense[:0]
-        of_rows, of_rare = (np.zeros((n, beta.shape[1]), self.space.dtype) for n in rare.shape)
-        of_rows[rows] = beta
+        def fill(span: slice) -> None:
+            X, picked = data.X, data.rows[span]
+            if is_copied and not (X.dtype == np.float64 and X.flags.c_contiguous):
+                X, picked = X[picked].astype(np.float64, order="C"), np.arange(len(picked))
+            if is_copied:
+                _centre(X, picked, origin, dense[span])
+            dense[span, n_features] = 0
+            _measure(dense[span], norms[span])
 
-        def run(task: tuple[slice, Any]) -> None:
-            span, features = task
-            of_rare[span] = features @ of_rows
-
-        self.workers.map(run, self._by_feature)
-        return of_dense, of_rare
-
-    def _add(self, rows: np.ndarray, beta: np.ndarray) -> None:
-        dtype = self.space.dtype
-        moves = [move.astype(dtype, copy=False) for move in self._combine(rows, beta)]
-
-        def run(task: tuple[slice, Features]) -> None:
-            span, tile = task
-            self.scored.scores[:, span] += _products(tile, *moves).T
-
-        self.workers.map(run, self._tiles)
-
-    def step(self, change: Change | None, request: BlockRequest) -> Block:
-        if change is not None and len(change.rows):
-            self.scored.take_multipliers(change)
-            self._add(change.rows, change.beta)
-        self.scored.scan(request.intercept, self.workers)
-        return self.scored.block(request)
-
-    def gram(self, rows: np.ndarray) -> np.ndarray:
-        points = self.points[rows]
-        points.dense = points.dense.astype(self.space.dtype, copy=False)
-        return gram_matrix(self.space, points, self.workers)
-
-    def all_scores(self) -> np.ndarray:
-        return self.scored.scores
-
-    def correct(self, errors: np.ndarray) -> None:
-        self.scored.scores -= errors
+        self.workers.map(fill, tasks(*dense.shape))
+        return Rows(dense, n_features, np.empty(0, np.uint64), _NO_INDICES, _NO_VALUES, 0, norms)
 
 
-def _own_features_merged(X: sparse.csr_array) -> sparse.csr_array:
-    """Rows with the same products, in which the features that only one row has are one for each.
+AnyBackend = Backend | LinearBackend
+
+
+@compiled
+def _centre(X: ndarray, picked: ndarray, origin: ndarray, dense: ndarray) -> None:
+    for i in range(picked.size):
+        source, target = X[picked[i]], dense[i]
+        end = target[-TILE:]
+        for k in range(TILE):
+            end[k] = 0
+        for k in range(origin.size):
+            target[k] = source[k] - origin[k]
+
+
+@compiled
+def _measure(dense: ndarray, norms: ndarray) -> None:
+    width = dense.shape[1]
+    for i in range(norms.size):
+        norms[i] = dot(dense, i * width, dense, i * width, width)
+
+
+def _split(data: TrainingRows) -> Rows:
+    """Sparse rows with the same products, in which features that only one row has are one for each.
 
     Most of the words and word pairs of a text are such, and w is too large for any cache with them.
     """
-    counts = np.diff(X.tocsc().indptr)
-    own = np.sqrt(X[:, counts == 1].power(2).sum(axis=1))
-    merged = sparse.diags_array(own, format="csr")[:, own > 0]
-    return sparse.hstack([X[:, counts > 1], merged], format="csr")
+    X, n_rows = data.X, len(data.rows)
+    given: Any = X.indptr, X.indices, X.data, data.rows
+    counts = np.zeros(X.shape[1], np.int64)
+    n_entries = _count(*given, counts)
+    origin = np.zeros(len(counts)) if data.origin is None else data.origin
+    is_dense = (counts > FREQUENT_SHARE * n_rows) | (origin != 0)
+    if n_entries >= _DENSE_FROM_SHARE * n_rows * np.count_nonzero(counts):
+        is_dense |= counts > 0
+    frequent, rare = np.flatnonzero(is_dense), np.flatnonzero(~is_dense & (counts > 1))
+    places = np.full(len(counts), -1)  # Dense features come first, and a row's own have none.
+    places[frequent], places[rare] = np.arange(len(frequent)), len(frequent) + np.arange(len(rare))
+    dense, norms = np.zeros((n_rows, padded_width(len(frequent)))), np.empty(n_rows)
+    dense[:, : len(frequent)] = -origin[frequent]
+    most = n_entries - counts[frequent].sum()
+    csr = np.empty(n_rows + 1, np.uint64), np.empty(most, np.uint32), np.empty(most)
+    rows = Rows(dense, len(frequent), *csr, len(rare), norms)
+    n_rare, used = _fill_split(*given, places, rows), rows.starts[-1]
+    return rows._replace(columns=rows.columns[:used], values=rows.values[:used], n_rare=n_rare)
 
 
-def _products(points: Features, of_dense: np.ndarray, of_rare: np.ndarray) -> np.ndarray:
-    products = points.dense @ of_dense
-    return products if points.rare is None else products + points.rare @ of_rare
+@compiled
+def _count(starts: ndarray, columns: ndarray, _: ndarray, picked: ndarray, counts: ndarray) -> int:
+    total = 0
+    for row in picked:
+        for entry in range(starts[row], starts[row + 1]):
+            counts[columns[entry]] += 1
+            total += 1
+    return total
+
+
+@compiled
+def _fill_split(
+    starts: ndarray, columns: ndarray, values: ndarray, picked: ndarray, places: ndarray, rows: Rows
+) -> int:
+    """Returns the number of rare features, with the rows' own."""
+    n_rare, used, width = rows.n_rare, 0, rows.dense.shape[1]
+    for i in range(picked.size):
+        rows.starts[i], own, squares = used, 0.0, 0.0
+        for entry in range(starts[picked[i]], starts[picked[i] + 1]):
+            place, value = places[columns[entry]], np.float64(values[entry])
+            if place < 0:
+                own += value * value
+            elif place < rows.constant:
+                rows.dense[i, place] += value
+            else:
+                rows.columns[used], rows.values[used] = place - rows.constant, value
+                used, squares = used + 1, squares + value * value
+        if own:
+            rows.columns[used], rows.values[used] = n_rare, np.sqrt(own)
+            used, n_rare = used + 1, n_rare + 1
+        rows.norms[i] = own + squares + dot(rows.dense, i * width, rows.dense, i * width, width)
+    rows.starts[picked.size] = used
+    return n_rare

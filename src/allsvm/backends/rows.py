@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy import ndarray
@@ -35,6 +35,8 @@ class TrainingRows:
     centre: ndarray | None = None
     _sizes: RowSizes | None = field(default=None, init=False)
 
+    is_rounded_to_float32: ClassVar = False  # Then a copy in float32 loses nothing more.
+
     @cached_property
     def shift(self) -> ndarray | None:
         """What is taken off the rows."""
@@ -65,9 +67,9 @@ class TrainingRows:
         space = self.space(dtype)
         return space, space.embed(self.X, self.rows, workers)
 
-    def linear_points(self, dtype: np.dtype, workers: Workers) -> tuple[Space, Any]:
-        """Like `fastest_points`, for steps on w, which may take narrower numbers than `dtype`."""
-        return self.fastest_points(dtype, workers)
+    def padded_rows(self) -> ndarray | None:
+        """These rows as `LinearBackend` lays them out, if they are at hand with no copy."""
+        return None
 
     def kernel_model(self, coefficients: ndarray, precision: str, workers: Workers) -> Model:
         """Σ_i coefficients[i] · k(row i, x), with no intercept."""

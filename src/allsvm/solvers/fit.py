@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from allsvm.backends.base import Backend
+from allsvm.backends.linear import AnyBackend, LinearBackend
 from allsvm.model.model import Certificate
 from allsvm.problem.problem import Problem
 from allsvm.problem.state import State
@@ -19,6 +19,7 @@ from allsvm.solvers.certificate.evidence import Evidence
 from allsvm.solvers.early_stop import SECONDS_A_NUMBER, seconds_to_certify
 from allsvm.solvers.intercept.centre import with_centred_intercept
 from allsvm.solvers.loop import DualAscent
+from allsvm.solvers.primal.ascent import PrimalAscent
 from allsvm.solvers.settings import GRACE, Settings
 from allsvm.solvers.solution import Solution
 
@@ -27,16 +28,19 @@ _MOST_AUDITS = 4
 
 
 def solve(
-    problem: Problem, backend: Backend, settings: Settings, start: State | None = None
+    problem: Problem, backend: AnyBackend, settings: Settings, start: State | None = None
 ) -> Solution:
     """Solve the dual of `problem`. `start` may be any state of the right shape.
 
     Raises OverflowError if kernel values leave the range of float64, and OutOfTime if there is no
     time to begin. A backend must not be used again after the deadline.
     """
-    ascent = DualAscent(
-        problem, backend, _leaving_time_to_certify(problem, backend, settings), start
-    )
+    in_time = _leaving_time_to_certify(problem, backend, settings)
+    ascent: Ascent
+    if isinstance(backend, LinearBackend):
+        ascent = PrimalAscent(problem, backend, in_time, start)
+    else:
+        ascent = DualAscent(problem, backend, in_time, start)
     solution = _until_audited(problem, ascent, settings.tol)
     proof = solution.certificate
     if proof.converged and proof.gap > settings.widest_gap * settings.tol:
@@ -137,7 +141,7 @@ def _best_so_far(
     return replace(chosen, certificate=Certificate.of(proof.primal, dual, proof.violation, False))
 
 
-def _leaving_time_to_certify(problem: Problem, backend: Backend, settings: Settings) -> Settings:
+def _leaving_time_to_certify(problem: Problem, backend: AnyBackend, settings: Settings) -> Settings:
     """With an earlier deadline, where certifying would take longer than the grace after it."""
     seconds, X = seconds_to_certify(problem) - 0.75 * GRACE, backend.data.X
     if sparse.issparse(X) and backend.data.kernel.is_linear:  # The audit's product of X and w.

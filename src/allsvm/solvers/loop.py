@@ -15,7 +15,6 @@ from allsvm.problem.state import Change, State
 from allsvm.runtime.deadline import abandoned_once, check_time
 from allsvm.solvers.ascent import check_separable, with_finite_costs
 from allsvm.solvers.block.base import BlockSolver
-from allsvm.solvers.block.on_features import FeatureBlockSolver
 from allsvm.solvers.block.on_gram import GramBlockSolver
 from allsvm.solvers.certificate.audit import Audit
 from allsvm.solvers.early_stop import BestModel
@@ -95,7 +94,7 @@ class DualAscent:
             self.best.offer(self.scores.evidence(self.state))
 
     def _choose_solver(self, on_features: bool) -> None:
-        kind = FeatureBlockSolver if on_features else GramBlockSolver
+        kind = GramBlockSolver
         self.solver: BlockSolver = kind(self.backend, self.penalty, self.settings.deadline)
         self.working_set = WorkingSet(self.problem, self.state.alpha, self.solver.block_rows)
         self._is_on_features = on_features

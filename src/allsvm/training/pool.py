@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from allsvm.backends.base import Backend
 from allsvm.backends.cpu.backend import CpuBackend
 from allsvm.backends.full_gram import FullGramBackend
-from allsvm.backends.linear import LinearBackend
+from allsvm.backends.linear import AnyBackend, LinearBackend
 from allsvm.backends.optional import optional_backend
 from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.kernel import Kernel
@@ -38,7 +37,7 @@ class BackendPool:
     def __init__(self, placement: Placement, whole: Targets | None = None) -> None:
         self.placement, self.whole = placement, whole
         self.workers = Workers(placement.threads)
-        self.kept: dict[Hashable, Backend] = {}
+        self.kept: dict[Hashable, AnyBackend] = {}
         self.pair_values: dict[str, Any] = {}  # By precision, those of SMO's pairs.
         # The parts that outgrew float32 once. Trying it again would cost rounds and the cache.
         self.need_float64: set[Hashable] = set()
@@ -64,7 +63,7 @@ class BackendPool:
 
     def open(
         self, key: Hashable, table: Table, data: TrainingRows, n_parts: int, settings: Settings
-    ) -> AbstractContextManager[Backend]:
+    ) -> AbstractContextManager[AnyBackend]:
         """A part's backend. What it holds on a GPU or a cluster is freed when the `with` ends."""
         name, shrinking = self.placement.backend, self.placement.shrinking
         # With `cache_size="auto"`, a GPU or a Dask worker sizes its cache by its own memory.
@@ -83,11 +82,11 @@ class BackendPool:
         keeps = self.whole is not None and (has_room or n_parts == 1)
         budget = self.cache_bytes // (n_parts if keeps or n_parts == 1 else self.workers.count)
         is_small = n_rows <= _FULL_GRAM_UP_TO_ROWS and 8 * n_rows**2 <= budget
-        backend: Backend
-        if is_small or (keeps and has_room and _suits_shared_gram(table, data)):
-            backend = FullGramBackend(data, workers)
-        elif data.kernel.is_linear and row_width(data.X) <= n_rows:
+        backend: AnyBackend
+        if data.kernel.is_linear and row_width(data.X) <= n_rows:
             backend = LinearBackend(data, workers)
+        elif is_small or (keeps and has_room and _suits_shared_gram(table, data)):
+            backend = FullGramBackend(data, workers)
         else:
             longest_wake = _WAKE_AFTER_DEADLINE if settings.deadline < np.inf else np.inf
             backend = CpuBackend(data, workers, budget, shrinking, longest_wake)

@@ -7,7 +7,8 @@ turns them into `Evidence`: outputs, each with a bound on its error, and so one 
 import numpy as np
 from numpy import ndarray
 
-from allsvm.backends.base import Backend, Scale
+from allsvm.backends.base import Scale
+from allsvm.backends.linear import AnyBackend
 from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change, State
 from allsvm.solvers.certificate.evidence import Evidence
@@ -17,7 +18,7 @@ from allsvm.solvers.settings import Settings
 class Audit:
     """One fit's. It is told of all that is added to the backend's scores."""
 
-    def __init__(self, problem: Problem, backend: Backend) -> None:
+    def __init__(self, problem: Problem, backend: AnyBackend) -> None:
         self.problem, self.backend, self.data = problem, backend, backend.data
 
     def note_reset(self, dtype: np.dtype, scale: Scale, state: State) -> None:

@@ -10,16 +10,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from allsvm.backends.linear import padded_width
 from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.expansion import ROWS_A_TILE
-from allsvm.kernels.features import Features
 from allsvm.kernels.formulas.linear import Linear
 from allsvm.kernels.matrices import as_floats, centre_of, sample_of
 from allsvm.kernels.rounding import Terms, bound_of
-from allsvm.kernels.spaces import Space
 from allsvm.model.model import Model
 from allsvm.runtime.deadline import check_time
-from allsvm.runtime.threads import Workers, spans, tasks
+from allsvm.runtime.threads import Workers, spans
 from allsvm.training.nystroem.pivoted_cholesky import (
     BLOCK_SIZE,
     Basis,
@@ -38,7 +37,7 @@ class NystroemFeatures:
 
     landmarks : (components,), places in `data`: those of the given ones that add anything
     vectors, inverse : those rows, as a model stores them, and U⁻¹ (components, components)
-    matrix : (rows, components), φ(x) − centre
+    matrix : (rows, components), φ(x) − centre, and a view of `padded`, which the solver reads
     centre : (components,), about the mean of φ if `centred`, and else zero
     seconds : how long they took to make
     """
@@ -70,7 +69,8 @@ class NystroemFeatures:
                 error = np.linalg.norm(faster.at(sample) - exact)
                 if error <= _FLOAT32_ERROR * np.linalg.norm(exact):
                     feature_map = faster
-        self.matrix = feature_map.at_all_rows(self.centre, workers)
+        self.padded = feature_map.at_all_rows(self.centre, workers)
+        self.matrix = self.padded[:, : len(self.centre)]
         self.seconds = time.monotonic() - began
 
     def rows_at(self, places: np.ndarray) -> TrainingRows:
@@ -112,16 +112,16 @@ class _FeatureMap(Basis):
         return features
 
     def at_all_rows(self, centre: np.ndarray, workers: Workers) -> np.ndarray:
-        """φ − centre in float32, of shape (rows, components)."""
+        """φ − centre in float32, of shape (rows, components and their padding)."""
         order = np.argsort(self.data.rows)  # A memory-mapped file is read from front to back.
-        matrix = np.empty((len(order), len(centre)), np.float32)
+        matrix = np.zeros((len(order), padded_width(len(centre))), np.float32)
 
         def fill(span: slice) -> None:
             features = self.at(order[span])
             features -= centre.astype(features.dtype)
             if not np.isfinite(features.sum()):
                 raise OverflowError
-            matrix[order[span]] = features
+            matrix[order[span], : len(centre)] = features
 
         workers.map(fill, spans(len(order), ROWS_A_TILE))
         return matrix
@@ -133,14 +133,11 @@ class _FeatureRows(TrainingRows):
 
     source: NystroemFeatures = field(kw_only=True)
 
-    def linear_points(self, dtype: np.dtype, workers: Workers) -> tuple[Space, Features]:
-        """They stay float32 in any precision, so a part that has all rows needs no copy."""
+    is_rounded_to_float32 = True
+
+    def padded_rows(self) -> np.ndarray | None:
         is_whole = self.origin is None and np.array_equal(self.rows, np.arange(len(self.X)))
-        X = self.X if is_whole else self.X[self.rows]
-        if self.origin is not None:
-            X -= self.origin.astype(X.dtype)
-        squares = workers.map(lambda rows: np.vecdot(X[rows], X[rows]), tasks(*X.shape))
-        return self.space(dtype), Features(X, None, np.concatenate(squares) / 2)
+        return self.source.padded if is_whole else None
 
     def linear_model(self, weights: np.ndarray, intercept: np.ndarray) -> Model:
         """weights @ (φ(x) − centre) + intercept, in float64: its large coefficients cancel."""

@@ -1,0 +1,165 @@
+"""The rounds of a linear fit. Each improves a working set of multipliers, and then scores all rows.
+
+Coordinate steps come first, as they need no matrix and often finish in a few sweeps. Where they
+crawl, Newton's method takes over, which a large C or features of unlike units hardly slow.
+"""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+from numpy import ndarray
+
+from allsvm.backends.base import Scale
+from allsvm.backends.linear import LinearBackend
+from allsvm.problem.loss import total_loss
+from allsvm.problem.problem import Problem
+from allsvm.problem.state import State
+from allsvm.runtime.deadline import abandoned_once, check_time
+from allsvm.solvers.ascent import check_separable, with_finite_costs
+from allsvm.solvers.certificate.audit import LinearAudit
+from allsvm.solvers.early_stop import BestModel
+from allsvm.solvers.primal.coordinate import CoordinateRounds
+from allsvm.solvers.primal.iterate import Iterate
+from allsvm.solvers.primal.newton import NewtonRounds
+from allsvm.solvers.primal.one_output import with_fewest_outputs
+from allsvm.solvers.settings import Round, Settings
+
+# Coordinate steps may cost as much as this many Newton steps, of the thirty that a fit takes, or
+# as the second figure once the violation is within so many times the aim.
+_STEPS, _STEPS_NEAR_THE_END, _NEAR = 2.5, 10, 30
+# Newton's method needs about ten. After so many, only rounding is left.
+_MOST_NEWTON_ROUNDS = 200
+
+
+class PrimalAscent:
+    """See `Ascent`. Its sums are in float64 throughout."""
+
+    negative_curvature = may_use_float64 = False
+
+    def __init__(
+        self, problem: Problem, backend: LinearBackend, settings: Settings, start: State | None
+    ) -> None:
+        self.settings, self.rounds = settings, 0
+        self.best, self._keeps_best = BestModel(problem), settings.has_limit
+        self._is_hard = problem.has_hard_margin
+        with abandoned_once(settings.is_overdue):
+            check_time()
+            rows = backend.rows()
+            largest = float(rows.norms.max())
+            self.problem = with_finite_costs(problem, largest) if self._is_hard else problem
+            self.state = State.zero(problem) if start is None else start.feasible_for(self.problem)
+            self.audit = LinearAudit(self.problem, backend)
+            self.audit.note_reset(np.dtype(float), Scale(largest, 0.0, 0.0, False), self.state)
+            self._reduction = with_fewest_outputs(self.problem)
+            self._iterate = Iterate(
+                self._reduction.problem, rows, self.state.alpha, backend.workers
+            )
+            centre = np.zeros(self._iterate.rows.n_outputs) if start is None else self._take_start()
+            self._iterate.measure()
+        self._sweeps: CoordinateRounds | None = CoordinateRounds(self._iterate, centre)
+        self._newton = NewtonRounds(self._iterate)
+        self._has_model_of_alpha = True
+        if start is not None and self._keeps_best:
+            self._offer()
+
+    def _take_start(self) -> ndarray:
+        """Returns the `centre` of coordinate steps."""
+        iterate, alpha = self._iterate, self.state.alpha
+        support = np.flatnonzero(alpha.any(axis=1))
+        iterate.add(support, alpha[support])
+        of_constant = self._reduction.reduce(self.state.intercept) / (iterate.constant or 1.0)
+        centre = of_constant - iterate.weights[iterate.at_constant]
+        iterate.weights[iterate.at_constant] = of_constant
+        return centre
+
+    @property
+    def violation(self) -> float:
+        return self._iterate.violation
+
+    def converge(self, aim: float) -> str | None:
+        target = 0.9 * aim  # Balancing moves the scores a little.
+        while sweeps := self._sweeps:
+            if sweeps.violation <= target:
+                if not sweeps.balance():
+                    self._begin_newton()
+                elif self.violation <= aim:
+                    return None
+                target /= 2
+            elif stopped_by := self.settings.limit_reached(self.rounds):
+                return stopped_by
+            elif (allowed := self._work_left_for(sweeps, target)) > 0:
+                sweeps.improve(target, allowed, self.settings)
+                self._end_round()
+            else:
+                self._begin_newton()
+        for _ in range(_MOST_NEWTON_ROUNDS):
+            if stopped_by := self.settings.limit_reached(self.rounds):
+                return stopped_by
+            self._has_model_of_alpha = self._newton.improve(0.8 * aim, self.settings)
+            self._end_round()
+            if self._has_model_of_alpha and self.violation <= aim:
+                return None
+        return "stall"
+
+    def _work_left_for(self, sweeps: CoordinateRounds, target: float) -> float:
+        iterate, n_free = self._iterate, self.state.alpha.size
+        if self.rounds:
+            n_free = int(np.count_nonzero(iterate.problem.free_mask(iterate.alpha)))
+        steps = _STEPS_NEAR_THE_END if sweeps.violation < _NEAR * target else _STEPS
+        return steps * self._newton.price_of_a_step(n_free) - sweeps.spent
+
+    def _begin_newton(self) -> None:
+        self._sweeps = None
+        self._newton.begin()
+
+    def _end_round(self) -> None:
+        settings, self.rounds = self.settings, self.rounds + 1
+        self._iterate.measure()
+        self.state.intercept[:] = self._reduction.expand(self._iterate.intercept)
+        if self._is_hard:
+            check_separable(self.problem, self.state.alpha)
+        if settings.on_round is not None:
+            seconds = time.monotonic() - settings.began
+            settings.on_round(Round(self.rounds, seconds, self.violation, self._gap(), self.state))
+        if self._keeps_best and (settings.max_rounds >= 0 or self.best.is_due_an_offer):
+            self._offer()
+
+    def _gap(self) -> float:
+        """An estimate, which takes the weights to be those of the multipliers."""
+        iterate, problem = self._iterate, self._iterate.problem
+        gradient = problem.gradients(np.ascontiguousarray(iterate.scores.T), iterate.intercept)
+        loss = total_loss(problem.constraints, problem.labels, problem.row_costs, gradient)
+        of_constant = iterate.weights[iterate.at_constant]
+        norm = max(iterate.weights @ iterate.weights - of_constant @ of_constant, 0.0)
+        slackness = max(loss - np.vdot(iterate.alpha, gradient), 1e-300)
+        return float(slackness / max(norm / 2 + loss, slackness))
+
+    def _offer(self) -> None:
+        self.best.offer(self.audit.evidence_from(self.state, self.all_scores()))
+
+    def all_scores(self) -> ndarray:
+        iterate = self._iterate
+        scores = (
+            iterate.scores if self._has_model_of_alpha else iterate.scores_of(self._newton.of_alpha)
+        )
+        return self._reduction.expand(scores.T.copy())
+
+    def correct_scores(self, errors: ndarray) -> None:
+        iterate, offsets = self._iterate, np.negative(self._reduction.reduce(errors).T, order="C")
+        iterate.offsets = iterate.offsets + offsets if len(iterate.offsets) else offsets
+        iterate.measure()
+
+    def switch_to_float64(self) -> None:
+        """There is nothing to switch from."""
+
+    def widen_margins(self, extra: float) -> None:
+        iterate = self._iterate
+        self.problem, iterate.problem = (
+            replace(each, program=each.program.with_wider_margins(extra))
+            for each in (self.problem, iterate.problem)
+        )
+        if self.settings.max_rounds < 0:
+            self.settings = replace(self.settings, max_rounds=3 * self.rounds + 10)
+        self._keeps_best = False
+        iterate.measure()

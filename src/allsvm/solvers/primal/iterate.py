@@ -1,0 +1,142 @@
+"""The model and the multipliers of a linear fit so far, and the pass that scores all rows."""
+
+import numpy as np
+from numpy import ndarray
+
+from allsvm.backends.linear import Rows
+from allsvm.problem.constraints import Constraints
+from allsvm.problem.kkt import FAR, max_violation, sum_violation
+from allsvm.problem.problem import Problem
+from allsvm.runtime.compiled import compiled
+from allsvm.runtime.threads import Workers, tasks
+from allsvm.solvers.primal.features import add_rows, own_part, shared_part
+from allsvm.solvers.primal.working import Working, working_set
+
+# The constant feature's square, as a share of a typical ‖x‖². With less the intercept creeps under
+# coordinate steps, and with more every step is short.
+_CONSTANT_SHARE = 0.05
+# A row counts for so many medians at most in what is typical.
+_MOST_MEDIANS = 30
+
+
+class Iterate:
+    """`alpha` and `weights` change in place, and `measure` brings the rest up to date.
+
+    constant : the constant feature's value, which is zero without an intercept
+    at_constant : where its weights are, one for each working output
+    offsets : (rows or none, working outputs), added to the scores
+    scores : (rows, working outputs), without the intercept
+    violations, violation : each multiplier's, and the largest
+    read_price, pass_price : what one score and `measure` cost, in the multiply-adds of a product
+    """
+
+    def __init__(self, problem: Problem, rows: Rows, alpha: ndarray, workers: Workers) -> None:
+        self.problem, self.alpha, self.workers = problem, alpha, workers
+        (n_rows, width), n_outputs = rows.dense.shape, problem.program.n_working
+        sizes, costs = np.sort(rows.norms[:: 1 + n_rows // 64]), problem.row_costs
+        most = _MOST_MEDIANS * sizes[len(sizes) // 2] or np.inf
+        self.typical_norm = float(np.minimum(sizes, most).sum()) / len(sizes) or 1.0
+        self.mean_cost = float(costs.sum()) / max(int(np.count_nonzero(costs)), 1) or 1.0
+        self.least_cost = float(costs.min(initial=self.mean_cost, where=costs > 0))
+        # With a small C, multipliers are too small to move the intercept unless it is large.
+        square = (
+            max(_CONSTANT_SHARE * self.typical_norm, 0.05 / self.mean_cost) * problem.fit_intercept
+        )
+        self.constant = rows.dense[:, rows.constant] = float(rows.dense.dtype.type(square**0.5))
+        self.rows = rows._replace(n_outputs=n_outputs, norms=rows.norms + self.constant**2)
+        self.at_constant = slice(rows.constant, n_outputs * width, width)
+        self.weights = np.zeros(n_outputs * (width + rows.n_rare))
+        self.offsets, self.scores = np.empty((0, n_outputs)), np.empty((n_rows, n_outputs))
+        self.violations, self.violation = np.empty(alpha.shape, np.float32), np.inf
+        self._tasks, n_entries = tasks(n_rows, width + n_outputs), len(rows.values) / n_rows
+        self.read_price = 4 * width + 80 + 60 * n_entries
+        of_scores = n_outputs * (1.5 * width + 20 * n_entries)
+        self.pass_price = n_rows * (of_scores + 100 * alpha.shape[1] + 200) + 2e6
+
+    @property
+    def intercept(self) -> ndarray:
+        return self.constant * self.weights[self.at_constant]
+
+    def add(self, places: ndarray, steps: ndarray) -> None:
+        """Add to the weights what these changes of some rows' multipliers add to Σ β x."""
+        add_rows(self.rows, places, self.problem.beta(steps, places), self.weights)
+
+    def working_set(self, places: ndarray) -> Working:
+        return working_set(self.problem, self.alpha, self.offsets, places)
+
+    def measure(self) -> None:
+        problem, intercept = self.problem, self.intercept
+        given = problem.constraints, problem.labels, problem.row_costs, self.alpha, self.scores
+
+        def run(span: slice) -> float:
+            self._score(self.weights, span, self.scores)
+            scratch = np.empty((2, max(self.alpha.shape[1], len(intercept))))
+            return _scan(*given, intercept, span.start, span.stop, scratch, self.violations)
+
+        self.violation = max(self.workers.map(run, self._tasks))
+
+    def scores_of(self, weights: ndarray) -> ndarray:
+        scores = np.empty_like(self.scores)
+        self.workers.map(lambda span: self._score(weights, span, scores), self._tasks)
+        return scores
+
+    def _score(self, weights: ndarray, span: slice, scores: ndarray) -> None:
+        rows, out = self.rows, scores[span]
+        of_dense = weights[: self.at_constant.stop].reshape(rows.n_outputs, -1)
+        np.matmul(rows.dense[span, : rows.constant], of_dense[:, : rows.constant].T, out=out)
+        if rows.n_rare:
+            _add_rare_scores(rows, span.start, weights[of_dense.size :], out)
+        if len(self.offsets):
+            out += self.offsets[span]
+
+
+@compiled
+def _add_rare_scores(rows: Rows, first: int, weights: ndarray, scores: ndarray) -> None:
+    stride = np.uint64(rows.n_outputs)
+    for i in range(len(scores)):
+        line = scores[i]
+        for entry in range(rows.starts[first + i], rows.starts[first + i + 1]):
+            value, of_feature = rows.values[entry], weights[rows.columns[entry] * stride :]
+            if line.size == 1:  # The loop would take longer to begin.
+                line[0] += value * of_feature[0]
+                continue
+            for t in range(line.size):
+                line[t] += value * of_feature[t]
+
+
+@compiled
+def _scan(
+    table: Constraints,
+    labels: ndarray,
+    row_costs: ndarray,
+    alpha: ndarray,
+    scores: ndarray,
+    intercept: ndarray,
+    first: int,
+    last: int,
+    scratch: ndarray,
+    violations: ndarray,
+) -> float:
+    """Fill in the violations of these rows, and return the largest."""
+    worst, y, n_columns = 0.0, np.uint64(len(table.margins)), np.uint64(alpha.shape[1])
+    margins, each = scratch[0], scratch[1, :n_columns]
+    for i in range(np.uint64(first), np.uint64(last)):
+        if np.uint64(labels[i]) != y:
+            y, moved = np.uint64(labels[i]), intercept[None]
+            for j in range(n_columns):
+                of_intercept = shared_part(table, y, moved, 0) + own_part(table, y, j, moved, 0)
+                margins[j] = table.margins[y, j] - of_intercept
+        shared = shared_part(table, y, scores, i)
+        if table.is_max:
+            for j in range(n_columns):
+                gradient = margins[j] - shared - own_part(table, y, j, scores, i)
+                each[j] = gradient if table.costs[y, j] else -FAR
+            worst = max(worst, max_violation(each, alpha[i], row_costs[i], each))
+            for j in range(n_columns):
+                violations[i, j] = each[j]
+            continue
+        for j in range(n_columns):
+            gradient = margins[j] - shared - own_part(table, y, j, scores, i)
+            violation = sum_violation(gradient, alpha[i, j], row_costs[i] * table.costs[y, j])
+            violations[i, j], worst = violation, max(worst, violation)
+    return worst
