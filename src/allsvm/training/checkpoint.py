@@ -160,6 +160,11 @@ def _settings_digest(plan: Plan) -> str:
         codes = table.codes
         described += [codes.outputs, codes.values, table.margin, table.cost]
         described.append([codes.constant, table.loss == "max"])
+        if not table.is_plain:
+            described += [
+                [table.squared, table.intercept_only, *table.balance],
+                np.zeros(0) if table.offsets is None else table.offsets,
+            ]
     for part in plan.parts:
         described.append([part.c_scale, part.penalty == "l1", *(part.classes or ())])
     return _digest(*described)

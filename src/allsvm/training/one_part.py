@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from allsvm.solvers.fit import solve
 from allsvm.solvers.lp.solve import solve_lp
 from allsvm.solvers.settings import Settings
 from allsvm.solvers.solution import Solution, unchecked
+from allsvm.training.found_margin import margin_of, solve_to_its_margin
 from allsvm.training.plan import Plan
 
 
@@ -101,7 +103,11 @@ def solve_part(plan: Plan, number: int, settings: Settings, start: WarmStart | N
             if key in pool.need_float64:
                 settings = replace(settings, precision="float64")
             with pool.open(key, part.table, data, len(plan.parts), settings) as backend:
-                solution = solve(problem, backend, settings, state)
+                if part.finds_its_margin:
+                    again = partial(solve, problem, backend)
+                    solution = solve_to_its_margin(again, data, settings, state)
+                else:
+                    solution = solve(problem, backend, settings, state)
             if pool.whole is not None and solution.precision == "float64":
                 pool.need_float64.add(key)
     except OutOfTime:
@@ -114,12 +120,15 @@ def solve_part(plan: Plan, number: int, settings: Settings, start: WarmStart | N
 def _solved_part(
     plan: Plan, part: Part, places: np.ndarray, data: TrainingRows, solution: Solution
 ) -> SolvedPart:
-    scale, proof = part.score_scale, solution.certificate
+    proof, margin, kept = solution.certificate, 1.0, part.table.n_weighted
+    if part.finds_its_margin:
+        margin = float(margin_of(solution.intercept[-1], proof.violation))
+    scale = part.score_scale / margin
     used = np.flatnonzero(solution.coefficients.any(axis=1))
-    support, coefficients = places[used], scale * solution.coefficients[used].T
-    weights, intercept = None, scale * solution.intercept
+    support, coefficients = places[used], scale * solution.coefficients[used, :kept].T
+    weights, intercept = None, scale * solution.intercept[:kept]
     if solution.weights is not None:
-        model = data.linear_model(scale * solution.weights, intercept)
+        model = data.linear_model(scale * solution.weights[:kept], intercept)
         weights, intercept = model.vectors, model.intercept
         if plan.features is not None:  # Linear in the features is an expansion on the landmarks.
             support, coefficients, weights = plan.features.landmarks, model.coefficients, None
@@ -135,13 +144,13 @@ def _solved_part(
         coefficients=coefficients,
         weights=weights,
         intercept=intercept,
-        products=scale**2 * solution.products,
-        certificate=Certificate.of(*objectives, proof.violation, proof.converged),
+        products=scale**2 * solution.products[:kept, :kept],
+        certificate=Certificate.of(*objectives, proof.violation / margin, proof.converged),
         rounds=solution.rounds,
         precision=solution.model_precision,
         stopped_by=solution.stopped_by,
         negative_curvature=solution.negative_curvature,
         start=WarmStart.of(solution.state, plan.request.C, growth),
         vectors=solution.vectors if is_whole else None,
-        outputs=scale * solution.scores if has_outputs else None,
+        outputs=scale * solution.scores[:, :kept] if has_outputs else None,
     )

@@ -16,8 +16,10 @@ from allsvm.runtime.deadline import OutOfTime, abandoned_once, check_time
 from allsvm.solvers.settings import Round, Settings
 from allsvm.training.nystroem.landmarks import features_for
 from allsvm.training.one_part import SolvedPart, WarmStart, WarmStarts, solve_part
-from allsvm.training.pair_form import pair_form
-from allsvm.training.pairs import PairFit
+from allsvm.training.pairs.attempt import Attempt
+from allsvm.training.pairs.form import pair_form
+from allsvm.training.pairs.programs import PairPrograms
+from allsvm.training.pairs.result import solved_pairs
 from allsvm.training.plan import Plan
 from allsvm.training.solved import Solved, joined
 
@@ -35,9 +37,9 @@ def solve_parts(plan: Plan, settings: Settings, starts: WarmStarts) -> Solved:
     n_parts = len(plan.parts)
     starts = starts if len(starts) == n_parts else ()
     if (form := pair_form(plan, settings)) is not None:
-        fit = PairFit(plan, form, settings, starts)
-        left = fit.attempt()
-        return fit.result(_solve_in_time(plan, settings, left) if left else {})
+        attempt = Attempt(programs := PairPrograms(plan, form, starts), settings)
+        later = _solve_in_time(plan, settings, left) if (left := attempt.run()) else {}
+        return solved_pairs(programs, attempt.precision, later)
     starts = list(starts) or [None] * n_parts
     settings = replace(settings, deadline=settings.deadline - _SECONDS_A_PART * n_parts)
     if plan.draw is not None:
@@ -117,22 +119,26 @@ def _with_zero_models(
     for number in late:
         if starts[number] is not None:
             filled[number] = filled[number]._replace(start=starts[number])
-    first, primal = filled[late[0]], _objective_at_zero(plan, late)
+    first = filled[late[0]]
+    primal = first.certificate.primal + _objective_at_zero(plan, late)
     filled[late[0]] = first._replace(certificate=replace(first.certificate, primal=primal))
     return filled
 
 
 def _zero_model(plan: Plan, table: Table) -> SolvedPart:
-    n_outputs, X, weights = table.n_outputs, plan.data.X, None
+    n_outputs, X, weights = table.n_weighted, plan.data.X, None
     if plan.data.kernel.is_linear:
         weights = (sparse.csr_array if sparse.issparse(X) else np.zeros)((n_outputs, X.shape[1]))
+    proof = Certificate(0.0, 0.0, 1.0, float(table.margin.max()), converged=False)
+    if not table.is_plain:
+        proof = Certificate.of(np.inf, -np.inf, np.inf, False)
     return SolvedPart(
         support=np.empty(0, np.int64),
         coefficients=np.empty((n_outputs, 0)),
         weights=weights,
         intercept=np.zeros(n_outputs),
         products=np.zeros((n_outputs, n_outputs)),
-        certificate=Certificate(0.0, 0.0, 1.0, float(table.margin.max()), converged=False),
+        certificate=proof,
         stopped_by="max_time",
     )
 

@@ -28,10 +28,12 @@ _COSTLY, _SHARE_OF_LINES = 100, 0.2
 _WARM_BYTES = 2**20
 
 
-def most_places(n_pairs: int, cost: float) -> float:
+def most_places(pairs: Pairs, cost: float) -> float:
     """Those of a pair that is for SMO, where `cost` is that of a `Space`."""
-    largest = _LARGEST_ALONE if n_pairs == 1 else _LARGEST_OF_MANY
-    return min(MOST_PLACES, (largest / (cost + FIXED_COST)) ** 0.5)
+    # Where sides keep their own masses, the general solver is no match even with all the threads.
+    is_alone = len(pairs.classes) == 1 and not pairs.masses[0]
+    most = ((_LARGEST_ALONE if is_alone else _LARGEST_OF_MANY) / (cost + FIXED_COST)) ** 0.5
+    return min(MOST_PLACES, most * (1 + (pairs.classes[0, 0] == pairs.classes[0, 1])))
 
 
 class Batch:
@@ -52,7 +54,7 @@ class Batch:
     def solve(self, numbers: ndarray, cache_bytes: int) -> None:
         """Those that are too large, or that the time does not reach, stay as they are."""
         values, space, classes = self.values, self.values.space, self.pairs.classes
-        is_lazy, most = space.factor is not None, most_places(len(classes), space.cost)
+        is_lazy, most = space.factor is not None, most_places(self.pairs, space.cost)
         may_store = not is_lazy or (space.cost >= _COSTLY and len(numbers) > 1)
         may_store = may_store and values.bytes_to_store() <= cache_bytes / 2
         sizes = values.places[classes[numbers]].sum(axis=1)

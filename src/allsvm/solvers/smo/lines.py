@@ -11,7 +11,7 @@ from numpy import ndarray
 
 from allsvm.kernels.panels import Panels, fill_lines
 from allsvm.runtime.compiled import compiled
-from allsvm.solvers.smo.scratch import HAND, MIDDLE, N_MADE, N_SLOTS, SIZE, Scratch
+from allsvm.solvers.smo.scratch import FIRST, HAND, MIDDLE, N_MADE, N_SLOTS, SIZE, Scratch
 from allsvm.solvers.smo.steps import NO_ROW, set_waiting
 
 
@@ -40,8 +40,14 @@ def make_lines(kernel: PairKernel, scratch: Scratch, count: int) -> None:
         scratch.owners[slots[k]] = places[k]
         scratch.whole.line_at[places[k]] = slots[k] * lines.shape[1]
     counts[N_MADE] += count
-    for side in range(2):
+    for side in range(1 + (counts[MIDDLE] < counts[SIZE])):
         label, left, right = counts[side], side * counts[MIDDLE], counts[MIDDLE + side]
+        if side and counts[FIRST] == label:
+            for slot in slots:
+                source, target = lines[slot], lines[slot, left:right]
+                for i in range(target.size):
+                    target[i] = source[i]
+            continue
         if not kernel.stored[0].size:
             fill_lines(kernel.panels, rows, label, lines, slots, left)
             continue

@@ -15,16 +15,16 @@ _WORTH_A_LINE = 0.6
 
 @compiled
 def choose_newcomers(
-    rows: SteppedRows, size: int, goal: float, chosen: ndarray, leaders: ndarray
+    rows: SteppedRows, first: int, last: int, goal: float, chosen: ndarray, leaders: ndarray
 ) -> tuple[int, float]:
-    """Returns how many it put in `chosen`, and the largest slope of any two rows.
+    """Returns how many it put in `chosen`, and the largest slope of two rows of one group.
 
     None is chosen unless one has a slope of over `goal`. `leaders` is scratch for two `Lanes`.
     """
     residuals, lanes = rows.residuals, width(rows.residuals)
-    none = with_places(subtract(zeros(residuals), 2 * FAR), 0)
+    none = with_places(subtract(zeros(residuals), 2 * FAR), first)
     rising = falling = new_rising = new_falling = none
-    for k in range(0, size, lanes):
+    for k in range(first, last, lanes):
         own = load(residuals, k)
         rising = larger(with_places(add(load(rows.bars_rising, k), own), k), rising)
         falling = larger(with_places(subtract(load(rows.bars_falling, k), own), k), falling)
@@ -34,10 +34,8 @@ def choose_newcomers(
         )
     store(leaders, 0, new_rising)
     store(leaders, lanes, new_falling)
-    i, j = (
-        place_of_largest(larger(rising, new_rising)),
-        place_of_largest(larger(falling, new_falling)),
-    )
+    i = place_of_largest(larger(rising, new_rising))
+    j = place_of_largest(larger(falling, new_falling))
     top = residuals[i] + max(rows.bars_rising[i], rows.waits_rising[i])
     bottom = residuals[j] - max(rows.bars_falling[j], rows.waits_falling[j])
 

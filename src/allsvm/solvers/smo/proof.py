@@ -1,6 +1,6 @@
 """The audit of one pair, and bounds on its optimum, as solvers/certificate/ has them for a table.
 
-It is much simpler here: Σβ = 0 exactly, and the residuals are float64 sums, so the only errors are
+It is much simpler here: Σβ is exact, and the residuals are float64 sums, so the only errors are
 those of the kernel's values and of the model's own sums.
 """
 
@@ -12,7 +12,7 @@ from numpy import ndarray
 from allsvm.problem.kkt import FAR, sum_violation
 from allsvm.problem.loss import with_loss
 from allsvm.runtime.compiled import compiled
-from allsvm.solvers.smo.scratch import SIZE, Scratch
+from allsvm.solvers.smo.scratch import MIDDLE, SIZE, Scratch
 from allsvm.solvers.smo.steps import NO_ROW
 
 
@@ -27,6 +27,7 @@ class Rounding(NamedTuple):
     copies: ndarray
     of_terms: ndarray
     of_total: float
+    of_target: float  # What the solver loses of each target, as a share of it.
     is_distance: bool
 
 
@@ -40,28 +41,37 @@ class Proof(NamedTuple):
 
 
 @compiled
-def prove(scratch: Scratch, rounding: Rounding, intercept: float) -> Proof:
-    whole, length = scratch.whole, _length_of_terms(scratch, rounding)
-    violation = allowance = norm = doubt = mass = loss = 0.0
-    for k in range(scratch.counts[SIZE]):
+def prove(
+    scratch: Scratch, rounding: Rounding, levels: tuple[float, float], masses: tuple[float, float]
+) -> Proof:
+    """Each side has its intercept in `levels`, and in `masses` the Σ|β| that is asked of it, or 0."""
+    whole, length, size = scratch.whole, _length_of_terms(scratch, rounding), scratch.counts[SIZE]
+    violation = allowance = norm = doubt = total = linear = loss = 0.0
+    of_sums = 2e-16 * size  # Those here round too, as a share of their terms.
+    for k in range(size):
         row, cost = scratch.rows[k], whole.upper[k] - whole.lower[k]
         if cost > 0:
-            target, residual, alpha = scratch.targets[k], scratch.residuals[k], abs(whole.beta[k])
+            target, residual, beta = scratch.targets[k], scratch.residuals[k], whole.beta[k]
+            sign, level = (1.0, levels[0]) if k < scratch.counts[MIDDLE] else (-1.0, levels[1])
             near = math.sqrt(scratch.squares[k]) if rounding.is_distance else length
             error = rounding.of_terms[row] * min(near, length)
-            error += rounding.of_total * abs(target - residual)
-            gradient = target * (residual - intercept)
+            error += rounding.of_total * abs(target - residual) + rounding.of_target * abs(target)
+            gradient, alpha = sign * (residual - level), abs(beta)
             own = sum_violation(gradient, alpha, cost) + error
             violation, allowance = max(violation, own), max(allowance, error if own > 0 else 0.0)
-            norm, doubt = norm + whole.beta[k] * (target - residual), doubt + alpha * error
-            mass, loss = mass + alpha, loss + with_loss(0.0, gradient + error, cost, False)
-    largest_norm = max(norm, 0.0) + doubt
-    # The best multiple of these multipliers that keeps them within their bounds.
-    scale = min(1.0, mass / largest_norm) if largest_norm > 0 else 1.0
-    dual, is_convex = scale * (mass - scale * largest_norm / 2), norm >= -doubt - 1e-6 * mass
-    of_sums = 1 + 2e-16 * scratch.counts[SIZE]  # Those above round too.
-    primal = (largest_norm / 2 + loss) * of_sums
-    return Proof(min(violation, FAR), allowance, norm, primal, dual / of_sums, is_convex)
+            norm, doubt = norm + beta * (target - residual), doubt + alpha * error
+            total, linear = total + alpha, linear + beta * (target - level)
+            loss += with_loss(0.0, gradient + error, cost, False)
+    largest_norm, price = max(norm, 0.0) + doubt, masses[0] * levels[0] - masses[1] * levels[1]
+    # The best multiple of these multipliers that is allowed.
+    scale = max(0.0, min(1.0, linear / largest_norm)) if largest_norm > 0 and not masses[0] else 1.0
+    primal, dual = largest_norm / 2 + loss, scale * (linear - scale * largest_norm / 2)
+    slack = of_sums * (primal + abs(price))
+    bounds, is_convex = (
+        (primal + price + slack, dual + price - slack),
+        norm >= -doubt - 1e-6 * total,
+    )
+    return Proof(min(violation, FAR), allowance, norm, bounds[0], bounds[1], is_convex)
 
 
 @compiled(inner=True)

@@ -1,6 +1,8 @@
 """One pair's rows, laid out in a thread's own memory.
 
-The first class's rows come first and then the second's, each padded to whole `Lanes`.
+A pair has two *sides*: the rows whose β is not negative, and then those whose β is not positive,
+each padded to whole `Lanes`. They are two classes, or for a regression the same rows twice. To find
+outliers, the second has NO_CLASS.
 """
 
 from typing import Any, NamedTuple
@@ -14,9 +16,10 @@ from allsvm.solvers.smo.steps import NO_ROW, SteppedRows
 
 # `fill_lines` makes so many in the time of one.
 LINES_AT_ONCE = 6
-# In `Scratch.counts`: the pair's two classes, the second's first place, the number of places; the
+# In `Scratch.counts`: the two sides' classes, the second's first place, the number of places; the
 # lines that have been made, the slots in use, and the next slot to look at for reuse.
 FIRST, SECOND, MIDDLE, SIZE, N_MADE, N_SLOTS, HAND = range(7)
+NO_CLASS = -1
 
 
 class Scratch(NamedTuple):
@@ -77,12 +80,12 @@ def lay_out(starts: ndarray, diagonal: ndarray, first: int, second: int, scratch
     counts, whole, at = scratch.counts, scratch.whole, 0
     if counts[FIRST] == first and counts[SECOND] == second:
         return
-    for label, target in ((first, 1.0), (second, -1.0)):
-        counts[MIDDLE], count = at, starts[label + 1] - starts[label]
+    for label in (first, second):
+        counts[MIDDLE], count = at, 0 if label == NO_CLASS else starts[label + 1] - starts[label]
         for k in range(count + -count % width(whole.lines)):
             scratch.rows[at] = starts[label] + k if k < count else NO_ROW
             whole.diagonal[at] = diagonal[starts[label] + min(k, count - 1)]
-            scratch.targets[at], whole.line_at[at] = target, NO_ROW
+            whole.line_at[at] = NO_ROW
             at += 1
     counts[FIRST], counts[SECOND], counts[SIZE] = first, second, at
     counts[N_MADE] = counts[N_SLOTS] = counts[HAND] = 0

@@ -11,7 +11,7 @@ from allsvm.runtime.compiled import compiled
 from allsvm.runtime.lanes import width
 from allsvm.solvers.smo.lines import PairKernel, make_lines
 from allsvm.solvers.smo.newcomers import choose_newcomers
-from allsvm.solvers.smo.scratch import N_MADE, SIZE, Scratch
+from allsvm.solvers.smo.scratch import MIDDLE, N_MADE, SIZE, Scratch
 from allsvm.solvers.smo.steps import NO_ROW, set_waiting, take_steps
 
 # Steps cut the largest slope to this share before more rows get their lines.
@@ -25,7 +25,8 @@ def run_stage(
     kernel: PairKernel,
     scratch: Scratch,
     extra: float,
-    intercept: float,
+    levels: tuple[float, float],
+    are_apart: bool,
     violation: float,
     aim: float,
     steps_a_line: float,
@@ -33,12 +34,17 @@ def run_stage(
 ) -> tuple[float, float]:
     """From this `violation` towards `aim`, with margins that are wider by `extra`.
 
+    `levels` has each side's intercept. If the sides `are_apart`, each keeps its own Σβ.
     Returns the work of its steps, and the lowest curvature that they met.
     """
     whole, near, members, wanted = scratch.whole, scratch.near, scratch.members, scratch.wanted[0]
-    size, n_near = scratch.counts[SIZE], _list_near(scratch, extra, intercept, violation)
-    shrinks = 2 * n_near <= size and (n_near + width(near.lines)) ** 2 <= near.lines.size
-    rows, length = (near, _copy_near(scratch, n_near)) if shrinks else (whole, size)
+    size, middle = scratch.counts[SIZE], scratch.counts[MIDDLE]
+    near_split, n_near = _list_near(scratch, extra, levels, are_apart, violation)
+    shrinks = 2 * n_near <= size and n_near**2 <= near.lines.size
+    rows, split, length = whole, middle if are_apart else size, size
+    if shrinks:
+        rows, split, length = near, near_split, n_near
+        _copy_near(scratch, n_near)
     for k in range(length):
         set_waiting(rows, k, whole.line_at[members[k] if shrinks else k] == NO_ROW)
 
@@ -47,14 +53,22 @@ def run_stage(
     while True:
         most = int(min(steps_a_line * (16 + scratch.counts[N_MADE]), 1 + budget / price)) - n_steps
         if needed == NO_ROW:
-            count, slope = choose_newcomers(rows, length, 2 * aim, wanted, scratch.leaders)
-            if most <= 0 or not slope > 2 * aim or (slope == last_slope and not count):
+            if most <= 0:
                 break
-            for k in range(count):
-                set_waiting(rows, wanted[k], False)
-                wanted[k] = members[wanted[k]] if shrinks else wanted[k]
-            if count:
-                make_lines(kernel, scratch, count)
+            slope, n_new = 0.0, 0
+            for group in range(2):
+                first, last = (split, length) if group else (0, split)
+                if first == last:
+                    continue
+                count, own = choose_newcomers(rows, first, last, 2 * aim, wanted, scratch.leaders)
+                for k in range(count):
+                    set_waiting(rows, wanted[k], False)
+                    wanted[k] = members[wanted[k]] if shrinks else wanted[k]
+                if count:
+                    make_lines(kernel, scratch, count)
+                slope, n_new = max(slope, own), n_new + count
+            if not slope > 2 * aim or (slope == last_slope and not n_new):
+                break
             goal, last_slope = max(2 * aim, _BETWEEN_NEWCOMERS * slope), slope
         else:  # A near row's line is taken from its whole one.
             wanted[0] = place = members[needed]
@@ -64,37 +78,50 @@ def run_stage(
             source, target = whole.lines[whole.line_at[place] :], near.lines[near.line_at[needed] :]
             for k in range(length):
                 target[k] = source[np.uint64(members[k])]
-        needed, taken, curvature = take_steps(rows, length, goal, most)
+        needed, taken, curvature = take_steps(rows, split, length, goal, most)
         n_steps, lowest = n_steps + taken, min(lowest, curvature)
     for k in range(n_near if shrinks else 0):
-        whole.beta[members[k]] = near.beta[k]
+        if near.lower[k] < near.upper[k]:
+            whole.beta[members[k]] = near.beta[k]
     return n_steps * price, lowest
 
 
 @compiled(inner=True)
-def _list_near(scratch: Scratch, extra: float, intercept: float, violation: float) -> int:
-    """Round the residuals for the steps, and count the rows that could take part in one now."""
-    whole, count = scratch.whole, 0
-    for k in range(scratch.counts[SIZE]):
-        residual = scratch.residuals[k] + extra * scratch.targets[k] - intercept
-        rise = residual if whole.beta[k] < whole.upper[k] else -FAR
-        fall = -residual if whole.beta[k] > whole.lower[k] else -FAR
-        whole.residuals[k], scratch.members[count] = residual, k
-        count += max(rise, fall) > -1.001 * violation
-    return count
+def _list_near(
+    scratch: Scratch, extra: float, levels: tuple[float, float], are_apart: bool, violation: float
+) -> tuple[int, int]:
+    """Round the residuals for the steps, and list the rows that could take part in one now.
+
+    Each group is padded by repeating a row. Returns where the first ends, and where the last does.
+    """
+    whole, members, middle, split, count = (
+        scratch.whole,
+        scratch.members,
+        scratch.counts[MIDDLE],
+        0,
+        0,
+    )
+    for side in range(2):
+        shift = (-extra if side else extra) - levels[side]
+        for k in range(side * middle, scratch.counts[MIDDLE + side]):
+            residual = scratch.residuals[k] + shift
+            rise = residual if whole.beta[k] < whole.upper[k] else -FAR
+            fall = -residual if whole.beta[k] > whole.lower[k] else -FAR
+            whole.residuals[k], members[count] = residual, k
+            count += max(rise, fall) > -1.001 * violation
+        while (side or are_apart) and count % width(whole.lines):
+            members[count], count = members[count - 1], count + 1
+        split = split if side and are_apart else count
+    return split, count
 
 
 @compiled(inner=True)
-def _copy_near(scratch: Scratch, count: int) -> int:
-    """Returns their number with padding."""
+def _copy_near(scratch: Scratch, count: int) -> None:
     whole, near, members = scratch.whole, scratch.near, scratch.members
-    length = count + -count % width(whole.lines)
-    for k in range(length):
-        members[k] = place = members[min(k, count - 1)]
+    for k in range(count):
+        place = members[k]
         near.lower[k], near.upper[k] = whole.lower[place], whole.upper[place]
-        if k >= count:
+        if k and place == members[k - 1]:
             near.lower[k] = near.upper[k] = whole.beta[place]
         near.residuals[k], near.diagonal[k] = whole.residuals[place], whole.diagonal[place]
-        near.line_at[k] = NO_ROW
-        near.beta[k] = whole.beta[place]
-    return length
+        near.beta[k], near.line_at[k] = whole.beta[place], NO_ROW

@@ -1,10 +1,10 @@
 """Sequential minimal optimisation (SMO) of a program with one output:
 
-    max Σ β_i target_i − ½ βᵀ G β,    lower ≤ β ≤ upper,    Σβ fixed
+    max Σ β_i target_i − ½ βᵀ G β,    lower ≤ β ≤ upper,    Σβ fixed in each of one or two groups
 
-A step raises one β and lowers another as much. So the intercept costs nothing, and neither does the
-place of the kernel's origin. The first row is the one that would most like to rise, and the second
-the one with which it gains most (Fan, Chen and Lin, 2005).
+A step raises one β and lowers another of its group as much. So the intercept costs nothing, and
+neither does the place of the kernel's origin. The first row is the one that would most like to
+rise, and the second the one with which it gains most (Fan, Chen and Lin, 2005).
 """
 
 from typing import NamedTuple
@@ -62,21 +62,31 @@ def set_waiting(rows: SteppedRows, i: int, waits: bool) -> None:
 
 
 @compiled
-def take_steps(rows: SteppedRows, size: int, goal: float, most: int) -> tuple[int, int, float]:
-    """Step the first `size` rows until no two have a slope of over `goal`.
+def take_steps(
+    rows: SteppedRows, split: int, size: int, goal: float, most: int
+) -> tuple[int, int, float]:
+    """Step the groups `0:split` and `split:size` in turn, until no slope is over `goal`.
 
     It ends sooner after `most` steps, or at a row that has no line. Returns that row or NO_ROW, the
     number of steps, and the lowest curvature that it met, as a share of the rows' own values.
     """
     beta, lower, upper, line_at, residuals, bars_rising, bars_falling, _, _, _, lines = rows
-    i, lowest = _move_residuals(rows, size, 0, 0, 0.0), 0.0
-    for count in range(most):
+    n_groups, n_settled, count, lowest, at_i, at_j, step = 1 + (split < size), 0, 0, 0.0, 0, 0, 0.0
+    first, last = 0, split
+    while n_settled < n_groups:
+        i = _move_residuals(rows, first, last, at_i, at_j, step)
+        if n_groups > 1:  # The other group's turn.
+            first, last = (split, size) if last == split else (0, split)
+            i = _move_residuals(rows, first, last, at_i, at_j, step)
+        step, n_settled = 0.0, n_settled + 1
+        if count >= most or first == last or bars_rising[i]:
+            continue
         if line_at[i] == NO_ROW:
             return i, count, lowest
-        j, steepest = _best_partner(rows, size, i)
-        slope = np.float64(residuals[i] - residuals[j] + bars_rising[i] + bars_falling[j])
+        j, steepest = _best_partner(rows, first, last, i)
+        slope = np.float64(residuals[i] - residuals[j] + bars_falling[j])
         if not (slope > goal or slope > 0 and residuals[i] - residuals[steepest] > goal):
-            return NO_ROW, count, lowest
+            continue
         if line_at[j] == NO_ROW:
             return j, count, lowest
 
@@ -87,40 +97,39 @@ def take_steps(rows: SteppedRows, size: int, goal: float, most: int) -> tuple[in
             lowest = min(lowest, curvature / (abs(own_i) + abs(own_j) + 1e-300))
         above, below = upper[i] - beta[i], beta[j] - lower[j]
         step = min(_OVER_RELAXATION * slope / max(curvature, 1e-300), above, below)
-        reach = step * (1 + _ROUNDING)
+        reach, count, n_settled = step * (1 + _ROUNDING), count + 1, 0
         set_beta(rows, i, upper[i] if reach >= above else beta[i] + step)
         set_beta(rows, j, lower[j] if reach >= below else beta[j] - step)
-        i = _move_residuals(rows, size, at_i, at_j, step)
-    return NO_ROW, most, lowest
+    return NO_ROW, count, lowest
 
 
 @compiled(inner=True)
-def _move_residuals(rows: SteppedRows, size: int, at_i: int, at_j: int, step: float) -> int:
+def _move_residuals(
+    rows: SteppedRows, first: int, last: int, at_i: int, at_j: int, step: float
+) -> int:
     """Returns the row with the largest residual of those that can rise."""
     residuals, lines = rows.residuals, rows.lines
-    best = with_places(subtract(zeros(residuals), 2 * FAR), 0)
-    for k in range(0, size, width(residuals)):
+    best = with_places(subtract(zeros(residuals), 2 * FAR), first)
+    for k in range(first, last, width(residuals)):
         moved = load(residuals, k)
         if step:
-            moved = add(
-                moved, multiply(subtract(load(lines, at_j + k), load(lines, at_i + k)), step)
-            )
+            difference = subtract(load(lines, at_j + k), load(lines, at_i + k))
+            moved = add(moved, multiply(difference, step))
             store(residuals, k, moved)
         best = larger(with_places(add(moved, load(rows.bars_rising, k)), k), best)
     return place_of_largest(best)
 
 
 @compiled(inner=True)
-def _best_partner(rows: SteppedRows, size: int, i: int) -> tuple[int, int]:
+def _best_partner(rows: SteppedRows, first: int, last: int, i: int) -> tuple[int, int]:
     """The row with the largest slope² / curvature, and the one with the largest slope."""
     residuals, lines, at = rows.residuals, rows.lines, rows.line_at[i]
     none, level, own = zeros(residuals), residuals[i], lines[at + i]
-    best, steepest, least = none, none, 1e-7 * abs(own) + 1e-20
-    for k in range(0, size, width(residuals)):
+    best = steepest = with_places(subtract(none, 1.0), first)
+    least = 1e-7 * abs(own) + 1e-20
+    for k in range(first, last, width(residuals)):
         slope = larger(add(subtract(load(rows.bars_falling, k), load(residuals, k)), level), none)
         curvature = add(add(multiply(load(lines, at + k), -2.0), load(rows.diagonal, k)), own)
-        best = larger(
-            with_places(divide(multiply(slope, slope), larger(curvature, least)), k), best
-        )
-        steepest = larger(with_places(slope, k), steepest)
+        gain = divide(multiply(slope, slope), larger(curvature, least))
+        best, steepest = larger(with_places(gain, k), best), larger(with_places(slope, k), steepest)
     return place_of_largest(best), place_of_largest(steepest)

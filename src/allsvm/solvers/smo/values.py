@@ -39,7 +39,8 @@ class PairValues:
         if not space.largest(points) < np.finfo(dtype).max ** 0.5:
             raise OverflowError
         self.rounding = _rounding(data, space.depth or data.space(dtype).depth, dtype, workers)
-        self.places = padded(starts[1:] - starts[:-1], dtype)  # By class.
+        # By class, and last those of NO_CLASS.
+        self.places = padded(np.append(starts[1:] - starts[:-1], 0), dtype)
         kernel, none = data.kernel, np.empty((0, 0), dtype)
         if kernel.is_distance:
             diagonal = np.ones(len(points), dtype)
@@ -78,7 +79,7 @@ class PairValues:
     def stored(self, classes: ndarray, numbers: ndarray) -> Iterator[tuple[PairKernel, ndarray]]:
         """For each two groups, their values and those of these pairs that they serve."""
         edges = self._groups()
-        first, second = np.searchsorted(edges, classes[numbers].T, side="right") - 1
+        first, second = np.searchsorted(edges, classes[numbers].T.clip(0), side="right") - 1
         groups = list(enumerate(slice(*ends) for ends in pairwise(self.starts[edges].tolist())))
         for (g, down), (h, across) in combinations_with_replacement(groups, 2):
             if len(served := numbers[(first == g) & (second == h)]):
@@ -131,16 +132,19 @@ def _rounding(data: TrainingRows, depth: float, dtype: np.dtype, workers: Worker
     n_rows, prints = len(sizes.sizes), sizes.fingerprints
     # The solver's kernel values round, and so do the model's.
     of_terms = one_pass_deviations(sizes, bound_of(2**0.5, dtype), n_rows, depth)
+    # The solver adds terms one by one in float64, as a linear model does for w. Such a sum may grow
+    # to √rows times the terms' norm. That model then adds the origin's part to its intercept.
+    roundings, in_float64 = n_rows * sizes.amplitudes, bound_of(1.0, np.dtype(np.float64))
     if data.origin is not None:
-        # The model sums w first, whose norm is at most √rows times the terms', and then adds the
-        # origin's part to its intercept.
-        of_origin = np.linalg.norm(data.origin) * (2 + len(data.origin)) ** 0.5
-        roundings = n_rows * sizes.amplitudes + n_rows**0.5 * of_origin
-        of_terms += bound_of(roundings, np.dtype(np.float64))
+        roundings += np.linalg.norm(data.origin) * (n_rows * (2 + len(data.origin))) ** 0.5
+    of_terms += in_float64 * roundings
     # A sum is rounded about once for each chunk of vectors, at most.
     of_total = bound_of((2 + n_rows / VECTORS_A_CHUNK) ** 0.5, dtype)
     copies = np.sort(prints).searchsorted(prints)
-    return Rounding(sizes.amplitudes, copies, of_terms, of_total, sizes.kernel.is_distance)
+    of_target = in_float64 * n_rows**0.5
+    return Rounding(
+        sizes.amplitudes, copies, of_terms, of_total, of_target, sizes.kernel.is_distance
+    )
 
 
 @compiled

@@ -43,15 +43,6 @@ def _fill_coefficients(
         ends[number + 1] = count
 
 
-def runs_of(alpha: ndarray, pair: ndarray, starts: ndarray) -> tuple[ndarray, ndarray]:
-    """Views of one pair's multipliers: its first class's, and its second's."""
-    first, second = pair
-    return (
-        alpha[second - 1, starts[first] : starts[first + 1]],
-        alpha[first, starts[second] : starts[second + 1]],
-    )
-
-
 @dataclass(frozen=True, eq=False)
 class PairStarts(Sequence[WarmStart | None]):
     """The warm starts of every pair, without an object for each. They are their coefficients."""
@@ -76,7 +67,7 @@ class PairStarts(Sequence[WarmStart | None]):
         rows, values = self.support[given.indices[own]], given.data[own]
         sizes = starts[first + 1] - starts[first], starts[second + 1] - starts[second]
         places = rows - np.where(values > 0, starts[first], starts[second] - sizes[0])
-        shape, intercept = (int(sum(sizes)), 1), self.intercept[[number]]
+        shape, intercept = (int(sum(sizes)), 1), self.intercept[number]
         return WarmStart(shape, places, abs(values), intercept, self.C, self.growth[number])
 
     def write_to(self, alpha: ndarray, C: float) -> None:

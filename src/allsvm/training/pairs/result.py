@@ -1,0 +1,144 @@
+"""One model of all pairs, whichever solver had each last."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from allsvm.backends.rows import TrainingRows
+from allsvm.kernels.matrices import as_floats, centred
+from allsvm.model.model import Certificate
+from allsvm.solvers.smo.pair import SOLVED, WAITING
+from allsvm.training.found_margin import margin_of
+from allsvm.training.one_part import SolvedPart, WarmStart, WarmStarts
+from allsvm.training.pairs.programs import PairPrograms
+from allsvm.training.pairs.starts import PairStarts, coefficients_of
+from allsvm.training.solved import Solved, first_cause, joined, stacked
+
+
+def solved_pairs(programs: PairPrograms, precision: str, later: Mapping[int, SolvedPart]) -> Solved:
+    """`precision` is SMO's, and `later` what the general solver made of the pairs that were left."""
+    pairs, part, data = programs.pairs, programs.part, programs.data
+    is_solved, others = pairs.status == SOLVED, dict[int, WarmStart | None]()
+    has_curved, is_converged, cause = bool(np.isnan(pairs.dual.sum())), bool(is_solved.all()), None
+    if not is_converged:
+        others = _give_up_bad_models(programs)
+        others.update((number, each.start) for number, each in later.items())
+        later = _take_better_models(programs, later)
+        if later and len(is_solved) == 1:
+            return joined([later[0]._replace(rounds=int(pairs.rounds[0]))])
+        has_all = is_solved.sum() + len(later) == len(is_solved)
+        cause = first_cause(list(later.values())) if has_all else "max_time"
+        is_converged = bool(has_all) and all(each.certificate.converged for each in later.values())
+
+    margins: Any = 1.0
+    if pairs.finds_margin:
+        margins = margin_of((pairs.levels[:, 1] - pairs.levels[:, 0]) / 2, pairs.violation)
+        margins[list(later)] = 1.0
+    scales = np.full(len(is_solved), part.score_scale * programs.form.to_output) / margins
+    support, coefficients, starts = _coefficients(programs, scales, others)
+    levels = (pairs.levels[:, 0] + pairs.levels[:, 1]) / 2
+    weights, intercept = None, scales * levels
+    if data.kernel.is_linear:
+        weights, intercept = _linear_model(data, support, coefficients, intercept, later)
+    to_objective = part.objective_scale / programs.form.squared_code
+    dual = np.nan if data.kernel.is_indefinite else to_objective * pairs.dual.sum()
+    violation, has_outputs = (pairs.violation / margins).max(), is_converged and len(pairs.outputs)
+    return Solved(
+        support,
+        coefficients,
+        weights,
+        intercept,
+        products=(scales * scales * pairs.norm)[:, None, None],
+        certificate=Certificate.of(
+            to_objective * pairs.primal.sum(), dual, violation, is_converged
+        ),
+        rounds=pairs.rounds,
+        precision=max([precision, *(each.precision for each in later.values())]),
+        stopped_by=cause,
+        negative_curvature=has_curved or any(each.negative_curvature for each in later.values()),
+        starts=starts,
+        outputs=(scales * (pairs.outputs + levels))[:, None] if has_outputs else None,
+    )
+
+
+def _coefficients(
+    programs: PairPrograms, scales: ndarray, others: Mapping[int, WarmStart | None]
+) -> tuple[ndarray, Any, WarmStarts]:
+    """The support vectors, the outputs' coefficients on them, and the pairs' warm starts."""
+    pairs, starts = programs.pairs, programs.starts
+    has_growth = (pairs.status == SOLVED) & (pairs.norm > 0) & (pairs.dual > 0)
+    growth = 0.5 + pairs.dual / np.where(has_growth, pairs.norm, np.inf)  # See `WarmStart`.
+    if len(scales) == 1:
+        beta = pairs.alpha[0] - (pairs.alpha[1] if len(pairs.alpha) > 1 else 0)
+        beta[starts[1] :] *= -1
+        support, start = beta.nonzero()[0], others[0] if others else programs.start_of(0, growth[0])
+        return support, (scales * beta[support])[None], [start]
+    support, coefficients = coefficients_of(pairs.alpha, pairs.classes, starts)
+    own = support, coefficients, programs.form.intercept_of(pairs.levels), programs.plan.request.C
+    warm = PairStarts(pairs.classes, starts, *own, growth, others)
+    if (scales != 1).any():
+        coefficients = coefficients.copy()
+        coefficients.data *= np.repeat(scales, np.diff(coefficients.indptr))
+    return support, coefficients, warm
+
+
+def _linear_model(
+    data: TrainingRows,
+    support: ndarray,
+    coefficients: Any,
+    intercept: ndarray,
+    later: Mapping[int, SolvedPart],
+) -> tuple[Any, ndarray]:
+    """A `later` pair keeps its own w, which is what was audited."""
+    vectors = centred(as_floats(data.X[data.rows[support]]), data.origin)
+    model = data.linear_model(coefficients @ vectors, intercept)
+    if not later:
+        return model.vectors, model.intercept
+    order = np.arange(len(intercept))
+    order[list(later)] = len(order) + np.arange(len(later))
+    weights = stacked([model.vectors, *(part.weights for part in later.values())])
+    intercept = np.concatenate([model.intercept, *(part.intercept for part in later.values())])
+    return weights[order], intercept[order]
+
+
+def _give_up_bad_models(programs: PairPrograms) -> dict[int, WarmStart | None]:
+    """The zero model takes the place of those that are worse, or have no score.
+
+    Returns the warm starts of the pairs that are not solved, where they have any.
+    """
+    pairs, starts, is_plain = programs.pairs, {}, programs.part.table.is_plain
+    at_zero = programs.total_costs() if is_plain else np.full(len(pairs.status), np.inf)
+    is_waiting = pairs.status == WAITING
+    is_bad = is_waiting | ((pairs.status != SOLVED) & (pairs.primal > at_zero))
+    has_start = (pairs.status != SOLVED) & (~is_waiting | bool(len(programs.given)))
+    for number in has_start.nonzero()[0].tolist():
+        starts[number] = (programs.given_start if is_waiting[number] else programs.start_of)(number)
+        if is_bad[number]:
+            programs.set_multipliers(number, None)
+    pairs.levels[is_bad], pairs.norm[is_bad], pairs.primal[is_bad] = 0, 0, at_zero[is_bad]
+    pairs.violation[is_bad] = 1.0 if is_plain else np.inf
+    pairs.dual[is_waiting] = 0.0 if is_plain else -np.inf
+    return starts
+
+
+def _take_better_models(
+    programs: PairPrograms, later: Mapping[int, SolvedPart]
+) -> dict[int, SolvedPart]:
+    """Returns those that were taken."""
+    pairs, taken = programs.pairs, {}
+    to_objective = programs.part.objective_scale / programs.form.squared_code
+    for number, part in later.items():
+        proof, amounts = part.certificate, part.coefficients[0]
+        pairs.rounds[number] += part.rounds
+        is_better = proof.converged or proof.primal < to_objective * pairs.primal[number]
+        if is_better or pairs.status[number] == WAITING:
+            taken[number] = part
+        if number in taken and len(pairs.status) > 1:  # Each of those is in the model's own units.
+            programs.set_multipliers(number, None)
+            pairs.alpha[pairs.lines[number, 1 * (amounts < 0)], part.support] = abs(amounts)
+            pairs.levels[number], pairs.norm[number] = part.intercept[0], part.products[0, 0]
+            pairs.primal[number], pairs.dual[number] = proof.primal, proof.dual
+            pairs.violation[number] = proof.violation
+    return taken
