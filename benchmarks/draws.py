@@ -96,14 +96,16 @@ GENERATED = {
 
 
 @lru_cache(maxsize=1)
-def draw(seed: int, folder: Path) -> tuple[str, Workload]:
+def draw(seed: int, folder: Path, estimator: str = "SVC") -> tuple[str, Workload]:
     """A description and the workload. `folder` holds the `FILES`, as .csv or .csv.gz."""
     random = np.random.default_rng(seed)
     source = str(random.choice([*FILES, *GENERATED]))
     kernel = str(random.choice(list(KERNELS), p=list(KERNELS.values())))
-    X, y, n_rows = _rows(
-        source, MOST_LINEAR_ROWS if kernel == "linear" else MOST_ROWS, random, folder
-    )
+    kernel = "linear" if estimator.startswith("Linear") else kernel
+    # The kernel peers of the other estimators would all be stopped on more rows.
+    takes_many = kernel == "linear" and estimator in ("SVC", "LinearSVC", "LinearSVR")
+    most, is_regression = MOST_LINEAR_ROWS if takes_many else MOST_ROWS, estimator.endswith("R")
+    X, y, n_rows = _rows(source, most, random, folder, is_regression)
     scaling = _scaling(source, random)
     if source == "debian-sections":
         X = TfidfVectorizer(sublinear_tf=True).fit(X[:n_rows]).transform(X)
@@ -111,8 +113,12 @@ def draw(seed: int, folder: Path) -> tuple[str, Workload]:
         scaler = StandardScaler() if scaling == "standard" else MinMaxScaler((-1, 1))
         X = np.ascontiguousarray(scaler.fit(X[:n_rows]).transform(X))
     parameters = _parameters(kernel, X[:n_rows], random)
+    parameters = _for_estimator(parameters, estimator, y[:n_rows], random)
+    if is_regression:
+        y = _values(y, random)
     shown = (f"{k}={v:.3g}" if isinstance(v, float) else f"{k}={v}" for k, v in parameters.items())
-    size = f"{n_rows}×{X.shape[1]}, {len(np.unique(y[:n_rows]))} classes"
+    size = f"{n_rows}×{X.shape[1]}"
+    size += f", {len(np.unique(y[:n_rows]))} classes" if estimator.endswith("C") else ""
     name = f"{source} {size}, {scaling}, {' '.join(shown)}"
     return name, Workload(X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:], parameters)
 
@@ -121,24 +127,26 @@ def _log_uniform(low, high, random):
     return math.exp(random.uniform(math.log(low), math.log(high)))
 
 
-def _rows(source, most, random, folder):
+def _rows(source, most, random, folder, keeps_values):
     """X, y, and how many of their rows are for training. The rest are for testing."""
     if source in GENERATED:
         make, available = GENERATED[source]
         n_rows = round(_log_uniform(FEWEST_ROWS, min(most, available), random))
         return *make(n_rows + min(n_rows, MOST_TEST_ROWS), random), n_rows
-    X, y = from_file(source, folder, random)
+    X, y = from_file(source, folder, random, keeps_values)
     available = len(y) - min(len(y) // 5, MOST_TEST_ROWS)
     n_rows = round(_log_uniform(FEWEST_ROWS, min(most, available), random))
     taken = random.permutation(len(y))[: n_rows + MOST_TEST_ROWS]
     return X[taken], y[taken], n_rows
 
 
-def from_file(name, folder, random):
-    """X and y. A `target` is cut into a random number of quantiles."""
+def from_file(name, folder, random, keeps_values=False):
+    """X and y. A `target` is cut into a random number of quantiles, unless it `keeps_values`."""
     path = next(folder.glob(f"{name}.csv*"))
     table = pd.read_csv(path, keep_default_na=False, na_values=[""])
-    if "target" in table:
+    if "target" in table and keeps_values:
+        y = table.pop("target").to_numpy(np.float64)
+    elif "target" in table:
         n_classes = int(random.integers(5, 13))
         y = pd.qcut(table.pop("target"), n_classes, labels=False, duplicates="drop").to_numpy()
     else:
@@ -167,3 +175,28 @@ def _parameters(kernel, X, random):
     if random.random() < 0.2:
         parameters["class_weight"] = "balanced"
     return parameters
+
+
+def _for_estimator(parameters, estimator, y, random):
+    """ν is 0.5 in half of the draws, but never over 0.9 of what the classes' sizes allow."""
+    if estimator == "SVC":
+        return parameters
+    unknown = {"kernel"} if estimator.startswith("Linear") else set()
+    unknown |= set() if estimator == "LinearSVC" else {"class_weight"}
+    unknown |= {"C"} if estimator in ("NuSVC", "OneClassSVM") else set()
+    parameters = {name: value for name, value in parameters.items() if name not in unknown}
+    if estimator in ("NuSVC", "NuSVR", "OneClassSVM"):
+        parameters["nu"] = 0.5 if random.random() < 0.5 else _log_uniform(0.05, 0.7, random)
+    if estimator == "NuSVC":
+        counts = np.unique(y, return_counts=True)[1]
+        most = 2 * counts.min() / (counts.min() + counts.max())
+        parameters["nu"] = min(parameters["nu"], 0.9 * float(most))
+    return parameters
+
+
+def _values(y, random):
+    """Standardised. Classes become a random value each, plus noise."""
+    if y.dtype.kind != "f":
+        y = random.normal(size=y.max() + 1)[y]
+        y = y + 0.3 * y.std() * random.normal(size=len(y))
+    return (y - y.mean()) / y.std()

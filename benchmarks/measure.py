@@ -61,6 +61,8 @@ def estimator_for(library, parameters):
         return LinearSVC(**{k: v for k, v in parameters.items() if k != "kernel"}, random_state=0)
     if library == "allsvm":
         from allsvm import SVC
+    elif library == "allsvm.svm":
+        from allsvm.svm import SVC
     elif library == "scikit-learn":
         from sklearn.svm import SVC
     else:

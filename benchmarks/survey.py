@@ -12,6 +12,7 @@ import json
 import signal
 import subprocess
 import warnings
+from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
@@ -29,8 +30,8 @@ def _time(contestant: str, seed: int, folder: Path) -> dict:
     X, X_test = data.X, data.X_test
     if contestant.endswith("float32"):
         X, X_test = X.astype(np.float32), X_test.astype(np.float32)
-    library = "allsvm" if contestant in MACHINES else contestant
-    parameters = data.parameters | MACHINES.get(contestant, {})
+    library, own = MACHINES.get(contestant, (contestant, {}))
+    parameters = data.parameters | own
 
     def fit(rows=slice(None), **more):
         return estimator_for(library, parameters | more).fit(X[rows], data.y[rows])
@@ -51,7 +52,7 @@ def _time(contestant: str, seed: int, folder: Path) -> dict:
         "fit": fit_seconds,
         "predict": seconds,
         "accuracy": 100 * float(np.mean(predicted == data.y_test)),
-        "converged": library != "allsvm" or model.certificate_.converged,
+        "converged": contestant not in MACHINES or model.certificate_.converged,
     }
 
 
@@ -61,17 +62,18 @@ class Contestants:
     def __init__(self, folder: Path) -> None:
         self.folder, self._processes = folder, {}
 
-    def time(self, contestant: str, seed: int) -> dict:
+    def time(self, timer: Callable[..., dict], contestant: str, seed: int, *more) -> dict:
         if contestant not in self._processes:
             self._processes[contestant] = fresh_process()
         try:
-            return self._processes[contestant].submit(_time, contestant, seed, self.folder).result()
+            process = self._processes[contestant]
+            return process.submit(timer, contestant, seed, self.folder, *more).result()
         except BrokenProcessPool:
             del self._processes[contestant]
             return {"fit": STOP_SECONDS, "converged": False}
 
 
-def _commit_seed() -> int:
+def commit_seed() -> int:
     command = ["git", "-C", str(Path(__file__).parent), "rev-parse", "HEAD"]
     return int(subprocess.check_output(command)[:8], 16)
 
@@ -91,14 +93,14 @@ def main() -> None:
     if options.against:
         earlier = json.loads(options.against.read_text("utf-8"))
     else:
-        first = _commit_seed() if options.seed is None else options.seed
+        first = commit_seed() if options.seed is None else options.seed
         earlier = [{"seed": first + number} for number in range(options.draws)]
     contestants, run = Contestants(options.folder), []
     for before in earlier:
         name, data = draw(before["seed"], options.folder)
         peers = (*PEERS, "LinearSVC") if data.parameters["kernel"] == "linear" else PEERS
         timed = [*MACHINES, *(peer for peer in peers if peer not in before)]
-        results = {contestant: contestants.time(contestant, before["seed"]) for contestant in timed}
+        results = {who: contestants.time(_time, who, before["seed"]) for who in timed}
         run.append(before | {"name": name} | results)
         times = ", ".join(f"{who} {of['fit']:.3g} s" for who, of in results.items())
         print(f"{before['seed']} {name}: {times}", flush=True)

@@ -7,7 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from measure import PEERS
 
-MACHINES = {"default": {}, "one-vs-one": {"machine": "ovo"}}
+# Our contestants: the library that `estimator_for` knows, and further parameters.
+MACHINES = {
+    "default": ("allsvm", {}),
+    "one-vs-one": ("allsvm", {"machine": "ovo"}),
+    "allsvm.svm.SVC": ("allsvm.svm", {}),
+}
 # The best ratio that a fit which did not converge can count as.
 UNCONVERGED = 0.1
 _COLOURS = {"default": "#0072B2", "one-vs-one": "#D55E00"}

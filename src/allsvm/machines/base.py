@@ -74,6 +74,11 @@ class EveryPair(Sequence[Part]):
         return replace(self.part, classes=tuple(self.classes[number].tolist()))
 
 
+def distinct(parts: Sequence[Part]) -> Sequence[Part]:
+    """Without those that differ from the first only in their classes, where that is known."""
+    return parts[:1] if isinstance(parts, EveryPair) else parts
+
+
 class Machine:
     """Subclass this as a frozen dataclass. A joint machine defines only `table`."""
 

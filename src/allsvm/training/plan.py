@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.matrices import SAMPLE_ROWS, as_floats, centre_of
 from allsvm.kernels.rounding import moments_about
 from allsvm.machines import Part
-from allsvm.machines.base import EveryPair
+from allsvm.machines.base import distinct
 from allsvm.runtime.memory import memory
 from allsvm.runtime.threads import VALUES_A_TASK, Workers
 from allsvm.training.nystroem.features import NystroemFeatures
@@ -55,9 +56,17 @@ class Plan:
         if self.features is not None:
             return self.features.rows_at(places)
         kernel, X, rows = self.data.kernel, self.data.X, self.targets.rows[places]
-        # A free intercept absorbs a shift of linear features, and centred ones round far less.
-        origin = centre_of(X, rows) if kernel.is_linear and self.request.fit_intercept else None
+        # Centred features round far less.
+        origin = centre_of(X, rows) if kernel.is_linear and self.may_shift_features else None
         return TrainingRows(kernel, X, rows, origin, self.data.shift)
+
+    @cached_property
+    def may_shift_features(self) -> bool:
+        """Whether the intercept absorbs a shift. One that has a price does not."""
+        tables = (part.table for part in distinct(self.parts))
+        return self.request.fit_intercept and not any(
+            t.balance[: t.n_weighted].any() for t in tables
+        )
 
     def is_penalised(self, part: Part) -> bool:
         """False for a linear program with C=inf, which minimises its errors alone."""
@@ -142,9 +151,8 @@ def _moments_by_chunk(X: Any, targets: Targets) -> tuple[float, float]:
 def _check_machine(plan: Plan) -> None:
     """A user's own machine may not hold together."""
     n_classes = int(plan.targets.present.sum())
-    parts, repeats = plan.parts, 1
-    if isinstance(parts, EveryPair):  # They are all alike.
-        parts, repeats = parts[:1], len(parts)
+    parts = distinct(plan.parts)
+    repeats = len(plan.parts) // len(parts)
     for part in parts:
         if (found := part.table.n_classes) != (seen := len(part.classes or range(n_classes))):
             raise ValueError(f"The machine's table has {found} of {seen} classes.")

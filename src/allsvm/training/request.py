@@ -11,7 +11,7 @@ import numpy as np
 
 from allsvm.kernels.kernel import Kernel
 from allsvm.machines import Classes, Decoder, Machine, Part, resolve
-from allsvm.machines.base import EveryPair
+from allsvm.machines.base import distinct
 from allsvm.runtime.resources import cache_bytes, thread_count
 from allsvm.solvers.settings import Settings
 from allsvm.training.targets import Targets
@@ -98,5 +98,4 @@ class Request:
 
     @property
     def has_linear_program(self) -> bool:
-        parts = self.formulation().parts
-        return not isinstance(parts, EveryPair) and any(part.penalty == "l1" for part in parts)
+        return any(part.penalty == "l1" for part in distinct(self.formulation().parts))

@@ -27,7 +27,7 @@ _FIRST_STEPS_A_LINE, _LAST_STEPS_A_LINE = 3.0, 50.0
 class Pairs(NamedTuple):
     """The programs, and how far they have come. `alpha` is also where they start from.
 
-    Where `masses` is 0, Σβ = 0. Otherwise it is Σ|β| of each side, which has an intercept of its own.
+    Where `masses` is 0, Σβ = 0. Otherwise it is Σ|β| of each side, which has its own intercept.
     """
 
     classes: ndarray  # (pairs, 2), by side

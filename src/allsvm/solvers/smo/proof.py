@@ -44,7 +44,7 @@ class Proof(NamedTuple):
 def prove(
     scratch: Scratch, rounding: Rounding, levels: tuple[float, float], masses: tuple[float, float]
 ) -> Proof:
-    """Each side has its intercept in `levels`, and in `masses` the Σ|β| that is asked of it, or 0."""
+    """Each side has its intercept in `levels`, and in `masses` the Σ|β| asked of it, or 0."""
     whole, length, size = scratch.whole, _length_of_terms(scratch, rounding), scratch.counts[SIZE]
     violation = allowance = norm = doubt = total = linear = loss = 0.0
     of_sums = 2e-16 * size  # Those here round too, as a share of their terms.

@@ -71,7 +71,7 @@ def _form_of(table: Table) -> PairForm | None:
     mirrored = [-value for value in code] + first[n_weighted:]
     if (table.cost != 1).any() or not any(code) or others not in ([], [mirrored]):
         return None
-    if table.loss == "max" and table.cost.shape[1] > 1:
+    if table.loss == "max" and table.cost.size > table.n_classes:
         return None
     # Only the mass of one side, or equal masses of two, can be asked for.
     balance = table.balance.tolist()

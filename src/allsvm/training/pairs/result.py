@@ -18,7 +18,7 @@ from allsvm.training.solved import Solved, first_cause, joined, stacked
 
 
 def solved_pairs(programs: PairPrograms, precision: str, later: Mapping[int, SolvedPart]) -> Solved:
-    """`precision` is SMO's, and `later` what the general solver made of the pairs that were left."""
+    """`precision` is SMO's, and `later` what the general solver made of the pairs left."""
     pairs, part, data = programs.pairs, programs.part, programs.data
     is_solved, others = pairs.status == SOLVED, dict[int, WarmStart | None]()
     has_curved, is_converged, cause = bool(np.isnan(pairs.dual.sum())), bool(is_solved.all()), None
