@@ -95,10 +95,12 @@ class _Crew:
             self._jobs.put(None)
         while self._size < len(jobs):
             self._size += 1
-            threading.Thread(target=self._serve, name="allsvm").start()
+            thread = threading.Thread(target=self._serve, name="allsvm")
+            thread.start()
+            self._threads.append(thread)
 
     def _serve(self) -> None:
-        # Noted here, as Ctrl-C may come while the caller is starting it.
+        # Noted here too, as Ctrl-C may come while the caller is starting it.
         self._threads.append(threading.current_thread())
         while job := self._jobs.get():
             job.run()
