@@ -21,15 +21,16 @@ def compiled(
     *,
     reorder: bool = False,
     inner: bool = False,
+    inline: bool = True,
     allocates: bool = False,
     sees_nan: bool = False,
 ) -> Any:
     """Compile on first use, without the GIL, and keep the result on disk where that is possible.
 
     `reorder` lets sums be reordered, which a dot product needs to vectorise. An `inner` function
-    is called only from compiled code. Only one that `allocates` may make an array: counting
-    references slows both the code and its compiling. Unless it `sees_nan`, it may take every
-    number to be one.
+    is called only from compiled code, and is copied into its callers unless `inline` is false.
+    Only one that `allocates` may make an array: counting references slows both the code and its
+    compiling. Unless it `sees_nan`, it may take every number to be one.
     """
     liberties = _EXACT_ORDER | {"reassoc"} if reorder else _EXACT_ORDER
     options: dict[str, Any] = {
@@ -38,7 +39,7 @@ def compiled(
         "fastmath": liberties - {"nnan"} if sees_nan else liberties,
         "no_cpython_wrapper": inner,
         "no_cfunc_wrapper": True,
-        "forceinline": inner,
+        "forceinline": inner and inline,
         "_nrt": allocates,
     }
 

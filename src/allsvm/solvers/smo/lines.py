@@ -30,7 +30,7 @@ class PairKernel(NamedTuple):
     warm_values: int  # Beyond so many, lines are reused before fresh memory is.
 
 
-@compiled
+@compiled(inner=True, inline=False)
 def make_lines(kernel: PairKernel, scratch: Scratch, count: int) -> None:
     """For the first `count` places that are `wanted`."""
     counts, lines = scratch.counts, scratch.lines
@@ -104,13 +104,13 @@ def apply_line(kernel: PairKernel, scratch: Scratch, place: int) -> None:
             squares[i] += line.dtype.type(growth) * line[i]
 
 
-@compiled
+@compiled(inner=True, inline=False)
 def apply_changes(kernel: PairKernel, scratch: Scratch) -> int:
     """`apply_line` for all rows. Returns how many had changed."""
     whole, size, places, count = scratch.whole, scratch.counts[SIZE], scratch.wanted[0], 0
     for k in range(size):
         if whole.beta[k] != scratch.applied[k]:
-            n_wanted = 0
+            n_wanted = np.int64(0)
             for later in range(k, size if whole.line_at[k] == NO_ROW else k):
                 if whole.beta[later] != scratch.applied[later] and whole.line_at[later] == NO_ROW:
                     places[n_wanted], n_wanted = later, n_wanted + 1

@@ -13,7 +13,7 @@ from allsvm.solvers.smo.steps import SteppedRows
 _WORTH_A_LINE = 0.6
 
 
-@compiled
+@compiled(inner=True, inline=False)
 def choose_newcomers(
     rows: SteppedRows, first: int, last: int, goal: float, chosen: ndarray, leaders: ndarray
 ) -> tuple[int, float]:

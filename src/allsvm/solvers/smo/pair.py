@@ -105,7 +105,7 @@ def _take_start(pairs: Pairs, number: int, scratch: Scratch) -> None:
         whole.lower[k], whole.beta[k], whole.upper[k] = -whole.upper[k], -whole.beta[k], 0.0
 
 
-@compiled(inner=True)
+@compiled(inner=True, inline=False)
 def _set_mass(alpha: ndarray, costs: ndarray, total: float, mass: float) -> None:
     """Too much is scaled down. Too little is made up by as few rows as can, evenly spread."""
     missing, room, due = mass - total, -total, 0.0

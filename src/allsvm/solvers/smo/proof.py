@@ -40,7 +40,7 @@ class Proof(NamedTuple):
     is_convex: bool
 
 
-@compiled
+@compiled(inner=True, inline=False)
 def prove(
     scratch: Scratch, rounding: Rounding, levels: tuple[float, float], masses: tuple[float, float]
 ) -> Proof:

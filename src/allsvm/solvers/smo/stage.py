@@ -20,7 +20,7 @@ _BETWEEN_NEWCOMERS = 0.5
 _PRICE_OF_A_STEP, _PRICE_OF_A_BYTE = 800.0, 0.6
 
 
-@compiled
+@compiled(inner=True, inline=False)
 def run_stage(
     kernel: PairKernel,
     scratch: Scratch,
@@ -73,7 +73,7 @@ def run_stage(
         else:  # A near row's line is taken from its whole one.
             wanted[0] = place = members[needed]
             if whole.line_at[place] == NO_ROW:
-                make_lines(kernel, scratch, 1)
+                make_lines(kernel, scratch, np.int64(1))
             near.line_at[needed], n_copied = n_copied * length, n_copied + 1
             source, target = whole.lines[whole.line_at[place] :], near.lines[near.line_at[needed] :]
             for k in range(length):

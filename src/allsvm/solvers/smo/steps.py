@@ -61,7 +61,7 @@ def set_waiting(rows: SteppedRows, i: int, waits: bool) -> None:
         rows.bars_rising[i] = rows.bars_falling[i] = -FAR
 
 
-@compiled
+@compiled(inner=True, inline=False)
 def take_steps(
     rows: SteppedRows, split: int, size: int, goal: float, most: int
 ) -> tuple[int, int, float]:

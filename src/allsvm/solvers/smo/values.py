@@ -14,6 +14,7 @@ from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.features import Features
 from allsvm.kernels.fused import VECTORS_A_CHUNK
 from allsvm.kernels.gram import gram_matrix
+from allsvm.kernels.lattice import on_lattice
 from allsvm.kernels.panels import panels_of
 from allsvm.kernels.rounding import bound_of, one_pass_deviations
 from allsvm.runtime.compiled import compiled
@@ -35,10 +36,12 @@ class PairValues:
     ) -> None:
         self.starts, self.dtype, self._workers = starts, dtype, workers
         self._is_symmetric = not data.kernel.is_given
-        self.space, self._points = space, points = data.fastest_points(dtype, workers)
+        self._data, self.space = data, data.space(dtype)
+        space, points = self.space, self.space.embed(data.X, data.rows, workers)
+        self._points, self._tiles_of = points, space
         if not space.largest(points) < np.finfo(dtype).max ** 0.5:
             raise OverflowError
-        self.rounding = _rounding(data, space.depth or data.space(dtype).depth, dtype, workers)
+        self.rounding = _rounding(data, space.depth, dtype, workers)
         # By class, and last those of NO_CLASS.
         self.places = padded(np.append(starts[1:] - starts[:-1], 0), dtype)
         kernel, none = data.kernel, np.empty((0, 0), dtype)
@@ -78,7 +81,10 @@ class PairValues:
 
     def stored(self, classes: ndarray, numbers: ndarray) -> Iterator[tuple[PairKernel, ndarray]]:
         """For each two groups, their values and those of these pairs that they serve."""
-        edges = self._groups()
+        edges, data = self._groups(), self._data
+        if not self._own and self.dtype == np.float32:
+            found = on_lattice(data.kernel, data.X, data.rows, self._workers)
+            self._tiles_of, self._points = found or (self.space, self._points)
         first, second = np.searchsorted(edges, classes[numbers].T.clip(0), side="right") - 1
         groups = list(enumerate(slice(*ends) for ends in pairwise(self.starts[edges].tolist())))
         for (g, down), (h, across) in combinations_with_replacement(groups, 2):
@@ -102,7 +108,7 @@ class PairValues:
                 self._points if len(self._points) == rows.stop - rows.start else self._points[rows]
             )
             self._own[rows.start] = (
-                gram_matrix(self.space, points, self._workers)
+                gram_matrix(self._tiles_of, points, self._workers)
                 if self._is_symmetric
                 else self._tile(rows, rows)
             )
@@ -119,7 +125,7 @@ class PairValues:
         tile = np.empty((len(vectors), len(rows)), self.dtype)
 
         def fill(band: slice) -> None:
-            self.space.tile(vectors[band], rows, tile[band])
+            self._tiles_of.tile(vectors[band], rows, tile[band])
             if transposed is not None:
                 _transpose(tile, np.arange(band.start, band.stop), transposed)
 
