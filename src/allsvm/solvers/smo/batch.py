@@ -20,7 +20,8 @@ from allsvm.solvers.smo.values import PairValues
 # One thread solves a pair. The general solver shares a large one among all, so SMO has a lone pair
 # only if all its values cost at most so many multiply-adds, and one of many if they cost so many.
 _LARGEST_ALONE, _LARGEST_OF_MANY = 6e9, 6e10
-# Stored values are all computed, needed or not, so those pairs have at most so many places.
+# Stored values are all computed, needed or not, so a pair of them has at most so many places, or
+# three times as many where ten or more share them.
 _MOST_STORED_PLACES = 4096
 # Pairs share their values if each costs this much, and a pair needs this share of its lines.
 _COSTLY, _SHARE_OF_LINES = 100, 0.2
@@ -58,12 +59,13 @@ class Batch:
         may_store = not is_lazy or (space.cost >= _COSTLY and len(numbers) > 1)
         may_store = may_store and values.bytes_to_store() <= cache_bytes / 2
         sizes = values.places[classes[numbers]].sum(axis=1)
-        fits = sizes <= (most if is_lazy else _MOST_STORED_PLACES * may_store)
+        most_stored = _MOST_STORED_PLACES * may_store * (3 if len(classes) >= 10 else 1)
+        fits = sizes <= (most if is_lazy else most_stored)
         if not len(numbers := numbers[fits]):
             return
         self._size = int(sizes[fits].max())
         self._bytes = cache_bytes // (1 + may_store) // min(self.workers.count, len(numbers))
-        if is_lazy and may_store and self._size <= _MOST_STORED_PLACES:
+        if is_lazy and self._size <= most_stored:
             self._run(values.lazy, numbers[:1], np.inf)  # Shows how many lines a pair needs.
             numbers, is_lazy = numbers[1:], self._share_of_lines < _SHARE_OF_LINES
         for kernel, served in (
@@ -97,11 +99,14 @@ class Batch:
         cost = 0.0 if is_stored else values.space.cost
         # A pair is not interrupted, so it gets half a second at most.
         seconds = min(max(settings.deadline - time.monotonic(), 0.05), 0.5)
+        work = 10 * WORK_BETWEEN_CHECKS * seconds
+        if values.is_linear:  # About what Newton's method on w would take.
+            work = min(work, 2e7 + self._size * (3000 + 4 * values.space.cost**2))
         limits = Limits(
             settings.tol,
             float(settings.widest_gap),
             price_of_a_value=(cost + FIXED_COST) / 5,
-            work_a_pair=10 * WORK_BETWEEN_CHECKS * seconds,
+            work_a_pair=work,
         )
         warm_bytes = self._bytes if values.is_kept else _WARM_BYTES * (1 + cost / FIXED_COST)
         kernel = kernel._replace(warm_values=int(warm_bytes / values.dtype.itemsize))

@@ -35,7 +35,7 @@ class PairValues:
         self, data: TrainingRows, starts: ndarray, dtype: np.dtype, workers: Workers
     ) -> None:
         self.starts, self.dtype, self._workers = starts, dtype, workers
-        self._is_symmetric = not data.kernel.is_given
+        self._is_symmetric, self.is_linear = not data.kernel.is_given, data.kernel.is_linear
         self._data, self.space = data, data.space(dtype)
         space, points = self.space, self.space.embed(data.X, data.rows, workers)
         self._points, self._tiles_of = points, space
