@@ -14,7 +14,7 @@ from allsvm.backends.optional import optional_backend
 from allsvm.estimators.input_checks import checked_features, is_narrow_map, is_plain_table
 from allsvm.kernels.given import as_given
 from allsvm.machines.winners import IN_DOUBT
-from allsvm.model.model import Finish
+from allsvm.model.model import Finish, Model
 from allsvm.runtime.resources import thread_count
 from allsvm.runtime.threads import tasks
 from allsvm.training.train import Trained
@@ -64,12 +64,16 @@ def warn_unless_optimal(trained: Trained) -> None:
             RuntimeWarning,
             stacklevel=3,
         )
+    warn_unless_converged(trained, stacklevel=4)
+
+
+def warn_unless_converged(trained: Trained, stacklevel: int = 3) -> None:
     if not trained.certificate.converged:
         warnings.warn(
             f"The fit stopped at a violation of {trained.certificate.violation:.2g} with "
             f"tol={trained.request.settings.tol:g}, as {_ADVICE[trained.solved.stopped_by]}.",
             ConvergenceWarning,
-            stacklevel=3,
+            stacklevel=stacklevel,
         )
 
 
@@ -97,9 +101,9 @@ def evaluate(
     For a Dask collection it is lazy, and with `as_table` a Dask table gives a table. If `finish`
     only `finds_classes`, it may be spared the rows whose class is beyond doubt.
     """
-    if not hasattr(estimator, "model_"):  # scikit-learn's check is slow beside one row's scores.
+    model: Any = getattr(estimator, "model_", None)
+    if model is None:  # scikit-learn's check is slow beside one row's scores.
         check_is_fitted(estimator)
-    model = estimator.model_
     if is_lazy(X):
         dask = optional_backend("dask.rows")
         checked_features(estimator, dask.example_row(X), reset=False)
@@ -115,14 +119,15 @@ def evaluate(
         if on_device is not None:
             return on_device(checked_features(estimator, X, reset=False, keep_tensor=True), finish)
     if finds_classes and model.decoder.finds_sure_winners:
-        calibration = estimator.calibration_
+        calibration = getattr(estimator, "calibration_", None)
         if calibration is None or not calibration.overrules:
-            return _classes_of(estimator, X, finish, threads)
+            return _classes_of(estimator, model, X, finish, threads)
     return model.evaluate(checked_features(estimator, X, reset=False), finish, threads)
 
 
-def _classes_of(estimator: BaseEstimator, X: Any, finish: Finish, threads: int) -> np.ndarray:
-    model = estimator.model_
+def _classes_of(
+    estimator: BaseEstimator, model: Model, X: Any, finish: Finish, threads: int
+) -> np.ndarray:
     # Rows that are not finite will be in doubt, which spares a pass over the others.
     is_unchecked = model.reads_every_feature and is_plain_table(estimator, X, reset=False)
     X = X if is_unchecked else checked_features(estimator, X, reset=False)

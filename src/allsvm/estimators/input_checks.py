@@ -78,11 +78,15 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 
 def check_parameters(estimator: BaseEstimator) -> None:
-    for name, (allowed, wanted) in _RULES.items():
-        value = getattr(estimator, name)
-        if not allowed(value):
-            raise ValueError(f"The {name!r} parameter must be {wanted}; found {value!r}.")
+    for name in _RULES:
+        check_parameter(name, getattr(estimator, name))
     resolve(estimator.machine)
+
+
+def check_parameter(name: str, value: Any, error: type[ValueError] = ValueError) -> None:
+    allowed, wanted = _RULES[name]
+    if not allowed(value):
+        raise error(f"The {name!r} parameter must be {wanted}; found {value!r}.")
 
 
 def request_of(estimator: BaseEstimator, X: Any, y: Any, weights: Any, began: float) -> Request:
@@ -148,8 +152,8 @@ def checked_features(
     if is_on_cluster(X):
         checked_features(estimator, X.example, reset)
         return X
-    kernel = kernel_class(estimator.kernel)
-    if callable(estimator.kernel):
+    kernel = kernel_class(given := getattr(estimator, "kernel", "linear"))
+    if callable(given):
         return _rows_for_callable(estimator, X, reset)
     if is_tensor(X):
         if keep_tensor and X.ndim == 2 and len(X) and bool(X.isfinite().all()):
@@ -160,7 +164,7 @@ def checked_features(
     if reset and is_narrow_map(X) and estimator.n_components and is_formula:
         return validate_data(estimator, X, dtype=None)
     is_csr = type(X) in (sparse.csr_array, sparse.csr_matrix)
-    if not (is_csr and _has_plain_columns(estimator, X, reset) and _is_finite(X.data, 1)):
+    if not (is_csr and has_plain_columns(estimator, X, reset) and _is_finite(X.data, 1)):
         X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=_FLOATS)
     elif reset:
         estimator.n_features_in_ = X.shape[1]
@@ -200,10 +204,10 @@ def is_narrow_map(X: Any) -> bool:
 
 def is_plain_table(estimator: BaseEstimator, X: Any, reset: bool) -> bool:
     """Whether it is valid if finite. scikit-learn's checks cost more than a small fit does."""
-    return type(X) is np.ndarray and _has_plain_columns(estimator, X, reset)
+    return type(X) is np.ndarray and has_plain_columns(estimator, X, reset)
 
 
-def _has_plain_columns(estimator: BaseEstimator, X: Any, reset: bool) -> bool:
+def has_plain_columns(estimator: BaseEstimator, X: Any, reset: bool) -> bool:
     return (
         X.ndim == 2
         and 0 not in X.shape

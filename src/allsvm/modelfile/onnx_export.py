@@ -5,21 +5,34 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import InputError
-from allsvm.estimators.svc import SVC
 from allsvm.kernels.arrays import ArraySpace
 from allsvm.model.model import Model
 from allsvm.model.probabilities import LEAST_LEAD
 from allsvm.modelfile.onnx_graph import Graph, GraphArray
+from allsvm.svm import OneClassSVM
+from allsvm.svm.classifiers import OneVsOneFace
+from allsvm.svm.coupling import coupled_by_steps, pair_chances
 
 
-def onnx_model_of(encoder: TableEncoder | None, svc: SVC, dtype: np.dtype) -> Any:
-    graph, labels = Graph(dtype), _labels(svc.classes_)
+def onnx_model_of(encoder: TableEncoder | None, svc: Any, dtype: np.dtype) -> Any:
+    graph = Graph(dtype)
     features, metadata = _features(graph, encoder, svc)
-    _add_answers(svc, _outputs(svc.model_, features), labels)
-    metadata["classes"] = labels.tolist()
+    outputs: Any = _outputs(svc.model_, features)
+    if is_classifier(svc):
+        labels = _labels(svc.classes_)
+        (_add_votes if isinstance(svc, OneVsOneFace) else _add_answers)(svc, outputs, labels)
+        metadata["classes"] = labels.tolist()
+    elif isinstance(svc, OneClassSVM):
+        scores = outputs.reshape(-1)
+        is_inlier = graph("Greater", scores, 0.0)
+        graph.output("label", graph("Where", is_inlier, 1, -1), ["rows"], np.int64)
+        graph.output("scores", scores, ["rows"])
+    else:
+        graph.output("value", outputs.reshape(-1), ["rows"])
     return graph.as_model({key: json.dumps(value) for key, value in metadata.items()})
 
 
@@ -32,7 +45,7 @@ def _labels(classes: np.ndarray) -> np.ndarray:
 
 
 def _features(
-    graph: Graph, encoder: TableEncoder | None, svc: SVC
+    graph: Graph, encoder: TableEncoder | None, svc: Any
 ) -> tuple[GraphArray, dict[str, Any]]:
     """What the encoder makes of the inputs, and the names of their columns."""
     if encoder is None or not encoder.kinds_:
@@ -87,19 +100,35 @@ class _GraphSpace(ArraySpace):
         return graph("Scan", _zeros(X, count), columns, Z.T, body=body, num_scan_inputs=2)
 
 
-def _add_answers(svc: SVC, outputs: Any, labels: np.ndarray) -> None:
+def _add_label(ranking: GraphArray, labels: np.ndarray) -> GraphArray:
+    """Returns the winners' numbers."""
+    graph = ranking.graph
+    winners = graph("ArgMax", ranking, axis=1, keepdims=0)
+    known = graph.array(labels, keep_dtype=True)
+    graph.output("label", graph("Gather", known, winners), ["rows"], labels.dtype)
+    return winners
+
+
+def _add_votes(svc: Any, outputs: Any, labels: np.ndarray) -> None:
+    graph, model, shape = outputs.graph, svc.model_, ["rows", len(labels)]
+    _add_label(svc._ranking(outputs), labels[model.present])
+    graph.output("scores", svc._class_scores(outputs), shape)
+    if svc._wants_probabilities and svc.probA_.size:
+        shares = coupled_by_steps(pair_chances(outputs, svc._sigmoids), int(model.present.sum()))
+        graph.output("probabilities", model.with_absent_classes(shares, 0.0), shape)
+
+
+def _add_answers(svc: Any, outputs: Any, labels: np.ndarray) -> None:
     """The graph's outputs. `SVC.predict` and `Calibration.probabilities` do the same."""
-    graph, model, calibration = outputs.graph, svc.model_, svc.calibration_
+    graph, model, calibration = outputs.graph, svc.model_, getattr(svc, "calibration_", None)
     shape = ["rows", len(labels)]
     ranking = scores = model.decoder.scores(outputs)
     if calibration is not None:
         logits = calibration.logits(model.decoder, outputs)
         ranking = logits if calibration.overrules else scores
-    winners = graph("ArgMax", ranking, axis=1, keepdims=0)
-    known = graph.array(labels[model.present], keep_dtype=True)
-    graph.output("label", graph("Gather", known, winners), ["rows"], labels.dtype)
+    winners = _add_label(ranking, labels[model.present])
     graph.output("scores", model.with_absent_classes(scores), shape)
-    if svc.probability and calibration is not None:
+    if calibration is not None and svc.probability:
         wins = graph("Equal", graph("Unsqueeze", winners, [1]), np.arange(model.present.sum()))
         lifted = graph("Where", wins, LEAST_LEAD, logits - graph("ReduceMax", logits, [1]))
         shares = graph("Softmax", lifted, axis=1)

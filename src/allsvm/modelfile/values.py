@@ -12,10 +12,12 @@ from allsvm import machines
 from allsvm.errors import InputError
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.named import make_kernel
-from allsvm.machines import Argmax, Classes, CodeLoss, Machine, Table, Votes
+from allsvm.machines import Argmax, Classes, CodeLoss, Machine, Table, Values, Votes
 from allsvm.model.model import Certificate, Model
 from allsvm.model.probabilities import Calibration
 from allsvm.runtime.archive import ARRAY_KINDS, require
+from allsvm.svm.kernel_face import Support
+from allsvm.svm.votes import PlainVotes
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,8 +38,9 @@ class AbsentMachine(Machine):
 
 # These classes' names and fields are part of the file format.
 _PARTS = (Model, Argmax, CodeLoss, Votes, Certificate, Calibration, AbsentMachine)
+_PARTS_OF_FACES = (Values, PlainVotes, Support)
 _MACHINES = (type(machines.resolve(name)) for name in machines.NAMES)
-_RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (*_PARTS, *_MACHINES)}
+_RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (*_PARTS, *_PARTS_OF_FACES, *_MACHINES)}
 
 
 class Packer:

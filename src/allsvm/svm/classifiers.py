@@ -1,0 +1,247 @@
+"""The one-vs-one classifiers, with LIBSVM's votes, ties and layout of coefficients."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import svm
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from allsvm.machines import Machine, NuOneVsOne, OneVsOne, Votes
+from allsvm.svm.coupling import coupled, fitted_sigmoids, pair_chances
+from allsvm.svm.kernel_face import KernelFace
+from allsvm.svm.votes import PlainVotes
+from allsvm.training.targets import Targets, checked_targets
+from allsvm.training.train import Trained
+
+# scikit-learn's default is False, or from version 1.9 a word that means the same.
+_NO_PROBABILITY = getattr(svm.SVC(), "probability", False)
+_PROBABILITY_RULE = {
+    "probability": ["boolean", *svm.SVC._parameter_constraints.get("probability", [])[1:]]
+}
+_ONE_VS_ONE = OneVsOne()
+
+
+def _gives_probabilities(estimator: "OneVsOneFace") -> bool:
+    if not estimator._wants_probabilities:
+        raise AttributeError("Probabilities need probability=True.")
+    return True
+
+
+class OneVsOneFace(KernelFace):
+    """A pair's output is positive for its first class, but with two classes for the second."""
+
+    _sigmoids: np.ndarray  # (2, pairs), `probA_` and `probB_`, or (2, 0)
+
+    @property
+    def _wants_probabilities(self) -> bool:
+        return not isinstance(self.probability, str) and bool(self.probability)
+
+    def _targets(self, y: Any, weights: Any, n_rows: int) -> Targets:
+        targets = checked_targets(y, weights, None, n_rows)
+        self.class_weight_ = targets.class_weight
+        if self.class_weight is not None:  # Here "balanced" counts rows, not their weights.
+            classes = targets.classes
+            self.class_weight_ = compute_class_weight(
+                self.class_weight, classes=classes, y=classes[targets.codes]
+            )
+        return targets
+
+    def _take(self, trained: Trained) -> None:
+        super()._take(trained)
+        self.classes_, self.n_iter_ = trained.request.targets.classes, trained.solved.rounds
+        self.intercept_ = self._sign * self.intercept_
+        if not self.break_ties and (pairs := trained.model.decoder.pairs) is not None:
+            self.model_ = replace(trained.model, decoder=PlainVotes(pairs))
+        wanted = self._wants_probabilities
+        self._sigmoids = fitted_sigmoids(trained) if wanted else np.empty((2, 0))
+
+    @property
+    def _sign(self) -> float:
+        """From the model's outputs to ours. They differ if only two of many classes had weight."""
+        return -1.0 if len(self.model_.intercept) == 1 and len(self.classes_) > 2 else 1.0
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class with the most votes. A tie goes to the first, unless `break_ties`."""
+        if not hasattr(self, "model_"):
+            check_is_fitted(self)
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError('break_ties must be False with decision_function_shape="ovo".')
+        is_as_fitted = isinstance(self.model_.decoder, PlainVotes) != bool(self.break_ties)
+        return self._evaluate(X, self._winners, is_as_fitted or len(self.model_.intercept) == 1)
+
+    def _winners(self, outputs: np.ndarray) -> np.ndarray:
+        return self.classes_[self.model_.present][self._ranking(outputs).argmax(axis=1)]
+
+    def _ranking(self, outputs: Any) -> Any:
+        """Shape (rows, classes that had weight). Its argmax wins. ONNX export runs this too."""
+        decoder: Any = self.model_.decoder
+        if decoder.pairs is None:
+            return (outputs >= 0) * np.array([-1.0, 2.0]) + np.array([1.0, 0.0])
+        return (Votes if self.break_ties else PlainVotes).scores(decoder, outputs)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """For two classes a vector, positive for the second. For more, each class's votes plus
+        under ⅓ for its summed outputs, or with `decision_function_shape="ovo"` each pair's output.
+        """
+        return self._evaluate(X, self._decision)
+
+    def _decision(self, outputs: np.ndarray) -> np.ndarray:
+        if len(self.classes_) == 2:
+            return outputs[:, 0]
+        if self.decision_function_shape == "ovo":
+            return self._sign * outputs
+        return self._class_scores(outputs)
+
+    def _class_scores(self, outputs: Any) -> Any:
+        decoder: Any = self.model_.decoder
+        scores = (
+            decoder.scores(outputs) if decoder.pairs is None else Votes.scores(decoder, outputs)
+        )
+        return self.model_.with_absent_classes(scores)
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Shape (rows, classes), by pairwise coupling. `predict` may pick another class."""
+        if not self.probA_.size:
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False."
+            )
+        return self._evaluate(X, self._probabilities)
+
+    def _probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        present = self.model_.present
+        chances = pair_chances(outputs, self._sigmoids)
+        probabilities = np.zeros((len(outputs), len(present)))
+        probabilities[:, present] = coupled(chances, int(present.sum()))
+        return probabilities
+
+    @available_if(_gives_probabilities)
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    @property
+    def probA_(self) -> np.ndarray:
+        """A pair's first class has the chance 1 / (1 + exp(probA_ · f + probB_)), where f is
+        positive for that class.
+        """
+        check_is_fitted(self)
+        return self._sigmoids[0]
+
+    @property
+    def probB_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self._sigmoids[1]
+
+    @cached_property
+    def dual_coef_(self) -> Any:
+        """Shape (classes − 1, support vectors): each one's coefficient against each other class.
+
+        With `n_components` every landmark serves every pair, and there is a row for each pair.
+        """
+        support, pairs = self._fitted_support(), self.model_.decoder.pairs
+        if pairs is None or self.certificate_.approximate:
+            return self._like_X(self._sign * support.coefficients)
+        entries = sparse.coo_array(support.coefficients)
+        own = np.repeat(np.arange(len(support.counts)), support.counts)[entries.col]
+        other = pairs[entries.row].sum(axis=1) - own
+        packed = np.zeros((len(support.counts) - 1, entries.shape[1]))
+        packed[other - (other > own), entries.col] = entries.data
+        return self._like_X(packed)
+
+    @cached_property
+    def _coef(self) -> Any:
+        check_is_fitted(self)
+        return self._like_X(self._sign * self.model_.vectors)
+
+
+class SVC(OneVsOneFace, svm.SVC):
+    """A two-class SVM for each pair of classes, and a vote. `allsvm.svm` lists what it adds.
+
+    min ½‖w‖² + C Σ_i s_i max(0, 1 ∓ f(x_i))
+    """
+
+    _namesake = svm.SVC
+    _parameter_constraints = svm.SVC._parameter_constraints | _PROBABILITY_RULE
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        verbose: bool = False,
+        max_iter: int = -1,
+        probability: bool | str = _NO_PROBABILITY,
+        class_weight: dict[Any, float] | str | None = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+        backend: str = "cpu",
+        n_components: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _targets(self, y: Any, weights: Any, n_rows: int) -> Targets:
+        targets = super()._targets(y, weights, n_rows)
+        if self.class_weight is None:
+            return targets
+        if not 0 <= self.class_weight_.min() <= self.class_weight_.max() < np.inf:
+            raise ValueError("class_weight must be finite and not negative.")
+        return replace(targets, class_weight=self.class_weight_).reweighted(targets.sample_weight)
+
+    def _program(self) -> tuple[Machine, float]:
+        return _ONE_VS_ONE, float(self.C)
+
+
+class NuSVC(OneVsOneFace, svm.NuSVC):
+    """`SVC` in which each pair finds its own margin ρ. `allsvm.svm` lists what it adds.
+
+    min ½‖w‖² + Σ_i s_i [−ν ρ + max(0, ρ ∓ f(x_i))]
+
+    As in scikit-learn, `class_weight` has no effect.
+    """
+
+    _namesake = svm.NuSVC
+    _parameter_constraints = svm.NuSVC._parameter_constraints | _PROBABILITY_RULE
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        verbose: bool = False,
+        max_iter: int = -1,
+        probability: bool | str = _NO_PROBABILITY,
+        class_weight: dict[Any, float] | str | None = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+        backend: str = "cpu",
+        n_components: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _program(self) -> tuple[Machine, float]:
+        return NuOneVsOne(float(self.nu)), 1.0
