@@ -57,21 +57,13 @@ class Observed:
 
 def calibrate(final: Trained, groups: Any, pool: BackendPool | None = None) -> Calibration:
     """From folds of the `final` fit's own request. Weights count as they do in that fit."""
-    request, whole, decoder = final.request, final.request.targets, final.model.decoder
-    copies = copy_numbers(request.X, whole, request.kernel.is_precomputed)
-    splits = []
-    for train, test in splits_apart(whole, groups, copies, _N_FOLDS, request.random_state):
-        # A class that would be held out whole is trained on, so every fold has the same outputs.
-        is_known = np.isin(whole.codes[test], whole.codes[train])
-        splits.append((np.union1d(train, test[~is_known]), test[is_known]))
-    folds = folds_of(request, splits)
-    trainer = FoldTrainer(pool or BackendPool(request.placement, whole))
-    rows, outputs = _held_out_outputs(final, folds, trainer)
+    request, decoder = final.request, final.model.decoder
+    rows, outputs, copies, has_folds = held_out(final, groups, pool)
     if len(rows):
-        observed = _observed(rows, whole, copies)
+        sample = observed(rows, request.targets, copies)
         with Workers():  # BLAS's threads would only slow the optimiser's small steps.
-            return _best_calibration(decoder, outputs, observed, request.settings.deadline)
-    if folds:
+            return _best_calibration(decoder, outputs, sample, request.settings.deadline)
+    if has_folds:
         cause = "max_time was reached first. Raise it"
     else:
         units = "two different rows" if groups is None else "rows in two groups"
@@ -81,6 +73,22 @@ def calibrate(final: Trained, groups: Any, pool: BackendPool | None = None) -> C
         stacklevel=3,
     )
     return Calibration(float(decoder.margin))
+
+
+def held_out(
+    final: Trained, groups: Any = None, pool: BackendPool | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
+    """The rows that folds hold out, their outputs, `copy_numbers`, and whether any fold exists."""
+    request, whole = final.request, final.request.targets
+    copies = copy_numbers(request.X, whole, request.kernel.is_precomputed)
+    splits = []
+    for train, test in splits_apart(whole, groups, copies, _N_FOLDS, request.random_state):
+        # A class that would be held out whole is trained on, so every fold has the same outputs.
+        is_known = np.isin(whole.codes[test], whole.codes[train])
+        splits.append((np.union1d(train, test[~is_known]), test[is_known]))
+    folds = folds_of(request, splits)
+    trainer = FoldTrainer(pool or BackendPool(request.placement, whole))
+    return *_held_out_outputs(final, folds, trainer), copies, bool(folds)
 
 
 def _held_out_outputs(
@@ -129,7 +137,7 @@ def _on_scale_of(
     return (outputs - their_mean) * np.copysign(scale, shares @ (theirs * ours)) + our_mean
 
 
-def _observed(rows: np.ndarray, whole: Targets, copies: np.ndarray) -> Observed:
+def observed(rows: np.ndarray, whole: Targets, copies: np.ndarray) -> Observed:
     """Weights set the rows' shares, but neither they nor copies make more observations."""
     codes = whole.codes[rows]
     labels = (np.cumsum(whole.present) - 1)[codes]
@@ -143,7 +151,7 @@ def _observed(rows: np.ndarray, whole: Targets, copies: np.ndarray) -> Observed:
 def _best_calibration(
     decoder: Decoder, outputs: np.ndarray, sample: Observed, deadline: float
 ) -> Calibration:
-    sigmoids = None if decoder.pairs is None else _pair_sigmoids(decoder.pairs, outputs, sample)
+    sigmoids = None if decoder.pairs is None else pair_sigmoids(decoder.pairs, outputs, sample)
     batches = [outputs[at] for at in tasks(*outputs.shape)]
     scores = np.vstack([evidence(decoder, batch, sigmoids) for batch in batches])
     temperature = _best_temperature(scores, sample)
@@ -234,7 +242,7 @@ def _costs_much(logits: np.ndarray, winners: np.ndarray, sample: Observed) -> bo
     return bool(sample.weights @ (costs - _PRICE_OF_AGREEING * sample.losses(logits)) > 0)
 
 
-def _pair_sigmoids(pairs: np.ndarray, outputs: np.ndarray, sample: Observed) -> np.ndarray:
+def pair_sigmoids(pairs: np.ndarray, outputs: np.ndarray, sample: Observed) -> np.ndarray:
     """Platt's sigmoid for each pair, on its own classes' rows, blended with one that all share."""
     first, second = Votes(pairs).sides
     entries = (first - second).T.tocsr()[sample.labels].tocoo()
