@@ -1,4 +1,4 @@
-"""The rows of the linear kernel, as steps on w read them. There is no Gram matrix and no cache.
+"""The features of a linear or low-rank kernel, as steps on w read them, with no Gram matrix.
 
 The intercept is the weight of one more feature, which is constant. Weights are one flat array: for
 each output those of the dense features, and then for each rare feature those of all outputs.
@@ -20,6 +20,9 @@ from allsvm.runtime.vectors import TILE, dot
 
 # Sparse rows with this share of non-zeros, among the features that they use, are made dense.
 _DENSE_FROM_SHARE = 0.03
+# A kernel's explicit features beat its values where there are so many rows for each, and no more of
+# them than this, as a Newton step takes their number cubed.
+_ROWS_AN_EXPLICIT_FEATURE, _MOST_EXPLICIT_FEATURES = 20, 1000
 _NO_INDICES, _NO_VALUES = np.empty(0, np.uint32), np.empty(0)
 
 
@@ -40,6 +43,15 @@ def padded_width(n_features: int) -> int:
     return n_features + TILE - n_features % TILE
 
 
+def has_few_features(data: TrainingRows, n_bytes: float) -> bool:
+    """Whether a kernel that is not linear is best solved on its explicit features, in this room."""
+    if data.kernel.is_given:
+        return False
+    n_rows, width = len(data.rows), data.kernel.n_explicit(data.X.shape[1])
+    most = min(n_rows / _ROWS_AN_EXPLICIT_FEATURE, _MOST_EXPLICIT_FEATURES, n_bytes / 8 / n_rows)
+    return width <= most
+
+
 class LinearBackend:
     """It makes no blocks: solvers/primal/ reads its `rows`, which outlive a fit."""
 
@@ -49,8 +61,8 @@ class LinearBackend:
 
     def rows(self) -> Rows:
         if self._rows is None:
-            X = self.data.X
-            self._rows = _split(self.data) if sparse.issparse(X) else self._dense_rows()
+            is_sparse = self.data.kernel.is_linear and sparse.issparse(self.data.X)
+            self._rows = _split(self.data) if is_sparse else self._dense_rows()
             if not self._rows.norms.max() < np.finfo(np.float64).max ** 0.5:
                 raise OverflowError
         return self._rows
@@ -59,7 +71,9 @@ class LinearBackend:
         return self.data.outputs_of(model, rows, self.workers)
 
     def _dense_rows(self) -> Rows:
-        data, (n_rows, n_features) = self.data, (len(self.data.rows), self.data.X.shape[1])
+        data, kernel, n_rows = self.data, self.data.kernel, len(self.data.rows)
+        n_features = data.X.shape[1]
+        n_features = n_features if kernel.is_linear else int(kernel.n_explicit(n_features))
         origin = np.zeros(n_features) if data.origin is None else data.origin
         dense, norms = data.padded_rows(), np.empty(n_rows)
         if is_copied := dense is None:
@@ -67,11 +81,8 @@ class LinearBackend:
             dense = np.empty((n_rows, padded_width(n_features)), np.float32 if is_narrow else float)
 
         def fill(span: slice) -> None:
-            X, picked = data.X, data.rows[span]
-            if is_copied and not (X.dtype == np.float64 and X.flags.c_contiguous):
-                X, picked = X[picked].astype(np.float64, order="C"), np.arange(len(picked))
             if is_copied:
-                _centre(X, picked, origin, dense[span])
+                _centre(*_features_at(data, span), origin, dense[span])
             dense[span, n_features] = 0
             _measure(dense[span], norms[span])
 
@@ -80,6 +91,16 @@ class LinearBackend:
 
 
 AnyBackend = Backend | LinearBackend
+
+
+def _features_at(data: TrainingRows, span: slice) -> tuple[ndarray, ndarray]:
+    """A C-ordered matrix in float64, and which of its rows are these."""
+    X, picked = data.X, data.rows[span]
+    if data.kernel.is_linear and X.dtype == np.float64 and X.flags.c_contiguous:
+        return X, picked
+    X = np.asarray(X[picked].toarray() if sparse.issparse(X) else X[picked], np.float64)
+    X = X if data.kernel.is_linear else data.kernel.explicit_features(X)
+    return np.ascontiguousarray(X), np.arange(len(X))
 
 
 @compiled
@@ -93,7 +114,7 @@ def _centre(X: ndarray, picked: ndarray, origin: ndarray, dense: ndarray) -> Non
             target[k] = source[k] - origin[k]
 
 
-@compiled
+@compiled(sees_nan=True)
 def _measure(dense: ndarray, norms: ndarray) -> None:
     width = dense.shape[1]
     for i in range(norms.size):

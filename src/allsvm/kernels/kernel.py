@@ -74,6 +74,14 @@ class Kernel:
         """`profile`, for tiles on the CPU."""
         return self.profile(arguments, np)
 
+    def n_explicit(self, n_features: int) -> float:
+        """How many `explicit_features` it has: infinitely many, unless it defines them."""
+        return math.inf
+
+    def explicit_features(self, X: ndarray) -> ndarray:
+        """Rows whose products are its values, from dense rows in float64."""
+        raise NotImplementedError
+
     def amplitudes(self, sizes: ndarray) -> ndarray:
         """A number for each row, such that |k(x, z)| is at most the product of theirs."""
         return np.ones(len(sizes)) if self.is_bounded else np.sqrt(sizes)

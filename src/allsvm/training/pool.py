@@ -8,7 +8,7 @@ import numpy as np
 
 from allsvm.backends.cpu.backend import CpuBackend
 from allsvm.backends.full_gram import FullGramBackend
-from allsvm.backends.linear import AnyBackend, LinearBackend
+from allsvm.backends.linear import AnyBackend, LinearBackend, has_few_features
 from allsvm.backends.optional import optional_backend
 from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.kernel import Kernel
@@ -83,7 +83,8 @@ class BackendPool:
         budget = self.cache_bytes // (n_parts if keeps or n_parts == 1 else self.workers.count)
         is_small = n_rows <= _FULL_GRAM_UP_TO_ROWS and 8 * n_rows**2 <= budget
         backend: AnyBackend
-        if data.kernel.is_linear and row_width(data.X) <= n_rows:
+        is_linear = data.kernel.is_linear and row_width(data.X) <= n_rows
+        if is_linear or has_few_features(data, budget):
             backend = LinearBackend(data, workers)
         elif is_small or (keeps and has_room and _suits_shared_gram(table, data)):
             backend = FullGramBackend(data, workers)

@@ -1,5 +1,9 @@
 """(γ x·z + coef0)^degree"""
 
+import math
+from collections import Counter
+from functools import lru_cache
+from itertools import combinations_with_replacement
 from types import ModuleType
 from typing import Any
 
@@ -39,3 +43,28 @@ class Polynomial(ProductKernel):
 
     def growth(self, sizes: ndarray, of_sum: float) -> float:
         return self.degree * of_sum
+
+    def n_explicit(self, n_features: int) -> float:
+        if self.is_indefinite:
+            return math.inf
+        return math.comb(n_features + (self.coef0 > 0) + self.degree - 1, self.degree)
+
+    def explicit_features(self, X: ndarray) -> ndarray:
+        """The terms of the multinomial theorem, with √coef0 as one more feature."""
+        lines = np.full((X.shape[1] + (self.coef0 > 0), len(X)), math.sqrt(self.coef0))
+        lines[: X.shape[1]] = X.T * self.scale
+        factors, weights = _monomials(len(lines), self.degree)
+        features = np.repeat(weights[:, None], len(X), axis=1)
+        with np.errstate(over="ignore", invalid="ignore"):  # Callers check what comes out.
+            for chosen in factors.T:
+                features *= lines[chosen]
+        return features.T
+
+
+@lru_cache(maxsize=4)
+def _monomials(n_features: int, degree: int) -> tuple[ndarray, ndarray]:
+    """Each one's features, (monomials, degree), and the root of how many orders they have."""
+    factors = list(combinations_with_replacement(range(n_features), degree))
+    repeats = (math.prod(map(math.factorial, Counter(each).values())) for each in factors)
+    orders = [math.factorial(degree) // each for each in repeats]
+    return np.array(factors, np.intp), np.sqrt(np.array(orders, float))

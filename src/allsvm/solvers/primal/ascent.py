@@ -20,6 +20,7 @@ from allsvm.solvers.ascent import check_separable, with_finite_costs
 from allsvm.solvers.certificate.audit import LinearAudit
 from allsvm.solvers.early_stop import BestModel
 from allsvm.solvers.primal.coordinate import CoordinateRounds
+from allsvm.solvers.primal.explicit_audit import ExplicitAudit
 from allsvm.solvers.primal.iterate import Iterate
 from allsvm.solvers.primal.newton import NewtonRounds
 from allsvm.solvers.primal.one_output import with_fewest_outputs
@@ -49,8 +50,12 @@ class PrimalAscent:
             largest = float(rows.norms.max())
             self.problem = with_finite_costs(problem, largest) if self._is_hard else problem
             self.state = State.zero(problem) if start is None else start.feasible_for(self.problem)
-            self.audit = LinearAudit(self.problem, backend)
-            self.audit.note_reset(np.dtype(float), Scale(largest, 0.0, 0.0, False), self.state)
+            self.audit = (LinearAudit if backend.data.kernel.is_linear else ExplicitAudit)(
+                self.problem, backend
+            )
+            self.audit.note_reset(
+                np.dtype(float), Scale(largest, 0.0, rows.constant, is_split=True), self.state
+            )
             self._reduction = with_fewest_outputs(self.problem)
             self._iterate = Iterate(
                 self._reduction.problem, rows, self.state.alpha, backend.workers
