@@ -36,7 +36,8 @@ class Rows(NamedTuple):
     values: ndarray
     n_rare: int
     norms: ndarray  # (rows,), ‖x‖² without the constant
-    n_outputs: int = 0  # The solver's working outputs.
+    n_outputs: int = 0  # The solver's working outputs,
+    n_weighted: int = 0  # and those of them that have more weights than the constant's.
 
 
 def padded_width(n_features: int) -> int:

@@ -23,7 +23,7 @@ from allsvm.solvers.primal.coordinate import CoordinateRounds
 from allsvm.solvers.primal.explicit_audit import ExplicitAudit
 from allsvm.solvers.primal.iterate import Iterate
 from allsvm.solvers.primal.newton import NewtonRounds
-from allsvm.solvers.primal.one_output import with_fewest_outputs
+from allsvm.solvers.primal.structure import with_fewest_outputs
 from allsvm.solvers.settings import Round, Settings
 
 # Coordinate steps may cost as much as this many Newton steps, of the thirty that a fit takes, or
@@ -60,7 +60,8 @@ class PrimalAscent:
             self._iterate = Iterate(
                 self._reduction.problem, rows, self.state.alpha, backend.workers
             )
-            centre = np.zeros(self._iterate.rows.n_outputs) if start is None else self._take_start()
+            self._first_offsets = self._iterate.offsets
+            centre = self._take_start(is_cold=start is None)
             self._iterate.measure()
         self._sweeps: CoordinateRounds | None = CoordinateRounds(self._iterate, centre)
         self._newton = NewtonRounds(self._iterate)
@@ -68,13 +69,19 @@ class PrimalAscent:
         if start is not None and self._keeps_best:
             self._offer()
 
-    def _take_start(self) -> ndarray:
+    def _take_start(self, is_cold: bool) -> ndarray:
         """Returns the `centre` of coordinate steps."""
-        iterate, alpha = self._iterate, self.state.alpha
-        support = np.flatnonzero(alpha.any(axis=1))
-        iterate.add(support, alpha[support])
-        of_constant = self._reduction.reduce(self.state.intercept) / (iterate.constant or 1.0)
-        centre = of_constant - iterate.weights[iterate.at_constant]
+        iterate, state, problem = self._iterate, self.state, self.problem
+        if not is_cold:
+            support = np.flatnonzero(state.alpha.any(axis=1))
+            iterate.add(support, state.alpha[support])
+        elif problem.offsets is not None and problem.fit_intercept:
+            state.intercept[:] = problem.program.working_of(-np.median(problem.offsets, axis=0))
+        of_constant = self._reduction.reduce(state.intercept) / (iterate.constant or 1.0)
+        imbalance = iterate.weights[iterate.at_constant]
+        if problem.balance is not None:
+            imbalance = imbalance - iterate.constant * problem.balance
+        centre = of_constant - imbalance
         iterate.weights[iterate.at_constant] = of_constant
         return centre
 
@@ -148,7 +155,10 @@ class PrimalAscent:
         scores = (
             iterate.scores if self._has_model_of_alpha else iterate.scores_of(self._newton.of_alpha)
         )
-        return self._reduction.expand(scores.T.copy())
+        scores = self._reduction.expand(scores.T.copy())
+        if self.problem.offsets is not None:
+            scores -= self._reduction.expand(self._first_offsets.T)
+        return scores
 
     def correct_scores(self, errors: ndarray) -> None:
         iterate, offsets = self._iterate, np.negative(self._reduction.reduce(errors).T, order="C")

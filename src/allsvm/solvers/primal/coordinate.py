@@ -52,8 +52,10 @@ class CoordinateRounds:
         sweeps = _PASSES_A_ROUND * iterate.pass_price / sweep_price
         now["sweeps_left"] = min(max(sweeps, 4 if len(sweep.velocity) else 2), 100)
         # A few far rows can violate by hundreds, and the others must not wait for them.
-        now["goal"], now["work"] = max(_STAGE * min(worst, 3), aim / 2), 0
-        now["trusted"] = min(max(2 * worst, 0.02), 2) if len(places) < iterate.alpha.size else 2
+        now["goal"], now["work"] = max(_STAGE * min(worst, 3 * iterate.unit), aim / 2), 0
+        now["trusted"] = iterate.unit * (
+            min(max(2 * worst / iterate.unit, 0.02), 2) if len(places) < iterate.alpha.size else 2
+        )
         sweep.first_centre[:] = self.centre
         now["turn"] = now["length"] = now["is_full"] = now["has_begun"] = 0
         given = iterate.problem.constraints, iterate.rows, working, sweep, iterate.weights, now

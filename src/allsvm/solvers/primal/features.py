@@ -25,6 +25,9 @@ def score(rows: Rows, i: int, weights: ndarray, t: int) -> float:
 def add_row(rows: Rows, i: int, weights: ndarray, t: int, amount: float) -> None:
     """w_t += amount × x_i"""
     width = rows.dense.shape[1]
+    if t >= rows.n_weighted:
+        weights[t * width + rows.constant] += amount * rows.dense[i, rows.constant]
+        return
     add_multiple(weights, t * width, rows.dense, i * width, width, amount)
     if rows.values.size:
         first, stride = np.uint64(rows.n_outputs * width + t), np.uint64(rows.n_outputs)

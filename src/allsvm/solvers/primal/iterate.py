@@ -1,5 +1,7 @@
 """The model and the multipliers of a linear fit so far, and the pass that scores all rows."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy import ndarray
 
@@ -24,29 +26,40 @@ class Iterate:
 
     constant : the constant feature's value, which is zero without an intercept
     at_constant : where its weights are, one for each working output
-    offsets : (rows or none, working outputs), added to the scores
+    offsets : (rows or none, working outputs), in the scores: the problem's, and an audit's mending
     scores : (rows, working outputs), without the intercept
+    unit : about how far gradients are from zero at first, which for classes is the margin of 1
     violations, violation : each multiplier's, and the largest
     read_price, pass_price : what one score and `measure` cost, in the multiply-adds of a product
     """
 
     def __init__(self, problem: Problem, rows: Rows, alpha: ndarray, workers: Workers) -> None:
-        self.problem, self.alpha, self.workers = problem, alpha, workers
-        (n_rows, width), n_outputs = rows.dense.shape, problem.program.n_working
+        self.problem = problem if problem.offsets is None else replace(problem, offsets=None)
+        self.alpha, self.workers = alpha, workers
+        program = problem.program
+        (n_rows, width), n_outputs = rows.dense.shape, program.n_working
         sizes, costs = np.sort(rows.norms[:: 1 + n_rows // 64]), problem.row_costs
         most = _MOST_MEDIANS * sizes[len(sizes) // 2] or np.inf
         self.typical_norm = float(np.minimum(sizes, most).sum()) / len(sizes) or 1.0
         self.mean_cost = float(costs.sum()) / max(int(np.count_nonzero(costs)), 1) or 1.0
         self.least_cost = float(costs.min(initial=self.mean_cost, where=costs > 0))
+        self.unit = _unit_of(problem, self.typical_norm)
         # With a small C, multipliers are too small to move the intercept unless it is large.
         square = (
-            max(_CONSTANT_SHARE * self.typical_norm, 0.05 / self.mean_cost) * problem.fit_intercept
+            max(_CONSTANT_SHARE * self.typical_norm, 0.05 * self.unit / self.mean_cost)
+            * problem.fit_intercept
         )
         self.constant = rows.dense[:, rows.constant] = float(rows.dense.dtype.type(square**0.5))
-        self.rows = rows._replace(n_outputs=n_outputs, norms=rows.norms + self.constant**2)
+        self.rows = rows._replace(
+            norms=rows.norms + self.constant**2,
+            n_outputs=n_outputs,
+            n_weighted=n_outputs - program.n_outputs + program.n_weighted,
+        )
         self.at_constant = slice(rows.constant, n_outputs * width, width)
         self.weights = np.zeros(n_outputs * (width + rows.n_rare))
         self.offsets, self.scores = np.empty((0, n_outputs)), np.empty((n_rows, n_outputs))
+        if problem.offsets is not None:
+            self.offsets = np.ascontiguousarray(program.working_scores(problem.offsets).T)
         self.violations, self.violation = np.empty(alpha.shape, np.float32), np.inf
         self._tasks, n_entries = tasks(n_rows, width + n_outputs), len(rows.values) / n_rows
         self.read_price = 4 * width + 80 + 60 * n_entries
@@ -56,6 +69,12 @@ class Iterate:
     @property
     def intercept(self) -> ndarray:
         return self.constant * self.weights[self.at_constant]
+
+    def imbalance(self) -> ndarray:
+        """Σβ − d, summed afresh, and times the constant feature."""
+        problem = self.problem
+        total = np.ones(len(self.alpha)) @ problem.beta(self.alpha)
+        return self.constant * (total if problem.balance is None else total - problem.balance)
 
     def add(self, places: ndarray, steps: ndarray) -> None:
         """Add to the weights what these changes of some rows' multipliers add to Σ β x."""
@@ -71,7 +90,15 @@ class Iterate:
         def run(span: slice) -> float:
             self._score(self.weights, span, self.scores)
             scratch = np.empty((2, max(self.alpha.shape[1], len(intercept))))
-            return _scan(*given, intercept, span.start, span.stop, scratch, self.violations)
+            return _scan(
+                *given,
+                intercept,
+                problem.program.is_squared,
+                span.start,
+                span.stop,
+                scratch,
+                self.violations,
+            )
 
         self.violation = max(self.workers.map(run, self._tasks))
 
@@ -88,6 +115,17 @@ class Iterate:
             _add_rare_scores(rows, span.start, weights[of_dense.size :], out)
         if len(self.offsets):
             out += self.offsets[span]
+
+
+def _unit_of(problem: Problem, typical_norm: float) -> float:
+    if problem.offsets is None and problem.balance is None:
+        return 1.0
+    unit = float(np.abs(problem.constraints.margins).max())
+    if (offsets := problem.offsets) is not None:
+        unit += float(np.abs(offsets - problem.fit_intercept * offsets.mean(axis=0)).mean())
+    if not unit and problem.balance is not None:  # Multipliers of this mass mostly cancel in w.
+        unit = 0.01 * typical_norm * float(np.abs(problem.balance).max())
+    return unit or 1.0
 
 
 @compiled
@@ -112,6 +150,7 @@ def _scan(
     alpha: ndarray,
     scores: ndarray,
     intercept: ndarray,
+    is_squared: bool,
     first: int,
     last: int,
     scratch: ndarray,
@@ -137,6 +176,9 @@ def _scan(
             continue
         for j in range(n_columns):
             gradient = margins[j] - shared - own_part(table, y, j, scores, i)
-            violation = sum_violation(gradient, alpha[i, j], row_costs[i] * table.costs[y, j])
+            upper = row_costs[i] * table.costs[y, j]
+            if is_squared and upper > 0:
+                gradient, upper = gradient - alpha[i, j] / (2 * upper), FAR
+            violation = sum_violation(gradient, alpha[i, j], upper)
             violations[i, j], worst = violation, max(worst, violation)
     return worst

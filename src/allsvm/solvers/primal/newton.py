@@ -1,16 +1,17 @@
-"""Rounds of Newton's method: the choice of a working set, and the memory for steps on it."""
+"""Rounds of Newton's method: the choice of a working set, and each separate program's steps."""
 
 import numpy as np
 from numpy import ndarray
 
 from allsvm.problem.kkt import FAR
 from allsvm.runtime.compiled import compiled
-from allsvm.runtime.deadline import WORK_BETWEEN_CHECKS
-from allsvm.runtime.vectors import ROTATION, TILE
+from allsvm.runtime.deadline import WORK_BETWEEN_CHECKS, check_time
+from allsvm.runtime.threads import Workers
 from allsvm.solvers.primal.conjugate import ConjugateGradients
+from allsvm.solvers.primal.direction import prices
 from allsvm.solvers.primal.features import make_canonical
-from allsvm.solvers.primal.hessian import BATCH, Moves, Scratch
 from allsvm.solvers.primal.iterate import Iterate
+from allsvm.solvers.primal.moves import Scratch, room_for_moves, scratch_for
 from allsvm.solvers.primal.newton_steps import (
     NEEDS_DIRECTION,
     PAUSED,
@@ -18,141 +19,147 @@ from allsvm.solvers.primal.newton_steps import (
     SOLVED,
     WENT_FAR,
     Vectors,
-    prices,
     take_steps,
 )
+from allsvm.solvers.primal.structure import has_separate_outputs, sums_to_zero
 from allsvm.solvers.settings import Settings
 
 # A larger factor would take over a third of a second, in which nothing can stop it.
 _LARGEST_FACTOR = 4096
-# At first a gradient of one margin moves a multiplier by this share of its likely size.
+# At first a gradient of one unit moves a multiplier by this share of its likely size.
 _FIRST_SIGMA = 0.4
-# See hessian.py. More slows the intercept, and less costs Woodbury's identity its digits.
-_DAMPING = 1e-5
+# A squared loss is smooth as it is, and is minimised in one go up to this C ‖x‖².
+_GENTLE_COST = 1000
 # Steps cost about this many passes over all rows before their working set is chosen afresh.
 _PASSES_A_ROUND = 3
 # A gradient is expected to move by this share of its last move, or of those before it, which fade
 # by the second figure in a round. A round is cut short if any moves `_TRUST` times as far as that.
 _REACH, _MEMORY, _TRUST = 0.6, 0.3, 3
+# Separate programs get a thread each from this price of a pass. Less is mostly Python.
+_PRICE_FOR_THREADS = 2e7
 
 
 class NewtonRounds:
-    """From `begin` on, the weights differ from `of_alpha`, Σ β x, until a round has solved."""
+    """From `begin` on, the weights differ from `of_alpha`, Σ β x, until a round has solved.
+
+    Where the outputs are separate programs, each has its own σ, factor and step lengths.
+    """
 
     def __init__(self, iterate: Iterate) -> None:
-        self.iterate, self._now = iterate, np.zeros(1, PROGRESS)[0]
-        now, rows, program = self._now, iterate.rows, iterate.problem.program
+        rows, table, count = iterate.rows, iterate.problem.constraints, 1
+        if not rows.n_rare and has_separate_outputs(iterate.problem.program):
+            table, count = (
+                table._replace(outputs=0 * table.outputs, metric=np.ones(1)),
+                rows.n_outputs,
+            )
+            rows = rows._replace(n_outputs=1, n_weighted=1)
+        self.iterate, self._table, self._rows = iterate, table, rows
+        self._progress = now = np.zeros(count, PROGRESS)
         now["longest"], now["read_price"] = rows.norms.max() ** 0.5, iterate.read_price
-        now["iterations"], now["largest_factor"] = 30, min(_LARGEST_FACTOR, len(iterate.weights))
-        span = program.code_span
-        sums_to_zero = (
-            not program.centred
-            and span.shape[1] < len(span)
-            and abs(span.sum(axis=0)).max(initial=0) < 1e-12
-        )
-        now["n_solved"] = max(1, rows.n_outputs - sums_to_zero)
+        now["iterations"], now["most_sigma"] = 30, FAR
+        now["largest_factor"] = min(_LARGEST_FACTOR, len(iterate.weights) // count)
+        now["n_solved"] = rows.n_outputs - (rows.n_outputs > 1 and sums_to_zero(iterate.problem))
 
     def price_of_a_step(self, n_free: int) -> float:
-        iterate, table = self.iterate, self.iterate.problem.constraints
-        count = min(n_free, len(iterate.weights))
+        iterate, table, n_programs = self.iterate, self._table, len(self._progress)
+        count, n_kinds = (
+            min(n_free, len(iterate.weights)) // n_programs,
+            table.margins.size // n_programs,
+        )
         entries = count * (table.outputs.shape[2] + table.shared_outputs.shape[1])
-        *factored, iterated = prices(iterate.rows, count, entries, table.margins.size, self._now)
+        *factored, iterated = prices(self._rows, count, entries, n_kinds, self._progress[0])
         # Where coordinate steps crawl, so do conjugate gradients.
-        return min(*factored, 300 * iterated) + 0.4 * iterate.pass_price
+        return n_programs * min(*factored, 300 * iterated) + 0.4 * iterate.pass_price
 
     def begin(self) -> None:
         """From weights that are Σ β x, but for the constant's."""
-        iterate, now = self.iterate, self._now
-        rows, table = iterate.rows, iterate.problem.constraints
+        iterate, now, problem = self.iterate, self._progress, self.iterate.problem
         self.of_alpha = iterate.weights.copy()
-        imbalance = np.ones(len(iterate.alpha)) @ iterate.problem.beta(iterate.alpha)
-        self.of_alpha[iterate.at_constant] = iterate.constant * imbalance
-        make_canonical(table, rows, iterate.weights)
-        usual_alpha = 100 / iterate.typical_norm
-        size = min(iterate.mean_cost, usual_alpha / (table.norms.max() or 1.0))
-        now["sigma"] = _FIRST_SIGMA * size / min(max(iterate.violation, 0.03), 1)
-        now["damping"] = _DAMPING
-        now["most_imbalance"] = 1e-7 * iterate.constant * min(iterate.least_cost, usual_alpha)
-        now["enough_work"], now["change"] = _PASSES_A_ROUND * iterate.pass_price, FAR
-        side = int(now["largest_factor"]) + 2 * TILE
-        self._scratch = Scratch(
-            matrix=np.empty(side * max(side, TILE + ROTATION)),
-            factor=np.empty(side * side // 2),
-            right=np.empty(side),
-            panels=np.empty(TILE * TILE + BATCH * rows.dense.shape[1]),
-            rare=np.zeros(rows.n_rare),
-            ends=np.empty(
-                max(table.margins.size * (1 + 3 * table.is_max), rows.n_outputs), np.int64
-            ),
+        self.of_alpha[iterate.at_constant] = iterate.imbalance()
+        make_canonical(problem.constraints, iterate.rows, iterate.weights)
+        unit, norm = iterate.unit, iterate.typical_norm * (self._table.norms.max() or 1.0)
+        size = min(iterate.mean_cost, 100 * unit / norm)
+        now["sigma"] = _FIRST_SIGMA * size / min(max(iterate.violation, 0.03 * unit), unit)
+        if problem.program.is_squared:
+            now["most_sigma"] = most = 2 * problem.row_costs.max() * self._table.costs.max()
+            now["sigma"] = (
+                1e6 * most if iterate.mean_cost * norm < _GENTLE_COST else _GENTLE_COST / norm
+            )
+        now["most_imbalance"] = 1e-7 * iterate.constant * min(iterate.least_cost, size)
+        now["enough_work"], now["change"] = (
+            _PASSES_A_ROUND * max(iterate.pass_price / len(now), 2e6),
+            FAR,
         )
-        self._like_weights = iterate.weights, self.of_alpha, *np.empty((3, len(self.of_alpha)))
         self._before, self._mobility = iterate.violations.copy(), np.zeros_like(iterate.violations)
-        self._conjugate, self._caution = (
-            ConjugateGradients(iterate),
-            1.0 if iterate.alpha.any() else 10.0,
-        )
+        self._caution, self._is_solved = 1.0 if iterate.alpha.any() else 10.0, [False] * len(now)
+        self._has_threads = len(now) > 1 and iterate.pass_price > _PRICE_FOR_THREADS
+        workers = Workers() if self._has_threads else iterate.workers
+        self._conjugate = ConjugateGradients(self._table, self._rows, workers)
+        self._spare: list[tuple[Scratch, ndarray]] = []
 
     def improve(self, aim: float, settings: Settings) -> bool:
         """One round. Returns whether it has solved its working set."""
-        iterate, now = self.iterate, self._now
-        table, places = iterate.problem.constraints, self._choose(aim)
-        working, moves = iterate.working_set(places), self._room_for_moves(len(places))
-        arrays = *self._like_weights, *np.empty((5, len(places))), np.empty(len(places), bool)
-        vectors = Vectors._make(arrays)
-        now["aim"], now["work"], now["has_direction"], now["has_factor"] = aim, 0, False, False
-        given = table, iterate.rows, working, moves, self._scratch, vectors, now
+        iterate, now, count = self.iterate, self._progress, len(self._progress)
+        by_program, numbers = self._choose(aim).reshape(-1, count).T, list(range(count))
+        now["aim"], now["work"], now["has_direction"] = aim, 0, False
+        if count > 1 and any(self._is_solved):
+            violates = np.bincount(np.flatnonzero(iterate.violations > aim) % count, None, count)
+            numbers = [t for t in numbers if violates[t] or not self._is_solved[t]]
+
+        def run(t: int) -> int:
+            places = by_program[t].nonzero()[0]
+            return self._take_steps(t, places if count == 1 else places * count + t, settings)
+
+        ends = iterate.workers.map(run, numbers) if self._has_threads else list(map(run, numbers))
+        self._caution = 2 * self._caution if WENT_FAR in ends else 1.0
+        return all(self._is_solved)
+
+    def _take_steps(self, t: int, places: ndarray, settings: Settings) -> int:
+        iterate, now, table, rows = self.iterate, self._progress[t], self._table, self._rows
+        size, width = len(iterate.weights) // len(self._progress), rows.dense.shape[1]
+        own = slice(t * size, (t + 1) * size)
+        weights, of_alpha = iterate.weights[own], self.of_alpha[own]
+        try:
+            scratch, like_weights = self._spare.pop()
+        except IndexError:
+            scratch, like_weights = (
+                scratch_for(table, rows, now["largest_factor"]),
+                np.empty((3, size)),
+            )
+        working, moves = iterate.working_set(places), room_for_moves(table, len(places))
+        like_alpha = *np.empty((5, len(places))), np.empty(len(places), bool)
+        vectors = Vectors._make((weights, of_alpha, *like_weights, *like_alpha))
+        given = table, rows, working, moves, scratch, vectors, now
         status = take_steps(*given, WORK_BETWEEN_CHECKS)
         while status in (NEEDS_DIRECTION, PAUSED) and not settings.is_late():
+            check_time()
             if status == NEEDS_DIRECTION:
                 turns = self._conjugate.solve(moves, now, vectors.direction, settings)
                 now["iterations"] += (turns - now["iterations"]) / 3
             status = take_steps(*given, now["work"] + WORK_BETWEEN_CHECKS)
+        self._spare.append((scratch, like_weights))
         iterate.alpha.put(places, working.alpha)
-        self._caution = 2 * self._caution if status == WENT_FAR else 1.0
         if status == SOLVED:
-            of_constant = iterate.weights[iterate.at_constant].copy()
-            iterate.weights[:] = self.of_alpha
-            iterate.weights[iterate.at_constant] = of_constant
-            make_canonical(table, iterate.rows, iterate.weights)
-        return status == SOLVED
+            at_constant = slice(rows.constant, rows.n_outputs * width, width)
+            weights[:], weights[at_constant] = of_alpha, weights[at_constant].copy()
+            make_canonical(table, rows, weights)
+            if self._is_solved[t]:  # The last solution did not hold. A lower σ rounds less.
+                now["sigma"] /= 2
+        self._is_solved[t] = status == SOLVED
+        return status
 
     def _choose(self, aim: float) -> ndarray:
         """The multipliers that would violate if their gradients moved about as they last did."""
-        iterate, now, caution = self.iterate, self._now, self._caution
-        least = min(iterate.violation, now["change"]) + 10 * aim
-        chosen = np.empty(iterate.alpha.size, bool)
+        iterate, now, caution = self.iterate, self._progress, self._caution
+        least = min(caution * (min(iterate.violation, now["change"].max()) + 10 * aim), FAR / 10)
+        chosen, share = np.empty(iterate.alpha.size, bool), caution * _REACH
         arrays = (array.ravel() for array in (iterate.violations, self._before, self._mobility))
-        most = _within_reach(
-            *arrays, np.float32(caution * least), np.float32(caution * _REACH), chosen
-        )
-        if iterate.problem.constraints.is_max:
+        most = _within_reach(*arrays, np.float32(least), np.float32(share), chosen)
+        if self._table.is_max:
             by_row = chosen.reshape(iterate.alpha.shape)
             by_row |= by_row.any(axis=1, keepdims=True) & (iterate.alpha > 0)
-        places = chosen.nonzero()[0]
-        now["trusted"] = (
-            _TRUST * caution * (least + _REACH * most) if len(places) < len(chosen) else FAR
-        )
-        return places
-
-    def _room_for_moves(self, count: int) -> Moves:
-        table = self.iterate.problem.constraints
-        n_columns, n_own = table.outputs.shape[1:]
-        most = (
-            n_own * (n_columns.bit_length() if table.is_max else 1) + table.shared_outputs.shape[1]
-        )
-        by_move, by_entry = (
-            np.empty((3, count + 1), np.uint32),
-            np.empty((3, count * most), np.uint32),
-        )
-        return Moves(
-            by_move[0],
-            by_move[1],
-            by_move[2],
-            by_entry[0],
-            np.empty(count * most),
-            by_entry[1],
-            by_entry[2],
-        )
+        now["trusted"] = FAR if chosen.all() else _TRUST * (least + share * most)
+        return chosen
 
 
 @compiled

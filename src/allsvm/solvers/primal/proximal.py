@@ -1,12 +1,19 @@
 """The multipliers that are best for a model, if they must stay near those of before.
 
-They maximise g·α − ‖α − before‖² / 2σ within their bounds. That is before + σg, projected.
+They maximise g·α − ‖α − before‖² / 2σ within their bounds. That is before + σg, projected. A
+squared loss also takes off ½ softness · α², which shrinks them.
 """
 
 from numpy import ndarray
 
 from allsvm.runtime.compiled import compiled
 from allsvm.solvers.primal.working import Working
+
+
+@compiled(inner=True)
+def sigma_of(working: Working, v: int, sigma: float) -> float:
+    """How far a free multiplier moves for each unit of its gradient."""
+    return sigma / (1 + sigma * working.softness[v]) if working.softness.size else sigma
 
 
 @compiled(inner=True)
@@ -69,11 +76,13 @@ def _under_sum(
     trial: ndarray,
 ) -> tuple[float, float]:
     alpha, upper, gain, rate = working.alpha, working.upper, 0.0, 0.0
+    softness, is_squared = working.softness, working.softness.size > 0
     for v in range(alpha.size):
-        wanted = alpha[v] + sigma * (gradient[v] - length * fall[v])
+        share = 1 / (1 + sigma * softness[v]) if is_squared else 1.0
+        wanted = share * (alpha[v] + sigma * (gradient[v] - length * fall[v]))
         trial[v] = new = min(max(wanted, 0.0), upper[v])
         gain += (now[v] - new) * fall[v]
-        rate += fall[v] * fall[v] if new == wanted else 0.0
+        rate += share * fall[v] * fall[v] if new == wanted else 0.0
     return gain, sigma * rate
 
 

@@ -146,7 +146,10 @@ def _leap(
     share, alpha, velocity = now.streak / (now.streak + 3), working.alpha, sweep.velocity
     for v in range(alpha.size):
         sweep.before_leap[v] = alpha[v]
-    follow(table.is_max, working, velocity, share, velocity, 0.0, alpha, sweep.after_leap)
+    if table.is_max:
+        follow(table.is_max, working, velocity, share, velocity, 0.0, alpha, sweep.after_leap)
+    for v in range(0 if table.is_max else alpha.size):
+        sweep.after_leap[v] = min(max(alpha[v] + share * velocity[v], 0.0), working.upper[v])
     add_changes(table, rows, working, alpha, sweep.after_leap, weights)
     now.work += now.read_price * alpha.size
 
@@ -188,12 +191,15 @@ def _step_rows(
         k = sweep.order[turn]
         i, y = working.rows[k], working.labels[k]
         first, last = np.int64(working.starts[k]), np.int64(working.starts[k + 1])
-        shared, worst = read_shared(table, y, rows, i, weights), -FAR
+        shared, worst, softest = read_shared(table, y, rows, i, weights), -FAR, 0.0
         old, upper = alpha[first:last], working.upper[first:last]
         gradient, new = sweep.gradient[: old.size], sweep.new[: old.size]
         for n in range(old.size):
             own = read_own(table, y, working.columns[first + n], rows, i, weights)
             gradient[n] = working.margins[first + n] - shared - own
+            if working.softness.size:
+                gradient[n] -= working.softness[first + n] * old[n]
+                softest = max(softest, working.softness[first + n])
             worst = max(worst, sum_violation(gradient[n], old[n], upper[n]))
         if table.is_max:
             worst = max_violation(gradient, old, upper[0], new)
@@ -202,7 +208,7 @@ def _step_rows(
             continue
         # A floor keeps the step finite for a row of zeros.
         own = max(rows.norms[i] / _OVER_RELAXATION, 1e-6 / upper[0])
-        sigma, coupling = 1 / (own * table.diagonal[y]), own * table.coupling[y]
+        sigma, coupling = 1 / (own * table.diagonal[y] + softest), own * table.coupling[y]
         if table.is_max:
             step_under_max(old, gradient, new, upper[0], sigma, coupling)
         else:

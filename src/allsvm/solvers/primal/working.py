@@ -7,6 +7,7 @@ from numpy import ndarray
 
 from allsvm.backends.linear import Rows
 from allsvm.problem.constraints import Constraints
+from allsvm.problem.kkt import FAR
 from allsvm.problem.problem import Problem
 from allsvm.runtime.compiled import compiled
 from allsvm.solvers.primal.features import (
@@ -33,6 +34,7 @@ class Working(NamedTuple):
     alpha: ndarray
     upper: ndarray  # Under "max", the bound on the row's sum.
     margins: ndarray  # Less what the code reads from the row's offsets.
+    softness: ndarray  # Under a squared loss 1 / 2 cost, and else empty.
 
 
 def working_set(problem: Problem, alpha: ndarray, offsets: ndarray, places: ndarray) -> Working:
@@ -44,7 +46,10 @@ def working_set(problem: Problem, alpha: ndarray, offsets: ndarray, places: ndar
     given = problem.constraints, problem.labels, problem.row_costs, alpha, offsets, places
     count = _fill(*given, indices, numbers)
     rows, labels, starts = indices[0, :count], indices[1, :count], indices[2, : count + 1]
-    return Working(rows, labels, starts, indices[3], indices[4], numbers[0], numbers[1], numbers[2])
+    softness = numbers[1, :0]
+    if problem.program.is_squared:
+        softness, numbers[1] = 0.5 / numbers[1], FAR
+    return Working._make((rows, labels, starts, indices[3], indices[4], *numbers, softness))
 
 
 @compiled
