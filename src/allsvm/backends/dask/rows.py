@@ -145,6 +145,11 @@ class DaskRows:
         client = self._client
         return np.concatenate(client.gather(client.map(function, self._chunks, pure=False)))
 
+    def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> "DaskRows":
+        """The rows that `function` makes of these, a chunk at a time."""
+        chunks = self._client.map(function, self._chunks, pure=False)
+        return DaskRows(chunks, function(np.asarray(self.example)))
+
     def pieces(self, rows: np.ndarray) -> list[Any]:
         """Futures of the ascending `rows`, in order, each cut where its chunk lives."""
         parts = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
