@@ -22,9 +22,9 @@ def main() -> None:
         parser.error("name a script, or a module after -m")
     sys.argv, target = options.command, options.command[0]
     if options.is_module:
-        patch()  # Finding a module imports its package.
-        if not _is_module(target):
+        if not _has_package(target):
             parser.error(f"there is no module named {target}")
+        patch()
         runpy.run_module(target, run_name="__main__", alter_sys=True)
         return
     script = Path(target).absolute()
@@ -36,7 +36,8 @@ def main() -> None:
     runpy.run_path(str(script), run_name="__main__")
 
 
-def _is_module(name: str) -> bool:
+def _has_package(name: str) -> bool:
+    """To find more than its top level would run code before the patch."""
     return bool(package := name.partition(".")[0]) and find_spec(package) is not None
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import sparse
 from sklearn import svm
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -37,20 +36,20 @@ class OneVsOneFace(KernelFace):
     """A pair's output is positive for its first class, but with two classes for the second."""
 
     _sigmoids: np.ndarray  # (2, pairs), `probA_` and `probB_`, or (2, 0)
+    _weighs_classes = True
 
     @property
     def _wants_probabilities(self) -> bool:
         return not isinstance(self.probability, str) and bool(self.probability)
 
     def _targets(self, y: Any, weights: Any, n_rows: int) -> Targets:
-        targets = checked_targets(y, weights, None, n_rows)
-        self.class_weight_ = targets.class_weight
-        if self.class_weight is not None:  # Here "balanced" counts rows, not their weights.
-            classes = targets.classes
-            self.class_weight_ = compute_class_weight(
-                self.class_weight, classes=classes, y=classes[targets.codes]
-            )
-        return targets
+        unweighted = checked_targets(y, None, self.class_weight, n_rows)  # "balanced" counts rows.
+        self.class_weight_ = unweighted.class_weight
+        if weights is None and (self._weighs_classes or self.class_weight is None):
+            return unweighted
+        factors = zip(unweighted.classes.tolist(), self.class_weight_.tolist(), strict=True)
+        by_class = dict(factors) if self._weighs_classes else None
+        return checked_targets(unweighted.classes[unweighted.codes], weights, by_class, n_rows)
 
     def _take(self, trained: Trained) -> None:
         super()._take(trained)
@@ -139,6 +138,8 @@ class OneVsOneFace(KernelFace):
         check_is_fitted(self)
         return self._sigmoids[1]
 
+    _probA, _probB = probA_, probB_
+
     @cached_property
     def dual_coef_(self) -> Any:
         """Shape (classes − 1, support vectors): each one's coefficient against each other class.
@@ -195,14 +196,6 @@ class SVC(OneVsOneFace, svm.SVC):
     ) -> None:
         self._keep(locals())
 
-    def _targets(self, y: Any, weights: Any, n_rows: int) -> Targets:
-        targets = super()._targets(y, weights, n_rows)
-        if self.class_weight is None:
-            return targets
-        if not 0 <= self.class_weight_.min() <= self.class_weight_.max() < np.inf:
-            raise ValueError("class_weight must be finite and not negative.")
-        return replace(targets, class_weight=self.class_weight_).reweighted(targets.sample_weight)
-
     def _program(self) -> tuple[Machine, float]:
         return _ONE_VS_ONE, float(self.C)
 
@@ -216,6 +209,7 @@ class NuSVC(OneVsOneFace, svm.NuSVC):
     """
 
     _namesake = svm.NuSVC
+    _weighs_classes = False
     _parameter_constraints = svm.NuSVC._parameter_constraints | _PROBABILITY_RULE
 
     def __init__(

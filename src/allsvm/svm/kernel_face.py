@@ -56,7 +56,7 @@ class KernelFace(Face):
         raise NotImplementedError
 
     def _request(self, X: Any, y: Any, weights: Any, began: float) -> Request:
-        self._sparse = sparse.issparse(X) and not callable(self.kernel)
+        self._was_sparse = sparse.issparse(X) and not callable(self.kernel)
         self._rows_of_fit = X if callable(self.kernel) else None
         if callable(self.kernel):
             for name in ("n_features_in_", "feature_names_in_"):
@@ -92,13 +92,13 @@ class KernelFace(Face):
         try:
             return self._targets(y, weights, n_rows)
         except ValueError:
-            if np.shape(weights) == np.shape(y) == (n_rows,) or y is None:
+            if np.shape(weights) == (n_rows,) and (y is None or np.shape(y) == (n_rows,)):
                 self._refuse_as_namesake(y, weights)
             raise
 
     def _refuse_as_namesake(self, y: Any, weights: Any) -> None:
         """If weights leave nothing to learn, LIBSVM says so at once, in words that code tests."""
-        if np.ndim(weights) != 1 or not (weights == 0).any():
+        if weights.all():
             return
         y = np.zeros(len(weights)) if y is None else np.asarray(y)
         if len(set(y[weights > 0].tolist())) < 1 + (self._impl in ("c_svc", "nu_svc")):
@@ -137,7 +137,7 @@ class KernelFace(Face):
             counts[targets.present].astype(np.int32),
             trained.support_vectors,
             trained.dual_coef,
-            self.__dict__.pop("_sparse"),
+            self.__dict__.pop("_was_sparse"),
         )
         self.model_, self.certificate_ = trained.model, trained.certificate
         self.support_ = trained.support.astype(np.int32)
@@ -181,10 +181,17 @@ class KernelFace(Face):
         check_is_fitted(self)
         return self._like_X(self.model_.vectors)
 
+    # Private in scikit-learn, but converters to other formats read them. In LIBSVM the one output
+    # of two classes is positive for the first.
+    _gamma = property(lambda self: self.model_.kernel.gamma)
+    _sparse = property(lambda self: self._support.is_sparse)
+    _n_support = property(lambda self: self.n_support_)
+    _dual_coef_ = property(lambda self: self._libsvm_sign * self.dual_coef_)
+    _intercept_ = property(lambda self: self._libsvm_sign * self.intercept_)
+
     @property
-    def _gamma(self) -> float:
-        """Private in scikit-learn, but the only place where it shows what "scale" came to."""
-        return self.model_.kernel.gamma
+    def _libsvm_sign(self) -> float:
+        return -1.0 if len(self.model_.present) == 2 else 1.0
 
     def _fitted_support(self) -> Support:
         check_is_fitted(self)

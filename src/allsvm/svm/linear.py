@@ -68,9 +68,9 @@ class LinearFace(Face):
         callback: RoundListener | None = None,
     ) -> Self:
         """As `SVC.fit`. `penalty="l1"` runs scikit-learn's code, and `certificate_` is None."""
-        if self._is_ours():
-            return super().fit(X, y, sample_weight, checkpoint=checkpoint, callback=callback)
         self._check_parameters()
+        if self._is_ours():
+            return self._fit(X, y, sample_weight, checkpoint, callback)
         self._namesake.fit(self, X, y, sample_weight)
         self.certificate_: Any = None
         return self

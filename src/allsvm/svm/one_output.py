@@ -142,7 +142,8 @@ class OneClassSVM(_OneOutput, svm.OneClassSVM):
         callback: RoundListener | None = None,
     ) -> Self:
         """As `SVR.fit`, but y is not read."""
-        return super().fit(X, None, sample_weight, checkpoint=checkpoint, callback=callback)
+        self._check_parameters()
+        return self._fit(X, None, sample_weight, checkpoint, callback)
 
     def _targets(self, y: Any, weights: Any, n_rows: int) -> Targets:
         return unlabelled(weights, n_rows)
