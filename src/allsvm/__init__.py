@@ -7,6 +7,7 @@ from typing import Any
 _HOMES = {
     "SVC": "allsvm.estimators.svc",
     "TunedSVC": "allsvm.estimators.tuned",
+    "TunedSVR": "allsvm.svm.tuned",
     "export_onnx": "allsvm.modelfile.model_file",
     "load": "allsvm.modelfile.model_file",
     "save": "allsvm.modelfile.model_file",

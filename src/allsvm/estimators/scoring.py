@@ -1,10 +1,11 @@
 """Scores a fold's fit with any of scikit-learn's scorers, or with a user's function."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.metrics import get_scorer
 
 from allsvm.estimators.fitted import fitted_attributes
@@ -47,6 +48,51 @@ def fold_scorer(scoring: str | Scorer | None, svc: SVC, whole: Targets, groups: 
     return score
 
 
+def regression_fold_scorer(
+    scoring: str | Scorer | None, whole: Targets, estimator_of: Callable[[Trained], Any]
+) -> FoldScorer:
+    """For folds of `whole`. `estimator_of` a fit serves a user's function."""
+    if isinstance(scoring, str) and not scores_values(scoring):
+        raise ValueError(
+            f"scoring={scoring!r} is for classes. Use such as r2 or neg_mean_absolute_error."
+        )
+    scorer = None if scoring in (None, "r2") else get_scorer(scoring)
+    are_weighted = np.ptp(whole.sample_weight[whole.rows]) > 0
+
+    def score(trained: Trained, fold: Fold, pool: BackendPool) -> float:
+        assert whole.values is not None
+        y, weights = whole.values[fold.test], whole.sample_weight[fold.test]
+        if scorer is None or _is_scikit_learns(scorer):
+            X, model = trained.evaluate(fold.test, lambda outputs: outputs[:, 0]), _FromValues()
+            if scorer is None:
+                return _r2(y, X, weights)
+        else:
+            X = as_given(as_floats(trained.request.X[fold.test]))
+            model = estimator_of(trained)
+        return _call(scorer, model, X, y, weights if are_weighted else None)
+
+    return score
+
+
+def _r2(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
+    """NaN for rows of one value, which a search then leaves out of its mean."""
+    if not (unit := np.ptp(y)):
+        return np.nan
+    deviations = (y - np.average(y, weights=weights)) / unit
+    return float(1 - weights @ ((predicted - y) / unit) ** 2 / (weights @ deviations**2))
+
+
+def scores_values(name: str) -> bool:
+    """Whether this one of scikit-learn's scorers is for a regression."""
+    scorer = get_scorer(name)
+    try:
+        with warnings.catch_warnings(action="error", category=UserWarning):
+            scorer(_FromValues(), np.array([1.5, 2.5, 3.5]), np.array([1.25, 2.75, 3.25]))
+    except (AttributeError, ValueError, UserWarning):
+        return False
+    return True
+
+
 def needs_probabilities(scorer: Scorer | None) -> bool:
     """Whether it is one of scikit-learn's that can use neither `predict` nor class scores."""
     if scorer is None or not _is_scikit_learns(scorer):
@@ -76,6 +122,13 @@ class _FromScores(ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: np.ndarray) -> np.ndarray:
         return X[:, 1] - X[:, 0] if len(self.classes_) == 2 else X
+
+
+class _FromValues(RegressorMixin, BaseEstimator):
+    """A regressor whose X is the predictions themselves."""
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return X
 
 
 class _Probe(_FromScores):

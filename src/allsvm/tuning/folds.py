@@ -15,6 +15,7 @@ from allsvm.training.request import Request
 from allsvm.training.targets import Targets
 from allsvm.training.train import Trained, train
 from allsvm.training.user_arrays import on_host
+from allsvm.tuning.grid import target_scale
 
 # The numbers of the rows to train on, and of those to test.
 Split = tuple[np.ndarray, np.ndarray]
@@ -58,7 +59,10 @@ class FoldTrainer:
             return ()
         has_same_rows = self.pool.can_keep_for(last.request) and self.pool.can_keep_for(request)
         is_unlimited = settings.max_rounds < 0 and math.isinf(request.max_time)
-        forgets = settings.tol <= _TOL_THAT_FORGETS and not request.kernel.is_indefinite
+        is_tight = settings.tol <= _TOL_THAT_FORGETS * target_scale(
+            self.pool.whole or request.targets
+        )
+        forgets = is_tight and not request.kernel.is_indefinite
         return last.starts if has_same_rows and is_unlimited and forgets else ()
 
 
@@ -70,7 +74,8 @@ def folds_of(request: Request, splits: Iterable[Split]) -> list[Fold]:
     for kept, test in splits:
         kept, test = numbers[kept], numbers[test]  # A user's splits may be masks or lists.
         test = test[has_weight[test]]
-        if not len(test) or len(np.unique(whole.codes[kept[has_weight[kept]]])) < 2:
+        n_classes = len(np.unique(whole.codes[kept[has_weight[kept]]]))
+        if not len(test) or n_classes < min(2, len(whole.classes)):
             continue
         targets = whole.reweighted(whole.sample_weight * np.bincount(kept, minlength=len(numbers)))
         try:

@@ -1,4 +1,4 @@
-"""Which values of C and gamma a search tries, and in what order."""
+"""Which values of C, gamma and epsilon a search tries, and in what order."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,19 +12,24 @@ import numpy as np
 from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.matrices import SAMPLE_ROWS, as_floats
+from allsvm.machines import EpsilonRegression
 from allsvm.runtime.threads import Workers
 from allsvm.training.plan import kernel_with_gamma, typical_gamma
 from allsvm.training.request import Request
+from allsvm.training.targets import Targets
 
 # The factor between neighbouring values of the default grid. A finer one takes more fits.
 _STEP = 4.0
+# A regression's epsilon, as a share of the target's scale, until a search finds a better one.
+USUAL_EPSILON = 0.1
 
 
 class GridPoint(NamedTuple):
-    """Places on the two axes."""
+    """Places on the axes."""
 
     C: int
     gamma: int
+    epsilon: int = 0
 
 
 @dataclass(frozen=True)
@@ -50,27 +55,48 @@ class Axis:
         values = [centre * _STEP**step for step in limits]
         return cls(values, range(guess + first.start, guess + first.stop), guess, grows=True)
 
+    def times(self, factor: float) -> "Axis":
+        return replace(self, values=[factor * value for value in self.values])
+
+    def near(self, place: int) -> range:
+        return range(max(place - 1, 0), min(place + 2, len(self.values)))
+
+
+_NOT_SEARCHED = Axis.given([None])
+
 
 @dataclass(frozen=True)
 class Grid:
-    """`gammas` is [None] where gamma is not searched."""
+    """An axis that is not searched has the one value None."""
 
     Cs: Axis
     gammas: Axis
+    epsilons: Axis = _NOT_SEARCHED
+
+    @property
+    def axes(self) -> tuple[Axis, Axis, Axis]:
+        return self.Cs, self.gammas, self.epsilons
 
     @property
     def guess(self) -> GridPoint:
-        return GridPoint(self.Cs.guess, self.gammas.guess)
+        return GridPoint(*(axis.guess for axis in self.axes))
 
     def parameters(self, point: GridPoint) -> dict[str, Any]:
-        C, gamma = self.Cs.values[point.C], self.gammas.values[point.gamma]
-        return {"C": C} if gamma is None else {"C": C, "gamma": gamma}
+        values = (axis.values[at] for axis, at in zip(self.axes, point, strict=True))
+        named = zip(point._fields, values, strict=True)
+        return {name: value for name, value in named if value is not None}
+
+    def request_at(self, point: GridPoint, request: Request) -> Request:
+        changes = self.parameters(point)
+        if "epsilon" in changes:
+            changes["machine"] = EpsilonRegression(changes.pop("epsilon"))
+        return replace(request, **changes)
 
     def ranked(self, scores: Mapping[GridPoint, float]) -> list[GridPoint]:
         """Best first. A tie goes to the guess on an axis that grows, else to the smaller value."""
 
         def order(point: GridPoint) -> tuple[float, ...]:
-            axes = zip(point, (self.Cs, self.gammas), strict=True)
+            axes = zip(point, self.axes, strict=True)
             return -scores[point], sum(abs(at - a.guess) for at, a in axes if a.grows), *point
 
         return sorted((point for point in scores if not math.isnan(scores[point])), key=order)
@@ -78,37 +104,67 @@ class Grid:
     def next_points(self, scores: Mapping[GridPoint, float]) -> list[GridPoint]:
         """The first grid, then the neighbours of the leaders, until those have all been tried."""
         if not scores:
-            return [GridPoint(*places) for places in product(self.Cs.first, self.gammas.first)]
+            return [GridPoint(*places) for places in product(*(a.first for a in self.axes))]
         ranked = self.ranked(scores)
         # A runner-up beside the best carries the search over a dip that is only noise. One further
         # off would lead it along a flat ridge, to where C is huge and fits are slow.
         leaders = [point for point in ranked[:2] if math.dist(point, ranked[0]) < 2]
         if ranked and scores[ranked[0]] == scores[ranked[-1]]:
             # Every fit may be naming the commonest class, which only a larger C cures.
-            leaders = [GridPoint(max(ranked).C, ranked[0].gamma)]
+            leaders = [ranked[0]._replace(C=max(ranked).C)]
         near = {
-            GridPoint(c + down, g + across)
-            for (c, g), down, across in product(leaders, (-1, 0, 1), (-1, 0, 1))
-            if 0 <= c + down < len(self.Cs.values) and 0 <= g + across < len(self.gammas.values)
+            GridPoint(C, gamma, leader.epsilon)
+            for leader in leaders
+            for C, gamma in product(self.Cs.near(leader.C), self.gammas.near(leader.gamma))
+            if leader.epsilon == ranked[0].epsilon
         }
+        if ranked and near <= scores.keys():
+            # Epsilon matters least, so it moves only once the others have settled.
+            near = {ranked[0]._replace(epsilon=at) for at in self.epsilons.near(ranked[0].epsilon)}
         return sorted(near - scores.keys())
 
 
-def grid_for(request: Request, Cs: Any, gammas: Any) -> Grid:
-    """The given values, or where those are None, values that suit the spread of the rows."""
-    kernel, rows = request.kernel, request.targets.rows
-    weights, gamma_axis = request.targets.sample_weight[rows], Axis.given([None])
+def target_scale(targets: Targets) -> float:
+    """The standard deviation of a regression's values, or 1 where there is none.
+
+    With the values, C, epsilon and tol all multiplied by one number, so is the fitted function.
+    """
+    if targets.values is None or not np.ptp(values := targets.values[targets.rows]):
+        return 1.0
+    deviations = values - np.average(values, weights=targets.weights)
+    largest = np.abs(deviations).max()  # Taken out, so that no square overflows or vanishes.
+    return float(largest * np.average((deviations / largest) ** 2, weights=targets.weights) ** 0.5)
+
+
+def grid_for(request: Request, Cs: Any, gammas: Any, epsilons: Any = None) -> Grid:
+    """The given values, or where those are None, values that suit the rows and the target."""
+    kernel, rows, scale = request.kernel, request.targets.rows, target_scale(request.targets)
+    weights, gamma_axis = request.targets.sample_weight[rows], _NOT_SEARCHED
+    epsilon_axis = _NOT_SEARCHED if request.targets.values is None else _epsilons(epsilons, scale)
     if "gamma" in kernel.parameters and gammas is not None:
         gamma_axis = Axis.given(_checked("gammas", gammas, ("scale", "auto")))
     elif "gamma" in kernel.parameters and not kernel.gamma_only_scales:
         guess = typical_gamma(kernel, request.X, rows, weights)
         gamma_axis = Axis.around(guess, first=range(-2, 2), limits=range(-7, 8))
     if Cs is not None:
-        return Grid(Axis.given(_checked("Cs", Cs)), gamma_axis)
+        given = _checked("Cs", Cs)
+        if request.targets.values is not None and math.inf in given:
+            raise ValueError(f"Cs must be finite for a regression; found {Cs!r}.")
+        return Grid(Axis.given(given), gamma_axis, epsilon_axis)
     at_guess = replace(request, gamma=gamma_axis.values[gamma_axis.guess] or request.gamma)
     # Weights that sum to 1, say, are a smaller C.
     guess = 1 / (_variance(at_guess) * min(1.0, weights.mean()))
-    return Grid(Axis.around(guess, first=range(3), limits=range(-6, 9)), gamma_axis)
+    C_axis = Axis.around(guess, first=range(3), limits=range(-6, 9)).times(scale)
+    return Grid(C_axis, gamma_axis, epsilon_axis)
+
+
+def _epsilons(values: Any, scale: float) -> Axis:
+    if values is None:
+        return Axis.around(1.0, first=range(1), limits=range(-3, 2)).times(USUAL_EPSILON * scale)
+    found = list(np.ravel(np.array(values, object)))
+    if not found or not all(isinstance(v, Real) and 0 <= float(v) < math.inf for v in found):
+        raise ValueError(f"epsilons must be a list of numbers, none negative; found {values!r}.")
+    return Axis.given(sorted(set(map(float, found))))
 
 
 def _checked(name: str, values: Any, words: tuple[str, ...] = ()) -> list[Any]:

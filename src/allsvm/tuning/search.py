@@ -42,7 +42,7 @@ class PointScores:
 
 
 class Search:
-    """Tries `request` with the grid's values of C and gamma, until its deadline.
+    """Tries `request` with the grid's values, until its deadline.
 
     A *path* is points of one gamma, by rising C. Its fits share a pool of backends, and each begins
     from its fold's last. Paths run side by side, as much of one fit is serial. What a fit begins
@@ -114,16 +114,15 @@ class Search:
         trainer = FoldTrainer(pool, dict(self._starts.get(path[0].gamma, {})))
         with self._cancelling_on_error():
             for point in path:
-                parameters = self.grid.parameters(point)
-                request = replace(self._request, placement=placement, **parameters)
+                request = self.grid.request_at(point, replace(self._request, placement=placement))
                 result = self._score_point(request, trainer)
-                if (
-                    request.settings.is_late()
-                ):  # A fit that was cut short says nothing of its point.
+                # A fit that was cut short says nothing of its point.
+                if request.settings.is_late():
                     self.timed_out = True
                     break
                 self.results[point] = result
                 if self._verbose:
+                    parameters = self.grid.parameters(point)
                     at = "  ".join(f"{name}={value}" for name, value in parameters.items())
                     sys.stderr.write(f"{at}: {result.mean:.4f} in {sum(result.seconds):.2f} s\n")
         return trainer.starts
