@@ -21,7 +21,7 @@ from sklearn.utils.validation import column_or_1d
 from allsvm.analysis import report, wording
 from allsvm.analysis.experiment import Contestant, Experiment, fit_and_score, outer_folds
 from allsvm.analysis.results import Results
-from allsvm.data.readers.labels import note_label_copies
+from allsvm.data.readers.label_copies import note_label_copies
 from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import DataNote
 from allsvm.estimators.input_checks import check_parameters

@@ -65,4 +65,4 @@ def _allsvm(
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Multi-class support vector machines. Start with: allsvm train data.csv --tune -o my.allsvm"""
+    """Support vector machines. Start with: allsvm train data.csv --tune -o my.allsvm"""

@@ -131,11 +131,12 @@ def plot(
     """Draw decision regions, margins and support vectors, or the gap closing over a fit."""
     import numpy as np
     from matplotlib.figure import Figure
+    from sklearn.base import is_classifier
     from sklearn.pipeline import make_pipeline
 
     from allsvm import plots
     from allsvm.cli import from_options
-    from allsvm.cli.predictor import Predictor
+    from allsvm.cli.predictor import load_predictor
     from allsvm.data.readers.labels import spelled_as_known
     from allsvm.plots import style
 
@@ -155,9 +156,11 @@ def plot(
     drawn = [_line(text) for text in lines or []]
 
     if model:
-        saved = Predictor.load(model)
+        saved = load_predictor(model)
+        if not is_classifier(saved.estimator):
+            raise InputError(f"plot draws the regions of classes, and {model} is no classifier.")
         batch, y = from_options.load_test_set(data, saved.schema, reading, columns)
-        classes = dict(zip(saved.schema.classes, saved.svc.classes_.tolist(), strict=True))
+        classes = dict(zip(saved.schema.classes, saved.estimator.classes_.tolist(), strict=True))
         labels = spelled_as_known(y, saved.schema.classes).tolist()
         y = np.array([classes.get(label, label) for label in labels], object)
         estimator, X = saved.model, saved.named(batch.X)

@@ -3,15 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from allsvm.analysis.scores import commonest_confusions, mostly_missed
 from allsvm.analysis.wording import text_table
 from allsvm.cli import terminal
-from allsvm.data.readers.dataset import Dataset
-from allsvm.data.table_encoder import TableEncoder
-from allsvm.estimators.svc import SVC
+from allsvm.data.readers.dataset import Dataset, Schema
+from allsvm.data.readers.target_values import TARGET_UNITS
 from allsvm.runtime.messages import counted, first_few, listed, shown
 
 _LARGEST_MATRIX = 12
@@ -23,6 +21,7 @@ _KIND_NOUNS = {
     "category": "categorical",
     "text": "of text",
 }
+_FLAGS = {"C": "-c", "gamma": "-g", "epsilon": "--epsilon"}
 _SCALINGS = {
     "standard": "standardised",
     "range": "scaled to [-1, 1]",
@@ -37,11 +36,16 @@ def show_dataset(dataset: Dataset) -> None:
     if dataset.groups is not None:
         rows += f" in {counted(len(set(dataset.groups)), 'group')}"
     terminal.field("Read", f"{dataset.source}: {rows} ({dataset.form})")
-    sizes = Counter(dataset.y.tolist()).most_common()
-    classes = first_few((f"{label} ({size:,})" for label, size in sizes), 6)
-    classes += f", down to {counted(sizes[-1][1], 'row')}" * (len(sizes) > 6)
-    where = f" in column {shown(schema.label)}" if schema.label else ""
-    terminal.field("Classes", f"{len(sizes):,}{where}: {classes}")
+    if schema.target_kind:
+        y = dataset.y
+        values = f"from {y.min():.12g} to {y.max():.12g}, mean {y.mean():.6g}"
+        terminal.field("Target", f"{target_place(schema)}: {values}")
+    else:
+        sizes = Counter(dataset.y.tolist()).most_common()
+        classes = first_few((f"{label} ({size:,})" for label, size in sizes), 6)
+        classes += f", down to {counted(sizes[-1][1], 'row')}" * (len(sizes) > 6)
+        where = f" in column {shown(schema.label)}" if schema.label else ""
+        terminal.field("Classes", f"{len(sizes):,}{where}: {classes}")
     parts = []
     for kind, noun in _KIND_NOUNS.items():
         if names := [name for name in schema.kinds if schema.kinds[name] == kind]:
@@ -49,35 +53,24 @@ def show_dataset(dataset: Dataset) -> None:
     terminal.field("Columns", "; ".join(parts) or f"{schema.width:,} numeric")
 
 
-def summarise(svc: SVC, encoder: TableEncoder | None) -> dict[str, Any]:
-    """A fitted model's facts, under the names that --json gives them."""
-    kernel, certificate = svc.model_.kernel, svc.certificate_
-    scale = "none" if encoder is None or not len(encoder.scale_) else encoder.scale
-    return {
-        "machine": str(svc.machine),
-        "kernel": kernel.name,
-        "C": svc.C,
-        **{name: getattr(kernel, name) for name in kernel.parameters},
-        "n_components": svc.n_components,
-        "class_weight": svc.class_weight,
-        "probability": svc.probability,
-        "scale": "standard" if scale == "auto" else scale,
-        "classes": svc.classes_,
-        "features": svc.n_features_in_,
-        "support_vectors": len(svc.support_),
-        "training_rows": 0 if kernel.is_linear or kernel.is_precomputed else len(svc.support_),
-        "certificate": asdict(certificate),
-    }
+def target_place(schema: Schema) -> str:
+    """Where a regression's target is, and what it counts in."""
+    parts = [
+        schema.label and f"column {shown(schema.label)}",
+        TARGET_UNITS[str(schema.target_kind)],
+    ]
+    return ", ".join(filter(None, parts)) or "numbers"
 
 
 def show_model(summary: dict[str, Any]) -> None:
     parts = [f"{summary['machine']} machine", f"{summary['kernel']} kernel"]
-    names = ("C", "gamma", "degree", "coef0", "n_components")
+    names = ("C", "gamma", "degree", "coef0", "epsilon", "nu", "n_components")
     parts += [f"{name} = {summary[name]:.6g}" for name in names if summary.get(name) is not None]
-    parts += ["class weights"] * bool(summary["class_weight"])
-    parts += ["probabilities"] * bool(summary["probability"])
+    parts += ["class weights"] * bool(summary.get("class_weight"))
+    parts += ["probabilities"] * bool(summary.get("probability"))
     features = f"{counted(summary['features'], 'feature')}, {_SCALINGS[summary['scale']]}"
-    terminal.field("Model", f"{', '.join(parts)}; {features}")
+    target = "; target standardised" * bool(summary.get("target_scale"))
+    terminal.field("Model", f"{', '.join(parts)}; {features}{target}")
 
 
 def training_rows(summary: dict[str, Any]) -> str | None:
@@ -95,12 +88,13 @@ def show_certificate(summary: dict[str, Any]) -> None:
         bounds = f"objective {proof['primal']:.7g}, no bound on the gap"
     approximate = ", for the approximate kernel" if proof["approximate"] else ""
     violation = f"KKT violation {proof['violation']:.1e}"
+    violation += " in the target's units" * ("target_scale" in summary)
     terminal.field("Certificate", f"{verdict}: {bounds}, {violation}{approximate}")
 
 
 def show_fit(report: dict[str, Any]) -> None:
     if found := report["tuning"]:
-        best = " ".join(f"-{name[0].lower()} {v:.6g}" for name, v in found["best_params"].items())
+        best = " ".join(f"{_FLAGS[name]} {v:.6g}" for name, v in found["best_params"].items())
         terminal.field("Tuned", f"{best}, the best {found['scoring']} of {found['points']} tried")
     show_model(report)
     vectors = counted(report["support_vectors"], "support vector")
@@ -114,6 +108,23 @@ def show_fit(report: dict[str, Any]) -> None:
 
 def show_scores(scores: dict[str, Any], scored_on: str) -> None:
     terminal.field("Scored on", scored_on)
+    (_show_errors if "r2" in scores else _show_accuracy)(scores)
+
+
+def _show_errors(scores: dict[str, Any]) -> None:
+    low, high = scores["r2_interval"]
+    interval = "" if math.isnan(low) else f"95% interval {_r2(low)} to {_r2(high)}; "
+    guessing, words = scores["guessing_the_mean"], "guessing the mean gives"
+    if math.isnan(scores["r2"]):
+        terminal.field("R2", "undefined, as these rows have one value")
+    else:
+        terminal.field("R2", f"{_r2(scores['r2'])} ({interval}{words} {_r2(guessing['r2'])})")
+    for name in ("mae", "rmse"):
+        error, guessed = _size(scores[name]), _size(guessing[name])
+        terminal.field(name.upper(), f"{error} ({words} {guessed})")
+
+
+def _show_accuracy(scores: dict[str, Any]) -> None:
     low, high = map(_percent, scores["accuracy_interval"])
     terminal.field(
         "Accuracy",
@@ -160,6 +171,16 @@ def show_classes(scores: dict[str, Any], whole: bool) -> None:
 def show_table(header: Sequence[str], rows: Iterable[Iterable[object]], n_left: int = 1) -> None:
     for number, line in enumerate(text_table(header, rows, n_left)):
         terminal.say(line, "" if number else "bold")
+
+
+def _r2(score: float) -> str:
+    if 0.999 < score < 1:  # Only a perfect score may read 1.
+        return f"{min(score, 0.99999):.5f}"
+    return f"{score:z.3f}"
+
+
+def _size(error: float) -> str:
+    return f"{error:,.0f}" if 1e3 <= error < 1e12 else f"{error:.4g}"
 
 
 def _percent(share: float | None) -> str:

@@ -18,9 +18,13 @@ from allsvm.data.readers.formats import Dialect
 from allsvm.data.readers.roles import Roles
 from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import InputError
+from allsvm.estimators.scoring import scores_values
 from allsvm.estimators.svc import SVC
 from allsvm.kernels.named import kernel_class
 from allsvm.runtime.messages import listed, shown
+from allsvm.svm import SVR
+
+_SHORT_SCORINGS = {"mae": "neg_mean_absolute_error", "rmse": "neg_root_mean_squared_error"}
 
 
 def dialect_of(reading: FileOptions) -> Dialect:
@@ -41,10 +45,15 @@ def _roles_of(columns: LabelOptions) -> Roles:
 
 
 def load_dataset(
-    path: str, reading: FileOptions, columns: ColumnOptions, describe: bool = True
+    path: str,
+    reading: FileOptions,
+    columns: ColumnOptions,
+    describe: bool = True,
+    regress: bool = False,
 ) -> Dataset:
+    roles = replace(_roles_of(columns), regress=regress)
     with terminal.status(f"Reading {path}"):
-        dataset = read_dataset(path, dialect_of(reading), _roles_of(columns))
+        dataset = read_dataset(path, dialect_of(reading), roles)
     if describe:
         display.show_dataset(dataset)
     return dataset
@@ -56,11 +65,11 @@ def load_test_set(
     return read_test_set(path, schema, dialect_of(reading), _roles_of(columns))
 
 
-def encoder_of(dataset: Dataset, scale: str, svc: SVC) -> TableEncoder:
+def encoder_of(dataset: Dataset, scale: str, svm: SVC | SVR) -> TableEncoder:
     """An unfitted encoder whose features suit the kernel. A sparse file's never change sign."""
     X, kinds = dataset.X, dataset.schema.kinds
-    if kinds and kernel_class(svc.kernel).needs_non_negative:
-        needs = f"The {svc.kernel} kernel needs features that are not negative"
+    if kinds and kernel_class(svm.kernel).needs_non_negative:
+        needs = f"The {svm.kernel} kernel needs features that are not negative"
         if scale in ("standard", "range"):
             raise InputError(f"{needs}, and --scale {scale} makes some so. Pass --scale max.")
         numeric = [name for name, kind in kinds.items() if kind in NUMERIC_KINDS]
@@ -93,6 +102,16 @@ def words(given: list[str] | None) -> list[str]:
 
 def svc_of(options: SVMOptions, dataset: Dataset, **more: Any) -> SVC:
     """An unfitted SVC. `more` are further parameters of it, such as `machine`."""
+    return SVC(**_parameters(options, dataset) | more)
+
+
+def svr_of(options: SVMOptions, dataset: Dataset, **more: Any) -> SVR:
+    """An unfitted SVR, with those of the options that it takes."""
+    parameters, svr = _parameters(options, dataset) | more, SVR()
+    return svr.set_params(**{k: parameters[k] for k in svr.get_params().keys() & parameters.keys()})
+
+
+def _parameters(options: SVMOptions, dataset: Dataset) -> dict[str, Any]:
     if not 0 <= options.seed < 2**32:
         raise InputError(f"--seed takes a whole number from 0 to {2**32 - 1}.")
     parameters = asdict(options)
@@ -103,11 +122,18 @@ def svc_of(options: SVMOptions, dataset: Dataset, **more: Any) -> SVC:
         parameters["gamma"] = number(options.gamma, "--gamma takes a number, scale or auto")
     if options.class_weight not in (None, "balanced"):
         parameters["class_weight"] = _class_weights(options.class_weight, dataset.y)
-    return SVC(**{k: v for k, v in parameters.items() if v is not None} | more)
+    return {name: value for name, value in parameters.items() if value is not None}
 
 
-def scoring_of(name: str) -> str:
+def scoring_of(name: str, regress: bool = False) -> str:
     scoring = name.replace("-", "_")
+    if regress:
+        scoring = _SHORT_SCORINGS.get(scoring, scoring)
+        if scoring not in get_scorer_names() or not scores_values(scoring):
+            raise InputError(
+                f"--scoring {name} is no score of a regression. Use r2, mae, rmse or the name of "
+                "one of scikit-learn's."
+            )
     if scoring not in get_scorer_names():
         raise InputError(
             f"Unknown --scoring {name}. Use accuracy, balanced_accuracy, f1_macro, "

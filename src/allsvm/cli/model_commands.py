@@ -6,7 +6,6 @@ from typing import Literal
 import allsvm
 from allsvm.cli import options, terminal
 from allsvm.cli.options import REQUIRED, option
-from allsvm.errors import InputError
 from allsvm.runtime.messages import counted, listed, shown
 
 
@@ -27,39 +26,29 @@ def predict(
     n_jobs: int | None = options.JOBS,
 ) -> None:
     """Write CSV with a prediction for each row of a file, in order."""
-    import numpy as np
-
     from allsvm.cli import from_options
-    from allsvm.cli.predictor import Predictor
+    from allsvm.cli.prediction_columns import ClassColumns, ValueColumns
+    from allsvm.cli.predictor import ValuePredictor, load_predictor
     from allsvm.data.raw_table import find_columns
     from allsvm.data.readers.batches import read_batches
 
     output = None if output == "-" else output
     options.check_output(output, model, data)
-    predictor = Predictor.load(model, n_jobs, doubt)
-    if proba:
-        predictor.require_probabilities("--proba")
-    if doubt and unknown_label in predictor.classes:
-        raise InputError(f"--unknown-label {unknown_label} is one of the model's classes.")
+    predictor = load_predictor(model, n_jobs, doubt)
     guard = terminal.FormulaGuard(terminal.is_file(output), verbatim)
-    labels = np.array([*predictor.classes.tolist(), unknown_label], dtype=object)
+    columns: ClassColumns | ValueColumns
+    if isinstance(predictor, ValuePredictor):
+        given = {"--proba": proba, "--top": top, "--unknown-label": unknown_label}
+        options.refuse_for_regression(*(flag for flag in given if given[flag]))
+        columns = ValueColumns(predictor)
+    else:
+        columns = ClassColumns(predictor, guard, proba, top, unknown_label)
 
-    n_rows = n_undecided = 0
+    n_rows, size = 0, 2**21 // (len(predictor.schema.classes) + 1)
     with terminal.row_writer(output) as write:
         batches = read_batches(data, predictor.schema, from_options.dialect_of(reading))
-        for batch in (part for whole in batches for part in whole.parts(2**21 // len(labels))):
-            answers = predictor.answers(batch)
-            decided = answers.decided
-            result = {"prediction": guard(labels[np.where(decided, answers.winners, -1)].tolist())}
-            if top:
-                measure = "probability" if predictor.svc.probability else "score"
-                positions, values = answers.ranked(top)
-                for at in range(positions.shape[1]):
-                    result[f"top_{at + 1}"] = guard(labels[positions[:, at]].tolist())
-                    result[f"top_{at + 1}_{measure}"] = _figures(values[:, at].tolist())
-            if proba:
-                for label, column in zip(predictor.classes, answers.probabilities.T, strict=True):
-                    result[f"probability_{label}"] = _figures(column.tolist())
+        for batch in (part for whole in batches for part in whole.parts(size)):
+            result = columns.of(batch)
             kept = {}
             for name in find_columns(batch.table, keep or []):
                 heading = f"input_{name}" if name in result else name
@@ -67,16 +56,13 @@ def predict(
             if not n_rows:
                 write([guard([*kept, *result])])
             write(zip(*kept.values(), *result.values(), strict=True))
-            n_rows += len(decided)
-            n_undecided += int((~decided).sum())
+            n_rows += len(batch.table)
     if output is not None:
-        undecided = f", {n_undecided:,} of them undecided," if doubt else ""
+        undecided = ""
+        if doubt and isinstance(columns, ClassColumns):
+            undecided = f", {columns.n_undecided:,} of them undecided,"
         written = counted(n_rows, "prediction")
         terminal.say(f"Wrote {written}{undecided} to {output}.", stderr=True)
-
-
-def _figures(values: list[float]) -> list[str]:
-    return [f"{value:.8g}" for value in values]
 
 
 def evaluate(
@@ -90,11 +76,13 @@ def evaluate(
     reading: options.FileOptions,
     n_jobs: int | None = options.JOBS,
 ) -> None:
-    """Score a model on labelled rows: accuracy, precision, recall and confusions."""
+    """Score a model on labelled rows: accuracy and confusions, or a regression's errors."""
     from allsvm.cli import display, from_options
-    from allsvm.cli.predictor import Predictor
+    from allsvm.cli.predictor import ValuePredictor, load_predictor
 
-    predictor = Predictor.load(model, n_jobs, doubt)
+    predictor = load_predictor(model, n_jobs, doubt)
+    if is_regression := isinstance(predictor, ValuePredictor):
+        options.refuse_for_regression(confusion and "--confusion")
     with terminal.status(f"Scoring {data}"):
         batch, y = from_options.load_test_set(data, predictor.schema, reading, columns)
         report = predictor.score(batch, y)
@@ -102,34 +90,46 @@ def evaluate(
         terminal.print_json(report)
     else:
         display.show_scores(report, f"{counted(len(y), 'row')} of {batch.table.source}")
-        display.show_classes(report, whole=confusion)
+        if not is_regression:
+            display.show_classes(report, whole=confusion)
 
 
 def info(model: options.ModelPath, json: bool = options.JSON) -> None:
-    """Describe a saved model: its settings, its classes and the columns that it needs."""
+    """Describe a saved model: its settings, what it predicts and the columns that it needs."""
     from allsvm.analysis.scores import natural_order
     from allsvm.cli import display
-    from allsvm.cli.predictor import Predictor
+    from allsvm.cli.model_facts import summarise
+    from allsvm.cli.predictor import load_predictor
 
-    predictor = Predictor.load(model)
-    schema, encoder = predictor.schema, predictor.encoder
-    report = display.summarise(predictor.svc, encoder)
-    if hasattr(predictor.svc, "support_vectors_"):  # A linear model's file of version 1 has them.
-        report["training_rows"] = predictor.svc.support_vectors_.shape[0]
+    predictor = load_predictor(model)
+    schema, encoder, estimator = predictor.schema, predictor.encoder, predictor.estimator
+    report = summarise(estimator, encoder)
+    if hasattr(estimator, "support_vectors_"):  # A linear model's file of version 1 has them.
+        report["training_rows"] = estimator.support_vectors_.shape[0]
     if json:
         report |= {"label": schema.label, "columns": schema.kinds}
         report["categories"] = encoder.categories_ if encoder else {}
-        terminal.print_json(report | {"parameters": predictor.svc.get_params(deep=False)})
+        terminal.print_json(report | {"parameters": estimator.get_params(deep=False)})
         return
 
     display.show_model(report)
-    size = counted(report["support_vectors"], "support vector")
+    count = report["support_vectors"]
+    size = "one weight for each feature" if count is None else counted(count, "support vector")
     held = display.training_rows(report) or "holds no training rows"
     terminal.field("Size", f"{size}; the file {held}")
     display.show_certificate(report)
-    classes = sorted(predictor.classes.tolist(), key=natural_order)
-    where = f" in column {shown(schema.label)}" if schema.label else ""
-    terminal.field("Classes", f"{len(classes):,}{where}: {listed(classes, 60)}")
+    if schema.target_kind:
+        mean, scale = report["target_mean"], report["target_scale"]
+        known = (
+            f": mean {mean:.6g}, standard deviation {scale:.6g}"
+            if scale and mean is not None
+            else ""
+        )
+        terminal.field("Target", display.target_place(schema) + known)
+    else:
+        classes = sorted(schema.classes, key=natural_order)
+        where = f" in column {shown(schema.label)}" if schema.label else ""
+        terminal.field("Classes", f"{len(classes):,}{where}: {listed(classes, 60)}")
     if not schema.kinds:
         terminal.field("Columns", f"{schema.width:,} numeric, by position")
         return
@@ -158,6 +158,7 @@ def export(
 ) -> None:
     """Write a saved model as ONNX, with its scaling and labels, to run without Python."""
     from allsvm.cli import display
+    from allsvm.cli.model_facts import summarise
     from allsvm.modelfile.model_file import encoder_and_svc
 
     options.check_output(output, model)
@@ -170,7 +171,7 @@ def export(
         "duration": " (in seconds)",
         "percent": " (as a fraction)",
     }
-    held = display.training_rows(display.summarise(svc, encoder))
+    held = display.training_rows(summarise(svc, encoder))
     terminal.field("Wrote", f"{output}, which {held}" if held else output)
     for entry in graph.input:
         is_text = entry.name == "categories"

@@ -27,7 +27,7 @@ def option(usage: str, help: str, default: object = None, **more: Any) -> Any:
     if metavar is None and "/" not in usage:  # A switch without an opposite starts as off.
         default = False
     declaration = typer.Option(*flags, metavar=metavar, help=help, **more)
-    return field(default=default, metadata={"typer": declaration})
+    return field(default=default, metadata={"typer": declaration, "flag": flags[0]})
 
 
 def panel(title: str) -> Callable[..., Any]:
@@ -104,7 +104,7 @@ class FileOptions:
 @dataclass(frozen=True)
 class LabelOptions:
     target: str | None = _column(
-        "--target COLUMN", "The labels, by name or position. Default: the last."
+        "--target COLUMN", "What to predict, by name or position. Default: the last."
     )
     labels: str | None = _column("--labels FILE", "Labels in a file apart.")
     unlabelled: list[str] | None = _column(
@@ -202,6 +202,25 @@ class Doubt:
 
     def __bool__(self) -> bool:
         return self != Doubt()
+
+
+def given_flags(group: Any, *names: str) -> list[str]:
+    """The flags of the group's options that are not at their defaults: of `names`, or of all."""
+    flags = []
+    for each in fields(group):
+        value = getattr(group, each.name)
+        if each.name in (names or [each.name]) and value != each.default:
+            flags.append(each.metadata["flag"].split("/")[-1 if value is False else 0])
+    return flags
+
+
+def refuse_for_regression(*flags: str | bool | None) -> None:
+    """Those that are not false are options that the user gave, and that only a classifier takes."""
+    if given := [str(flag) for flag in flags if flag]:
+        raise InputError(
+            f"A regression does not take {', '.join(given)}, which only a classifier has. "
+            f"Leave {'them' if given[1:] else 'it'} out."
+        )
 
 
 def check_output(path: str | None, *inputs: str | None) -> None:

@@ -1,71 +1,116 @@
-"""A fitted model applied to rows from a file, which may turn out to be its training rows.
-
-It knows those by a digest. Each distinct row adds 1 or −1 to one of a few counters, chosen by its
-hash (a count sketch). No row can be read back, but the product of two digests estimates how many
-rows they share.
-"""
+"""A fitted model applied to rows from a file."""
 
 import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.sparse.linalg import norm
-from sklearn.pipeline import Pipeline
+from sklearn.base import is_regressor
 
+from allsvm.analysis.regression_scores import score_values
 from allsvm.analysis.scores import score_predictions
-from allsvm.cli.options import Doubt
+from allsvm.cli.digest import note_training_rows
+from allsvm.cli.model_facts import target_fact
+from allsvm.cli.options import Doubt, given_flags, refuse_for_regression
 from allsvm.data.kinds import TypedRows
 from allsvm.data.readers.batches import Batch
-from allsvm.data.readers.dataset import Dataset, Schema
+from allsvm.data.readers.dataset import Schema, labels_of
 from allsvm.data.readers.labels import spelled_as_known
-from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import InputError
-from allsvm.estimators.svc import SVC
 from allsvm.modelfile.model_file import encoder_and_svc, load
-from allsvm.runtime.messages import note
-from allsvm.training.targets import checked_targets
-from allsvm.training.user_arrays import per_row
-from allsvm.tuning.copies import find_copies_in_table, row_hashes
 
 _NO_DOUBT = Doubt()
-_COUNTERS = 256
-# Among fewer distinct rows, two samples may match in part by luck.
-_LEAST_ROWS = 16
 
 
-class Predictor:
-    """An SVC, with or without a table encoder before it."""
+def predictor_of(model: Any, doubt: Doubt = _NO_DOUBT) -> "ClassPredictor | ValuePredictor":
+    if not is_regressor(model):
+        return ClassPredictor(model, doubt)
+    refuse_for_regression(*given_flags(doubt))
+    return ValuePredictor(model)
 
-    def __init__(self, model: SVC | Pipeline, doubt: Doubt = _NO_DOUBT) -> None:
-        self.model, (self.encoder, self.svc) = model, encoder_and_svc(model)
-        self.schema = Schema.of(self.encoder, self.svc)
+
+def load_predictor(
+    path: str, n_jobs: int | None = None, doubt: Doubt = _NO_DOUBT
+) -> "ClassPredictor | ValuePredictor":
+    predictor = predictor_of(load(path), doubt)
+    predictor.estimator.set_params(n_jobs=n_jobs)
+    if hasattr(predictor.estimator, "decision_function_shape"):
+        predictor.estimator.set_params(decision_function_shape="ovr")
+    return predictor
+
+
+class _Predictor:
+    """An estimator, with or without a table encoder before it."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, (self.encoder, self.estimator) = model, encoder_and_svc(model)
+        self.schema = Schema.of(self.encoder, self.estimator)
+
+    def named(self, X: TypedRows) -> TypedRows:
+        """Under the very names that a bare estimator was fitted with, which a schema tidies."""
+        if self.encoder is None and isinstance(X, pd.DataFrame):
+            return X.set_axis(self.estimator.feature_names_in_, axis="columns")
+        return X
+
+    def _ready_for(self, batch: Batch) -> tuple[Any, TypedRows]:
+        """An estimator, and the batch's rows as it takes them."""
+        kernel = self.estimator.model_.kernel
+        X = self.named(batch.X) if self.encoder is None else self.encoder.transform(batch.X)
+        if batch.extra is None or not kernel.is_distance:
+            return self.estimator, X
+        # Features that are zero in all training rows add the same to each distance, so one
+        # column, of their norm, stands for them all. Other kernels multiply them by zero.
+        length = norm(batch.extra, kernel.power, axis=1)
+        return self._one_feature_wider, sparse.hstack([X, length[:, None]], format="csr")
+
+    @cached_property
+    def _one_feature_wider(self) -> Any:
+        wider = copy.copy(self.estimator)
+        vectors = sparse.csr_array(wider.model_.vectors, copy=True)
+        vectors.resize(vectors.shape[0], vectors.shape[1] + 1)
+        wider.model_ = replace(wider.model_, vectors=vectors)
+        if wider.model_.centre is not None:
+            wider.model_ = replace(wider.model_, centre=np.append(wider.model_.centre, 0.0))
+        wider.n_features_in_ += 1
+        return wider
+
+
+class ValuePredictor(_Predictor):
+    def values(self, batch: Batch) -> np.ndarray:
+        estimator, X = self._ready_for(batch)
+        return estimator.predict(X)
+
+    def score(self, batch: Batch, y: np.ndarray) -> dict[str, Any]:
+        note_training_rows(self.encoder, batch.X, y, batch.table.source)
+        mean = target_fact(self.encoder, "target_mean")
+        return score_values(y, self.values(batch), y.mean() if mean is None else mean)
+
+
+class ClassPredictor(_Predictor):
+    def __init__(self, model: Any, doubt: Doubt) -> None:
+        super().__init__(model)
         self.classes, self.doubt = np.array(self.schema.classes), doubt
         if doubt.min_proba is not None:
             self.require_probabilities("--min-proba")
+        by_margin = given_flags(doubt, "abstain", "threshold")
+        if by_margin and not hasattr(self.estimator, "is_decided"):
+            raise InputError(f"{by_margin[0]} needs an allsvm.SVC, not an estimator of allsvm.svm.")
 
-    @classmethod
-    def load(cls, path: str, n_jobs: int | None = None, doubt: Doubt = _NO_DOUBT) -> Self:
-        predictor = cls(load(path), doubt)
-        predictor.svc.set_params(n_jobs=n_jobs, decision_function_shape="ovr")
-        return predictor
+    @property
+    def has_probabilities(self) -> bool:
+        return hasattr(self.estimator, "predict_proba")
 
     def require_probabilities(self, option: str) -> None:
-        if not self.svc.probability:
+        if not self.has_probabilities:
             raise InputError(f"{option} needs probabilities. Train again with --probability.")
-
-    def named(self, X: TypedRows) -> TypedRows:
-        """Under the very names that a bare SVC was fitted with, which a schema tidies."""
-        if self.encoder is None and isinstance(X, pd.DataFrame):
-            return X.set_axis(self.svc.feature_names_in_, axis="columns")
-        return X
 
     def score(self, batch: Batch, y: np.ndarray) -> dict[str, Any]:
         y, answers = spelled_as_known(y, self.schema.classes), self.answers(batch)
-        _note_training_rows(self.encoder, batch.X, y, batch.table.source)
+        note_training_rows(self.encoder, batch.X, y, batch.table.source)
         predicted = self.classes[answers.winners]
         scores = score_predictions(y, predicted)
         if self.doubt:
@@ -75,39 +120,21 @@ class Predictor:
         return scores
 
     def answers(self, batch: Batch) -> "Answers":
-        svc = self.svc
-        X = self.named(batch.X) if self.encoder is None else self.encoder.transform(batch.X)
-        if batch.extra is not None and svc.model_.kernel.is_distance:
-            # Features that are zero in all training rows add the same to each distance, so one
-            # column, of their norm, stands for them all. Other kernels multiply them by zero.
-            length = norm(batch.extra, svc.model_.kernel.power, axis=1)
-            X, svc = sparse.hstack([X, length[:, None]], format="csr"), self._one_feature_wider
-        return Answers(svc, X, self.doubt)
-
-    @cached_property
-    def _one_feature_wider(self) -> SVC:
-        svc = copy.copy(self.svc)
-        vectors = sparse.csr_array(svc.model_.vectors, copy=True)
-        vectors.resize(vectors.shape[0], vectors.shape[1] + 1)
-        svc.model_ = replace(svc.model_, vectors=vectors)
-        if svc.model_.centre is not None:
-            svc.model_ = replace(svc.model_, centre=np.append(svc.model_.centre, 0.0))
-        svc.n_features_in_ += 1
-        return svc
+        return Answers(*self._ready_for(batch), self.doubt)
 
 
 @dataclass(frozen=True)
 class Answers:
     """What the model says of some rows. Each part is computed when first asked for."""
 
-    svc: SVC
+    svc: Any
     X: TypedRows
     doubt: Doubt
 
     @cached_property
     def winners(self) -> np.ndarray:
         """Positions among the model's classes."""
-        return pd.Index(self.svc.classes_).get_indexer(self.svc.predict(self.X))
+        return pd.Index(labels_of(self.svc)).get_indexer(self.svc.predict(self.X))
 
     @cached_property
     def scores(self) -> np.ndarray:
@@ -120,7 +147,7 @@ class Answers:
 
     def ranked(self, most: int) -> tuple[np.ndarray, np.ndarray]:
         """The likeliest classes' positions, (rows, most), and their probabilities or scores."""
-        values = self.probabilities if self.svc.probability else self.scores
+        values = self.probabilities if hasattr(self.svc, "predict_proba") else self.scores
         # Scores settle the order where probabilities round to one value.
         order = np.lexsort((-self.scores, -values), axis=1)[:, :most]
         return order, np.take_along_axis(values, order, axis=1)
@@ -135,53 +162,3 @@ class Answers:
         if doubt.min_proba is not None:
             decided &= self.probabilities.max(axis=1) >= doubt.min_proba
         return decided
-
-
-def keep_digest(encoder: TableEncoder, dataset: Dataset) -> None:
-    """Put the digest where the model file keeps it."""
-    X, y = dataset.X, dataset.y
-    rows, counts = _distinct_rows(X, y)
-    # Rows that recur by chance recur in new data too, but seldom as many times each.
-    by_count = len(rows) < len(y) and (
-        find_copies_in_table(X, dataset.schema.kinds, checked_targets(y, None, None, len(y)))
-        is None
-    )
-    counters = _counters(rows + counts if by_count else rows)
-    digest = {"counters": counters.tolist(), "by_count": by_count}
-    encoder.origin = {**(encoder.origin or {}), "digest": digest}
-
-
-def _note_training_rows(
-    encoder: TableEncoder | None, X: TypedRows, y: np.ndarray, source: str
-) -> None:
-    digest = (getattr(encoder, "origin", None) or {}).get("digest")
-    if not isinstance(digest, dict) or not isinstance(kept := digest.get("counters"), list):
-        return
-    if len(kept) != _COUNTERS or not all(type(n) is int and abs(n) < 2**53 for n in kept):
-        return  # The model file has been altered.
-    rows, counts = _distinct_rows(X, y)
-    counters, n_rows = _counters(rows + counts if digest.get("by_count") else rows), len(rows)
-    trained = np.array(kept, np.float64)
-    error = np.sqrt((trained @ trained) * n_rows / _COUNTERS)
-    if counters.tolist() == kept:
-        which = f"{source} holds the rows that the model was trained on"
-    elif n_rows >= _LEAST_ROWS and counters @ trained > max(n_rows / 2, 5 * error):
-        which = f"Most rows of {source} are rows that the model was trained on"
-    else:
-        return
-    note(f"{which}, so this score is too good. It does not tell how the model does on new data.")
-
-
-def _distinct_rows(X: TypedRows, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The hash of each distinct row, not yet encoded, with its label; and how often it occurs."""
-    if isinstance(X, pd.DataFrame):
-        features = pd.util.hash_pandas_object(X, index=False).to_numpy()
-    else:
-        features = per_row(X, row_hashes)
-    rows, counts = np.unique(features + pd.util.hash_array(y.astype(object)), return_counts=True)
-    return rows, counts.astype(np.uint64)
-
-
-def _counters(keys: np.ndarray) -> np.ndarray:
-    hashes = pd.util.hash_array(keys).view(np.int64)
-    return np.bincount(hashes % _COUNTERS, np.where(hashes < 0, -1, 1), _COUNTERS).astype(np.int64)

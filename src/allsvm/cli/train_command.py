@@ -1,5 +1,6 @@
 """`allsvm train`."""
 
+import math
 import time
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -11,17 +12,27 @@ from allsvm.cli.options import option
 from allsvm.errors import InputError
 from allsvm.runtime.messages import counted
 
-_tuning, _solver = options.panel("Tuning"), options.panel("Solver")
+_regression, _tuning, _solver = map(options.panel, ("Regression", "Tuning", "Solver"))
 
 
 @dataclass(frozen=True)
 class TuningOptions:
     tune: bool = _tuning("--tune", "Search for C and gamma. One given by -c or -g stays fixed.")
     scoring: str | None = _tuning(
-        "--scoring NAME", "What to maximise: accuracy, balanced_accuracy, f1_macro..."
+        "--scoring NAME", "What to judge by: accuracy, balanced_accuracy, f1_macro, r2, mae..."
     )
     c_grid: str | None = _tuning("--c-grid LIST", "Such as 1,10,100. Default: fits the data.")
     gamma_grid: str | None = _tuning("--gamma-grid LIST", "Likewise for gamma.")
+
+
+@dataclass(frozen=True)
+class RegressionOptions:
+    regress: bool = _regression("--regress", "Predict a number, not a class.")
+    epsilon: float | None = _regression(
+        "--epsilon X",
+        "Errors up to this cost nothing. In the target's units. Default: a tenth of its standard "
+        "deviation, or searched for with --tune.",
+    )
 
 
 def train(
@@ -35,6 +46,7 @@ def train(
     ),
     probability: bool = option("--probability --proba", "Calibrate probabilities as well."),
     json: bool = options.JSON,
+    regression: RegressionOptions,
     tuning: TuningOptions,
     columns: options.ColumnOptions,
     machine: options.MachineOptions,
@@ -51,8 +63,11 @@ def train(
     """Fit a model to a labelled file, and say how well it does on rows that it did not see."""
     from allsvm.analysis.scores import mostly_missed
     from allsvm.cli import display, fitting, from_options
-    from allsvm.cli.predictor import Predictor, keep_digest
-    from allsvm.data.readers.labels import note_label_copies
+    from allsvm.cli.digest import keep_digest
+    from allsvm.cli.model_facts import summarise
+    from allsvm.cli.predictor import predictor_of
+    from allsvm.cli.regression import RegressionRecipe
+    from allsvm.data.readers.label_copies import note_label_copies, note_target_copies
 
     sources = [data, test, columns.labels, test_labels]
     options.check_output(output, *sources, checkpoint)
@@ -65,10 +80,13 @@ def train(
         raise InputError("--test-labels needs --test.")
     if scheduler and backend not in (None, "dask"):
         raise InputError(f"--scheduler means --backend dask. Leave out --backend {backend}.")
-    chosen, search = from_options.machine_of(machine), _search_parameters(tuning, svm)
+    regress = regression.regress
+    _check_regression(regression, probability, columns, machine, svm)
+    chosen, search = from_options.machine_of(machine), _search_parameters(tuning, svm, regress)
 
-    dataset = from_options.load_dataset(data, reading, columns, describe=not json)
-    note_label_copies(dataset.X, dataset.y, dataset.schema.index_base)
+    dataset = from_options.load_dataset(data, reading, columns, not json, regress)
+    note_copies = note_target_copies if regress else note_label_copies
+    note_copies(dataset.X, dataset.y, dataset.schema.index_base)
     if test:  # Read now, so that a fault in it does not come to light after a long fit.
         # Where both files have their labels in a column, the schema knows its name.
         target = columns.target if test_labels or columns.labels else None
@@ -76,15 +94,20 @@ def train(
         test_batch, test_y = from_options.load_test_set(test, dataset.schema, reading, labels)
     backend = "dask" if scheduler else backend or "cpu"
     more = {"machine": chosen, "probability": probability, "backend": backend}
-    svc = from_options.svc_of(svm, dataset, verbose=terminal.is_interactive(), **more)
-    encoder = from_options.encoder_of(dataset, columns.scale, svc)
-    journal = fitting.Journal(checkpoint, dataset, encoder, svc, search)
-    recipe = fitting.Recipe(encoder, svc, search, journal)
+    estimator_of = from_options.svr_of if regress else from_options.svc_of
+    estimator = estimator_of(svm, dataset, verbose=terminal.is_interactive(), **more)
+    encoder = from_options.encoder_of(dataset, columns.scale, estimator)
+    own = (regression.epsilon, svm.seed)
+    journal = fitting.Journal(
+        checkpoint, dataset, encoder, estimator, (search, own) if regress else search
+    )
+    parts = encoder, estimator, search, journal
+    recipe = RegressionRecipe(*parts, *own) if regress else fitting.Recipe(*parts)
 
     with _cluster(scheduler):
         start = time.perf_counter()
         model, found = recipe.fit(dataset)
-        report = {"rows": len(dataset.y), **display.summarise(model[-1], model[0])}
+        report = {"rows": len(dataset.y), **summarise(model[-1], model[0])}
         report |= {"fit_seconds": time.perf_counter() - start, "tuning": found, "model": output}
         if output or test:
             keep_digest(model[0], dataset)
@@ -94,16 +117,17 @@ def train(
             display.show_fit(report)
 
         if test:
-            report |= Predictor(model).score(test_batch, test_y)
+            report |= predictor_of(model).score(test_batch, test_y)
             where = f"{counted(len(test_y), 'row')} of {test_batch.table.source}"
             report["validation"] = {"method": "test file", "description": where}
         elif validate:
-            report |= fitting.held_out_scores(recipe.for_scoring(model[-1]), dataset, svm.seed)
+            report |= recipe.for_scoring(model[-1]).held_out_scores(dataset, svm.seed)
         else:
-            report |= {"accuracy": None, "balanced_accuracy": None, "validation": None}
+            scores = ("r2", "mae", "rmse") if regress else ("accuracy", "balanced_accuracy")
+            report |= dict.fromkeys((*scores, "validation"))
     journal.close()
 
-    if report["validation"]:
+    if report["validation"] and not regress:
         report["mostly_missed"] = mostly_missed(report)
     if json:
         terminal.print_json(report)
@@ -116,14 +140,45 @@ def train(
         terminal.field("Not saved", "pass -o MODEL to keep the model")
 
 
-def _search_parameters(tuning: TuningOptions, svm: options.SVMOptions) -> dict[str, Any] | None:
+def _check_regression(
+    regression: RegressionOptions,
+    probability: bool,
+    columns: options.ColumnOptions,
+    machine: options.MachineOptions,
+    svm: options.SVMOptions,
+) -> None:
+    if not regression.regress:
+        if regression.epsilon is not None:
+            raise InputError("--epsilon needs --regress.")
+        return
+    options.refuse_for_regression(
+        probability and "--probability",
+        *options.given_flags(columns, "label_case", "as_classes"),
+        *options.given_flags(machine),
+        *options.given_flags(svm, "class_weight", "fit_intercept", "precision"),
+    )
+    if svm.kernel in ("laplacian", "chi2"):
+        raise InputError(
+            f"A regression has no --kernel {svm.kernel}. Use rbf, linear, poly or sigmoid."
+        )
+    if not 0 <= (regression.epsilon or 0) < math.inf:
+        raise InputError("--epsilon takes a number that is not negative.")
+    if not 0 < (1 if svm.C is None else svm.C) < math.inf:
+        raise InputError("With --regress, -c takes a finite number above 0.")
+    if not 0 < svm.tol < math.inf:  # The estimator's own message would show it scaled.
+        raise InputError("--tol takes a number above 0.")
+
+
+def _search_parameters(
+    tuning: TuningOptions, svm: options.SVMOptions, regress: bool
+) -> dict[str, Any] | None:
     from allsvm.cli.from_options import number, scoring_of
 
     if not tuning.tune:
         if tuning != TuningOptions():
             raise InputError("--scoring, --c-grid and --gamma-grid need --tune.")
         return None
-    search: dict[str, Any] = {"scoring": tuning.scoring and scoring_of(tuning.scoring)}
+    search: dict[str, Any] = {"scoring": tuning.scoring and scoring_of(tuning.scoring, regress)}
     for name, flag, grid, fixed in (
         ("Cs", "c", tuning.c_grid, svm.C),
         ("gammas", "gamma", tuning.gamma_grid, svm.gamma),
@@ -133,6 +188,8 @@ def _search_parameters(tuning: TuningOptions, svm: options.SVMOptions) -> dict[s
         if (values := grid if fixed is None else str(fixed)) is not None:
             expectation = f"With --tune, -{flag[0]} and --{flag}-grid take numbers"
             search[name] = [number(value, expectation) for value in values.split(",")]
+    if regress and not all(0 < C < math.inf for C in search.get("Cs", ())):
+        raise InputError("With --regress, --c-grid takes finite numbers above 0.")
     return search
 
 

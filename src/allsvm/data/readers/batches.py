@@ -12,10 +12,11 @@ from allsvm.data.kinds import TypedRows, count_missing, note_missing, typed_fram
 from allsvm.data.raw_table import RawTable, find_column, match_columns, match_positions
 from allsvm.data.readers.dataset import Schema
 from allsvm.data.readers.formats import Dialect, read_chunks, read_whole
-from allsvm.data.readers.labels import labelled_rows
+from allsvm.data.readers.labels import labelled_rows, read_labels
 from allsvm.data.readers.layout import check_names_are_headings
 from allsvm.data.readers.libsvm import LIBSVM
-from allsvm.data.readers.roles import Roles, labels_of
+from allsvm.data.readers.roles import Roles, label_cells
+from allsvm.data.readers.target_values import read_target
 from allsvm.errors import InputError
 from allsvm.runtime.messages import listed, note, shown
 
@@ -56,7 +57,7 @@ def read_test_set(
 ) -> tuple[Batch, np.ndarray]:
     """A later file's labelled rows, and their labels. Of `roles`, only the label's count."""
     schema, dialect = schema.reading(dialect)
-    table = read_whole(path, dialect)
+    table = replace(read_whole(path, dialect), rules=schema.rules)
     # With no rows, this only matches the columns: a blank-labelled row may hold anything.
     label = _as_batch(table.rows(slice(0)), schema).label
     if roles.target and not roles.labels:
@@ -69,9 +70,14 @@ def read_test_set(
         raise InputError(
             f"{table.source} has no label column{known}. Pass --target COLUMN or --labels FILE."
         )
-    y = labels_of(table, label, roles, dialect.encoding)
+    column = label_cells(table, label, replace(roles, regress=bool(schema.target_kind)), dialect)
     marks = roles.unlabelled or schema.unlabelled
-    labelled = labelled_rows(y, table, marks, schema.classes)
+    if schema.target_kind:
+        y, _ = read_target(*column, marks, schema.target_kind)
+        labelled = ~np.isnan(y)
+    else:
+        y = read_labels(*column)
+        labelled = labelled_rows(y, table, marks, schema.classes)
     batch = _as_batch(table.rows(labelled), schema)
     note_missing(count_missing(batch.X, schema.kinds))
     return batch, y[labelled]

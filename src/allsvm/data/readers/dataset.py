@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from scipy import sparse
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_outlier_detector, is_regressor
 from sklearn.utils import _safe_indexing
 
 from allsvm.data import cells
@@ -17,12 +18,22 @@ from allsvm.data.kinds import TypedRows, count_missing, note_missing, typed_fram
 from allsvm.data.raw_table import CellRules, RawTable, column_names, find_column
 from allsvm.data.readers import libsvm
 from allsvm.data.readers.formats import Dialect, read_whole
-from allsvm.data.readers.labels import check_not_measured, checked_classes, labelled_rows
+from allsvm.data.readers.labels import (
+    check_not_measured,
+    checked_classes,
+    labelled_rows,
+    read_labels,
+)
 from allsvm.data.readers.layout import check_samples_are_rows, transposed_hint
-from allsvm.data.readers.roles import Roles, label_column, labels_of, with_declared
+from allsvm.data.readers.roles import Roles, label_cells, label_column, with_declared
+from allsvm.data.readers.target_values import TARGET_UNITS, check_varies, read_target
 from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import InputError
 from allsvm.runtime.messages import listed, note, shown
+from allsvm.training.targets import Targets, checked_targets, checked_values
+
+# Dates are judged by classifiers, to which a regression's target is so many bands of equal size.
+_BANDS = 4
 
 
 @dataclass(frozen=True)
@@ -38,16 +49,18 @@ class Schema:
     rules: CellRules = CellRules()
     unlabelled: Sequence[str] | None = None  # the labels that mean "none", if the user named them
     classes: Sequence[str] = ()  # of a fitted model
+    target_kind: str | None = None  # of a regression: one of `TARGET_UNITS`
 
     def encoder(self, scale: str = "auto") -> TableEncoder:
         """An unfitted encoder for these columns, which carries this schema into the model."""
         names = ("columns", "label", "has_header", "index_base", "unlabelled")
+        more = {"target_kind": self.target_kind} if self.target_kind else {}
         return TableEncoder(
             scale=scale,
             read_as=self.rules.read_as or None,
             first_year=self.rules.first_year,
             kinds=self.kinds or None,
-            origin={name: getattr(self, name) for name in names},
+            origin={name: getattr(self, name) for name in names} | more,
         )
 
     def reading(self, dialect: Dialect) -> tuple[Self, Dialect]:
@@ -59,14 +72,17 @@ class Schema:
         return replace(self, rules=rules), replace(dialect, read_as=rules.read_as, names=names)
 
     @classmethod
-    def of(cls, encoder: TableEncoder | None, classifier: BaseEstimator) -> Self:
-        """The schema of a fitted classifier, and of the encoder before it if it has one."""
-        classes = [str(label) for label in classifier.classes_.tolist()]
+    def of(cls, encoder: TableEncoder | None, estimator: BaseEstimator) -> Self:
+        """The schema of a fitted estimator, and of the encoder before it if it has one."""
+        kind = "number" if is_regressor(estimator) else None
+        classes = [] if kind else [str(label) for label in labels_of(estimator).tolist()]
         if encoder is None:
-            names = [str(name) for name in getattr(classifier, "feature_names_in_", [])]
+            names = [str(name) for name in getattr(estimator, "feature_names_in_", [])]
             kinds = dict.fromkeys(column_names(names, "The model"), "number")
-            width = classifier.n_features_in_
-            return cls(kinds, width, list(kinds), None, bool(kinds), classes=classes)
+            width = estimator.n_features_in_
+            return cls(
+                kinds, width, list(kinds), None, bool(kinds), classes=classes, target_kind=kind
+            )
         origin = {"columns": encoder.columns_} | (encoder.origin or {})
         unnamed = column_names([""] * len(encoder.columns_), "The model")
         schema = cls(
@@ -79,12 +95,14 @@ class Schema:
             encoder.rules_,
             origin.get("unlabelled"),
             classes,
+            kind and origin.get("target_kind", kind),
         )
         if not (
             isinstance(schema.columns, list)
             and all(isinstance(name, str) for name in schema.columns)
             and set(schema.kinds) <= set(schema.columns)
             and isinstance(schema.label, str | None)
+            and schema.target_kind in (None, *TARGET_UNITS)
             and isinstance(schema.unlabelled, list | None)
             and all(isinstance(label, str) for label in schema.unlabelled or [])
         ):
@@ -92,12 +110,17 @@ class Schema:
         return schema
 
 
+def labels_of(estimator: BaseEstimator) -> np.ndarray:
+    """Those that a fitted classifier or finder of outliers can predict."""
+    return np.array([-1, 1]) if is_outlier_detector(estimator) else estimator.classes_
+
+
 @dataclass(frozen=True)
 class Dataset:
     """Training rows before any encoding, so that each fold can learn its own."""
 
     X: TypedRows
-    y: np.ndarray  # of str
+    y: np.ndarray  # of str, or of float for a regression
     groups: np.ndarray | None  # of int
     schema: Schema
     source: str
@@ -106,6 +129,11 @@ class Dataset:
     def rows(self, chosen: np.ndarray) -> Self:
         groups = None if self.groups is None else self.groups[chosen]
         return replace(self, X=_safe_indexing(self.X, chosen), y=self.y[chosen], groups=groups)
+
+    def targets(self) -> Targets:
+        if self.schema.target_kind:
+            return checked_values(self.y, None, len(self.y))
+        return checked_targets(self.y, None, None, len(self.y))
 
 
 def read_dataset(path: str, dialect: Dialect, roles: Roles) -> Dataset:
@@ -118,22 +146,31 @@ def read_dataset(path: str, dialect: Dialect, roles: Roles) -> Dataset:
     if not roles.labels:
         check_samples_are_rows(table, roles.target)
         label = label_column(table, roles)
-    y = labels_of(table, label, roles, dialect.encoding)
-    labelled = labelled_rows(y, table, roles.unlabelled)
-    where = roles.labels or f"{table.source}, column {shown(label)}"
-    if not roles.as_classes:
-        check_not_measured(y[labelled], where, transposed_hint(table))
-    y = checked_classes(y[labelled], where, roles.label_case)
+    column, kind = label_cells(table, label, roles, dialect), None
+    if roles.regress:
+        y, kind = read_target(*column, roles.unlabelled)
+        check_varies(*column, y)
+        y = y[labelled := ~np.isnan(y)]
+    else:
+        y = read_labels(*column)
+        labelled = labelled_rows(y, table, roles.unlabelled)
+        where = roles.labels or f"{table.source}, column {shown(label)}"
+        if not roles.as_classes:
+            check_not_measured(y[labelled], where, transposed_hint(table))
+        y = checked_classes(y[labelled], where, roles.label_case)
     if table.matrix is None:
-        return _table_dataset(table.rows(labelled), y, label, roles)
-    return _sparse_dataset(table, table.matrix, labelled, y, roles)
+        dataset = _table_dataset(table.rows(labelled), y, label, roles)
+    else:
+        dataset = _sparse_dataset(table, table.matrix, labelled, y, roles)
+    return replace(dataset, schema=replace(dataset.schema, target_kind=kind))
 
 
 def _table_dataset(table: RawTable, y: np.ndarray, label: str | None, roles: Roles) -> Dataset:
     group = find_column(table, roles.group) if roles.group else None
     if group is not None and group == label:
         raise InputError(f"Column {shown(group)} cannot be both the label and the group.")
-    kinds = choose_features(table, roles, y, reserved={name for name in (label, group) if name})
+    classes = np.ceil(_BANDS * pd.Series(y).rank(pct=True).to_numpy()) if roles.regress else y
+    kinds = choose_features(table, roles, classes, {name for name in (label, group) if name})
     X = typed_frame(table, kinds, training=True)
     note_missing(count_missing(X, kinds))
     for name in (name for name, kind in kinds.items() if kind == "category"):

@@ -1,15 +1,12 @@
-"""Class labels: which rows have one, whether they are classes, and which columns copy them."""
+"""Class labels: which rows have one, and whether they are classes."""
 
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy import sparse
 from scipy.stats import rankdata
 
 from allsvm.data import cells
@@ -26,11 +23,7 @@ MAX_LABEL_LENGTH = 200
 _FEW_CLASSES = 20
 # Up to this many whole numbers may be ordered classes, such as a shell's rings, so get only a note.
 _FEW_STEPS = 30
-# A copy may have a few blank or mistyped cells.
-_LEAST_SHARE = 0.95
-# Or a little noise, as a share of the least step between two classes.
-_MOST_BLUR = 0.02
-_ROWS_A_CLASS, _LEAST_ROWS_A_CLASS = 100, 3
+_REGRESS = "For that, use train --regress."
 
 
 def read_labels(table: RawTable, name: str) -> np.ndarray:
@@ -46,7 +39,8 @@ def read_labels(table: RawTable, name: str) -> np.ndarray:
         raise InputError(
             f"{table.source}: column {shown(name)} has {len(distinct.dictionary):,} different "
             f"labels, and the limit is {MAX_CLASSES:,} classes. It looks like an id or a number "
-            f"to predict. Name the column of classes with --target.{transposed_hint(table)}"
+            f"to predict. {_REGRESS} Or name the column of classes with --target."
+            + transposed_hint(table)
         )
     too_long = pc.utf8_length(distinct.dictionary).to_numpy() > MAX_LABEL_LENGTH
     table.refuse_any(
@@ -141,7 +135,7 @@ def check_not_measured(y: np.ndarray, where: str, hint: str) -> None:
     is_number = np.isfinite(values)
     all_differ = mostly_differ(len(labels), len(y))
     found = f"{where} has {len(labels):,} different labels in {len(y):,} rows"
-    way_out = "Name the column of classes with --target, or pass --as-classes if these are classes."
+    way_out = "the column of classes with --target, or pass --as-classes if these are classes."
     if is_number.mean() > 0.8 and (all_differ or len(labels) > _FEW_CLASSES):
         order = np.argsort(values[is_number])
         values, counts = values[is_number][order], counts[is_number][order]
@@ -151,12 +145,12 @@ def check_not_measured(y: np.ndarray, where: str, hint: str) -> None:
         if all_differ or (values % 1).any() or (is_measured and not is_likely_meant):
             raise InputError(
                 f"{found}, from {values[0]:g} to {values[-1]:g}. It looks like a number to "
-                f"predict, and allsvm predicts classes. {way_out}{hint}"
+                f"predict. {_REGRESS} Or name {way_out}{hint}"
             )
         if is_measured or not _count_from_start(values):
-            note(f"{found}. They count as classes, not as a number to predict.")
+            note(f"{found}. They count as classes, not as a number to predict. {_REGRESS}")
     elif all_differ:
-        raise InputError(f"{found}, like an id. {way_out}{hint}")
+        raise InputError(f"{found}, like an id. Name {way_out}{hint}")
 
 
 def _count_from_start(values: np.ndarray) -> bool:
@@ -190,64 +184,3 @@ def spelled_as_known(y: np.ndarray, classes: Sequence[str]) -> np.ndarray:
         written, known = zip(*respelled, strict=True)
         note(f"The labels {listed(written)} were read as the model's {listed(known)}.")
     return np.array([label if at < 0 else classes[at] for label, at in pairs])[codes]
-
-
-def note_label_copies(X: Any, y: np.ndarray, first_feature: int = 0) -> None:
-    """Name each column that is the label under another name, and so makes any model look perfect.
-
-    Unnamed ones count from `first_feature`.
-    """
-    labels, classes = pd.factorize(y)
-    # Shuffled, as a column may be constant along a stretch of the file.
-    rows = np.random.default_rng(0).permutation(len(y))
-    rows = rows[pd.Series(rows).groupby(labels[rows]).cumcount() < _ROWS_A_CLASS]
-    if len(rows) < _LEAST_ROWS_A_CLASS * len(classes):
-        return
-    labels = labels[rows]
-    for name, column in _sampled_columns(X, rows, labels):
-        if not (_is_copy(column, labels) or _is_blurred_copy(column, labels)):
-            continue
-        if isinstance(name, int):
-            note(f"Feature {name + first_feature} is a copy of the label. Remove it.")
-        else:
-            flag = f"--ignore {shlex.quote(str(name))}"
-            note(f"Column {shown(name)} is a copy of the label. Pass {flag}.")
-
-
-def _sampled_columns(
-    X: Any, rows: np.ndarray, labels: np.ndarray
-) -> Iterator[tuple[str | int, Any]]:
-    if hasattr(X, "to_pandas") and hasattr(X, "columns"):
-        X = X.to_pandas()
-    if isinstance(X, pd.DataFrame):
-        yield from ((name, column.to_numpy()) for name, column in X.iloc[rows].items())
-    elif sparse.issparse(X):
-        sample = sparse.csr_array(X)[rows].tocsc()
-        # Only one class can be the zeros.
-        least = _LEAST_SHARE * (len(rows) - np.bincount(labels).max())
-        for at in np.flatnonzero(np.diff(sample.indptr) >= least).tolist():
-            yield at, sample[:, [at]].toarray().ravel()
-    elif isinstance(X, np.ndarray) and X.ndim == 2:
-        yield from enumerate(X[rows].T)
-
-
-def _is_blurred_copy(column: np.ndarray, labels: np.ndarray) -> bool:
-    if column.dtype.kind != "f":
-        return False
-    means = np.bincount(labels, column) / np.bincount(labels)
-    blur = np.abs(column - means[labels]).mean()
-    return bool(blur < _MOST_BLUR * np.diff(np.sort(means)).min())
-
-
-def _is_copy(column: np.ndarray, labels: np.ndarray) -> bool:
-    try:
-        values = pd.factorize(column)[0]
-    except TypeError:  # Objects that only a user's own kernel can compare.
-        return False
-    n_classes, known = labels.max() + 1, values >= 0
-    if known.mean() < 0.5 or values.max() >= n_classes + (1 - _LEAST_SHARE) * len(values):
-        return False
-    pairs, counts = np.unique(values[known] * n_classes + labels[known], return_counts=True)
-    sizes = np.bincount(labels[known], minlength=n_classes)
-    usual = pairs[counts >= _LEAST_SHARE * sizes[pairs % n_classes]] // n_classes
-    return len(np.unique(usual)) == n_classes

@@ -3,17 +3,19 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from allsvm.data import cells
+from allsvm.data.cell_values import is_number
 from allsvm.data.cells import name_key, tidy
 from allsvm.data.feature_choice import ColumnUses
 from allsvm.data.raw_table import RawTable, find_column, find_columns
 from allsvm.data.readers.formats import Dialect, read_whole
-from allsvm.data.readers.labels import mostly_differ, read_labels
+from allsvm.data.readers.labels import mostly_differ
 from allsvm.data.readers.layout import LABEL_NAMES, orange_roles, transposed_hint
 from allsvm.errors import InputError
 from allsvm.runtime.messages import listed, note, shown
@@ -29,6 +31,7 @@ class Roles(ColumnUses):
     label_case: str | None = None
     unlabelled: Sequence[str] | None = None
     as_classes: bool = False
+    regress: bool = False
 
     @property
     def other_than_label(self) -> list[str]:
@@ -64,7 +67,7 @@ def label_column(table: RawTable, roles: Roles) -> str:
     free = [name for name in table.columns if name not in taken] or list(table.columns)
     named = [name for name in free if name.lower() in ("class", "label", "target")]
     if named and free[-1].lower() not in LABEL_NAMES:
-        if not mostly_differ(len(table.text(named[0]).unique()), len(table)):
+        if roles.regress or not mostly_differ(len(table.text(named[0]).unique()), len(table)):
             raise InputError(
                 f"{table.source}: the label could be {shown(named[0])} or the last column. Pass "
                 f"--target {named[0]} or --target {shlex.quote(free[-1])}."
@@ -73,19 +76,45 @@ def label_column(table: RawTable, roles: Roles) -> str:
     return free[-1]
 
 
-def labels_of(table: RawTable, label: str | None, roles: Roles, encoding: str | None) -> np.ndarray:
-    """From the file that `roles` names, or else from the column `label`."""
-    if roles.labels:
-        table = _labels_from_file(roles.labels, table, roles.target, encoding)
-        (label,) = table.columns
-    return read_labels(table, str(label))
+def label_cells(
+    table: RawTable, label: str | None, roles: Roles, dialect: Dialect
+) -> tuple[RawTable, str]:
+    """The table and column of the labels: the file that `roles` names, or else `label`."""
+    if not roles.labels:
+        return table, str(label)
+    own = Dialect(dialect.encoding, names=[roles.target] if roles.target else [])
+    if roles.regress:
+        own = replace(own, decimal=dialect.decimal, read_as=dialect.read_as)
+    labels = _column_with_commas(roles.labels, own) if roles.regress and not roles.target else None
+    labels = read_whole(roles.labels, own) if labels is None else labels
+    labels = _matched(replace(labels, rules=table.rules), table, roles.target)
+    return labels, next(iter(labels.columns))
 
 
-def _labels_from_file(
-    path: str, data: RawTable, target: str | None, encoding: str | None
-) -> RawTable:
+def _column_with_commas(path: str, dialect: Dialect) -> RawTable | None:
+    """The file, if it is one column of numbers such as 1,5, which would be cut at their commas."""
+    if not Path(path).is_file():  # A pipe can be read only once.
+        return None
+    try:
+        table = read_whole(path, replace(dialect, separator=";"))
+    except InputError:
+        return None
+    if len(table.columns) != 1 or "," in (name := next(iter(table.columns))):
+        return None
+    column = table.text(name)
+    has_comma = cells.matches(column, ",")
+    if not has_comma.any() or not is_number(column.filter(has_comma)).all():
+        return None
+    if has_comma.all() and not table.has_header and dialect.decimal is None:
+        raise InputError(
+            f"{table.source} could hold two columns, or numbers with a decimal comma. Pass "
+            "--target 2 or --decimal comma."
+        )
+    return table
+
+
+def _matched(table: RawTable, data: RawTable, target: str | None) -> RawTable:
     """A label for each row of `data`, matched by an id or by their order, as one column."""
-    table = read_whole(path, Dialect(encoding, names=[target] if target else []))
     if not table.columns:
         raise InputError(f"{table.source} holds no labels.")
     name = find_column(table, target) if target else list(table.columns)[-1]

@@ -1,0 +1,71 @@
+"""What `train --regress` does differently. Import this inside a command: it is slow to load.
+
+The target is scaled by way of C, epsilon and tol. That gives the fit of a standardised target,
+and a model that predicts in the target's own units.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from allsvm.analysis.regression_scores import score_values
+from allsvm.cli import fitting
+from allsvm.cli.model_facts import unscaled
+from allsvm.data.feature_encoding import FeatureMatrix
+from allsvm.data.readers.dataset import Dataset
+from allsvm.data.table_encoder import TableEncoder
+from allsvm.runtime.messages import note
+from allsvm.svm import SVR
+from allsvm.svm.tuned import TunedSVR
+from allsvm.tuning.grid import USUAL_EPSILON, target_scale
+
+
+@dataclass(frozen=True)
+class RegressionRecipe(fitting.Recipe):
+    """Its estimator and search have the C and tol of a target whose standard deviation is 1."""
+
+    epsilon: float | None  # in the target's units
+    seed: int
+
+    def _fitted(
+        self, svr: SVR, encoder: TableEncoder, X: FeatureMatrix, rows: Dataset, step: str
+    ) -> tuple[str, SVR]:
+        scale = target_scale(rows.targets())
+        svr.set_params(C=svr.C * scale, tol=svr.tol * scale)
+        facts = {"target_mean": float(rows.y.mean()), "target_scale": scale}
+        encoder.origin = {**(encoder.origin or {}), **facts}
+        svr.fit(X, rows.y, checkpoint=self.journal.checkpoint(step))
+        if not step and not len(svr.support_) and svr.certificate_.converged:
+            note(
+                f"Every target lies within epsilon = {svr.epsilon:.6g} of one value, which is all "
+                "that the model predicts. Pass a smaller --epsilon: it is in the target's units."
+            )
+        return "svr", svr
+
+    def _suited(self, svr: SVR, rows: Dataset) -> SVR:
+        usual = USUAL_EPSILON * target_scale(rows.targets())
+        return svr.set_params(epsilon=usual if self.epsilon is None else self.epsilon)
+
+    def _searched(self, svr: SVR, X: FeatureMatrix, rows: Dataset) -> tuple[Any, dict[str, Any]]:
+        assert self.search is not None
+        scale, given = target_scale(rows.targets()), dict(self.search)
+        if "Cs" in given:
+            given["Cs"] = [C * scale for C in given["Cs"]]
+        epsilons = None if self.epsilon is None else [self.epsilon]
+        search = TunedSVR(svr, epsilons=epsilons, refit=False, random_state=self.seed, **given)
+        best = search.fit(X, rows.y, groups=rows.groups).best_params_
+        return search, best | {"C": unscaled(best["C"], scale)}
+
+    def for_scoring(self, fitted: SVR) -> "RegressionRecipe":
+        return self
+
+    def held_out_scores(self, dataset: Dataset, seed: int) -> dict[str, Any]:
+        def predict(training: Dataset, tested: Dataset, step: str) -> list[float]:
+            return self.fit(training, step)[0].predict(tested.X).tolist()
+
+        found = fitting.held_out(self, dataset, seed, predict)
+        means = [np.full(len(test), dataset.y[kept].mean()) for kept, test in found.splits]
+        y, units = dataset.y[found.rows], found.units_of_rows
+        scores = score_values(y, np.array(found.predicted), np.concatenate(means), units)
+        return scores | {"validation": found.how}
