@@ -97,7 +97,7 @@ def test_a_pair_on_which_steps_crawl_is_finished():
 
 
 def test_far_rows_do_not_slow_the_intercept_of_a_cubic_kernel():
-    X, y = clouds(2000, 6, 2, 0.5)
+    X, y = clouds(2000, 12, 2, 0.5)
     X[::200] *= 100
     model = SVC(kernel="poly", gamma=0.01).fit(X, y)
     assert_proved(model, X, y)

@@ -33,17 +33,24 @@ IN_DOUBT = -1
 _ROUNDINGS = 16
 
 
-def winners_of(sums: ndarray, intercept: ndarray, errors: ndarray, n_voted_on: int = 0) -> ndarray:
+def winners_of(
+    sums: ndarray,
+    intercept: ndarray,
+    errors: ndarray,
+    n_voted_on: int = 0,
+    first_wins: bool = False,
+) -> ndarray:
     """Each row's largest output, or `IN_DOUBT`. A single output stands for f₁ − f₀.
 
-    With `n_voted_on` classes, the outputs are the votes of all pairs r < s in order.
+    With `n_voted_on` classes, the outputs are the votes of all pairs r < s in order. A tie goes to
+    the largest sum of outputs, unless the `first_wins`.
     """
     lanes, n_rows, dtype = BYTES // sums.itemsize, len(errors), sums.dtype
     sums, errors = np.ascontiguousarray(sums), np.ascontiguousarray(errors, dtype)
     if n_rows < lanes:
         sums, errors = _with_slack(sums, lanes), _with_slack(errors, lanes)
     winners, tally = np.empty(max(n_rows, lanes), dtype), np.empty((3 * n_voted_on, lanes), dtype)
-    _decode(sums, intercept.astype(dtype), errors, tally, winners)
+    _decode(sums, intercept.astype(dtype), errors, first_wins, tally, winners)
     return winners[:n_rows].astype(np.intp)
 
 
@@ -56,7 +63,12 @@ def _with_slack(values: ndarray, slack: int) -> ndarray:
 
 @compiled
 def _decode(
-    sums: ndarray, intercept: ndarray, errors: ndarray, tally: ndarray, winners: ndarray
+    sums: ndarray,
+    intercept: ndarray,
+    errors: ndarray,
+    first_wins: bool,
+    tally: ndarray,
+    winners: ndarray,
 ) -> None:
     """Each class's score has a range. A winner's lowest must pass the second of the highest."""
     lanes, n_rows, n_voted_on, zero = width(sums), errors.size, len(tally) // 3, zeros(sums)
@@ -75,8 +87,11 @@ def _decode(
             if n_voted_on:
                 wins, losses = load(tally, 3 * c * lanes), load(tally, (3 * c + 1) * lanes)
                 total, room = load(tally, (3 * c + 2) * lanes), 4 * n_voted_on * eps
-                low = subtract(add(wins, _tie_break(subtract(total, bound))), room)
-                high = add(subtract(_tie_break(add(total, bound)), losses), n_voted_on - 1)
+                least = most = add(zero, -0.5 * c / n_voted_on)
+                if not first_wins:
+                    least, most = _tie_break(subtract(total, bound)), _tie_break(add(total, bound))
+                low = subtract(add(wins, least), room)
+                high = add(subtract(most, losses), n_voted_on - 1)
             else:
                 value, offset = load(sums, c * n_rows + first), intercept[c]
                 own_size, size = add(absolute(value), abs(offset)), larger_size(size, value)

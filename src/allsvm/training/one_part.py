@@ -144,7 +144,7 @@ def _solved_part(
         coefficients=coefficients,
         weights=weights,
         intercept=intercept,
-        products=scale**2 * solution.products[:kept, :kept],
+        products=scale * scale * solution.products[:kept, :kept],
         certificate=Certificate.of(*objectives, proof.violation / margin, proof.converged),
         rounds=solution.rounds,
         precision=solution.model_precision,

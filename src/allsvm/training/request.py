@@ -15,6 +15,7 @@ from allsvm.machines.base import distinct
 from allsvm.runtime.resources import cache_bytes, thread_count
 from allsvm.solvers.settings import Settings
 from allsvm.training.targets import Targets
+from allsvm.training.units import in_own_unit
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Formulation(NamedTuple):
     machine: str | Machine
     parts: Sequence[Part]
     decoder: Decoder
+    unit: float  # That of the parts' violations.
 
 
 # A search fits each fold's targets many times, and a table takes long to build and compile.
@@ -87,7 +89,8 @@ class Request:
             totals = np.bincount(targets.labels, targets.sample_weight[targets.rows])
             classes = Classes(targets.classes[targets.present], totals, targets.values)
             machine = resolve(self.machine)
-            found = Formulation(self.machine, machine.parts(classes), machine.decoder(classes))
+            parts, unit = in_own_unit(machine.parts(classes))
+            found = Formulation(self.machine, parts, machine.decoder(classes), unit)
             _formulations[targets] = found
         return found
 

@@ -121,7 +121,8 @@ def _classes_of(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     if len(classes) > MAX_CLASSES:
         raise ValueError(
             f"y has {len(classes):,} different labels in {n_rows:,} rows, and the limit is "
-            f"{MAX_CLASSES:,} classes. Is it an id or a continuous measurement, and not a class?"
+            f"{MAX_CLASSES:,} classes. Is it an id or a continuous measurement, and not a class? "
+            "To predict a number, use allsvm.TunedSVR or allsvm.svm.SVR."
         )
     if y.dtype.kind not in "biuU":
         check_classification_targets(y)

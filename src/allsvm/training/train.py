@@ -33,6 +33,8 @@ RoundListener = Callable[[Round], None]
 # The duality gap that a fit takes more rounds to get under, in multiples of `tol`. That costs up to
 # half as long again, which only a small fit does not feel.
 _WIDEST_GAP, _WIDEST_GAP_OF_A_SMALL_FIT, _SMALL_ROWS = 30, 8, 2500
+# Beyond this unit either way, a model's coefficients could leave the range of float32.
+_FLOAT32_UNITS = 1e12
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,11 +104,16 @@ def train(
 
 
 def _settings_for(request: Request, listeners: Sequence[RoundListener]) -> Settings:
+    unit = request.formulation().unit
+
     def tell_all(now: Round) -> None:
         for listener in listeners:
-            listener(now)
+            listener(now._replace(violation=now.violation * unit))
 
     settings, on_round = request.settings, tell_all if listeners else None
+    if unit != 1:
+        precision = settings.precision if 1 / _FLOAT32_UNITS < unit < _FLOAT32_UNITS else "float64"
+        settings = replace(settings, tol=settings.tol / unit, precision=precision)
     gap = _WIDEST_GAP_OF_A_SMALL_FIT if request.X.shape[0] <= _SMALL_ROWS else _WIDEST_GAP
     widest_gap = gap if settings.returns_model else math.inf
     return replace(settings, began=time.monotonic(), on_round=on_round, widest_gap=widest_gap)
@@ -137,6 +144,7 @@ def _assemble(plan: Plan, solved: Solved) -> Trained:
         model = Model(kernel, vectors, dual_coef, intercept, solved.precision, plan.data.shift)
     model = replace(model, decoder=decoder, present=plan.targets.present)
 
-    proof = solved.certificate
-    proof = proof if plan.draw is None else replace(proof, approximate=True)
+    proof, unit = solved.certificate, plan.request.formulation().unit
+    if unit != 1 or plan.draw is not None:
+        proof = replace(proof, violation=proof.violation * unit, approximate=plan.draw is not None)
     return Trained(plan.request, model, proof, solved, support, support_vectors, dual_coef, outputs)

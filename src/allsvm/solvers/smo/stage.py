@@ -49,7 +49,7 @@ def run_stage(
         set_waiting(rows, k, whole.line_at[members[k] if shrinks else k] == NO_ROW)
 
     price = _PRICE_OF_A_STEP + _PRICE_OF_A_BYTE * length * rows.lines.itemsize
-    n_steps, n_copied, lowest, needed, goal, last_slope = 0, 0, 0.0, NO_ROW, 0.0, 0.0
+    n_steps, n_copied, lowest, needed, goal, taken = 0, 0, 0.0, NO_ROW, 0.0, 1
     while True:
         most = int(min(steps_a_line * (16 + scratch.counts[N_MADE]), 1 + budget / price)) - n_steps
         if needed == NO_ROW:
@@ -67,9 +67,9 @@ def run_stage(
                 if count:
                     make_lines(kernel, scratch, count)
                 slope, n_new = max(slope, own), n_new + count
-            if not slope > 2 * aim or (slope == last_slope and not n_new):
+            if not slope > 2 * aim or not (taken or n_new):
                 break
-            goal, last_slope = max(2 * aim, _BETWEEN_NEWCOMERS * slope), slope
+            goal, taken = max(2 * aim, _BETWEEN_NEWCOMERS * slope), 0
         else:  # A near row's line is taken from its whole one.
             wanted[0] = place = members[needed]
             if whole.line_at[place] == NO_ROW:
@@ -78,8 +78,8 @@ def run_stage(
             source, target = whole.lines[whole.line_at[place] :], near.lines[near.line_at[needed] :]
             for k in range(length):
                 target[k] = source[np.uint64(members[k])]
-        needed, taken, curvature = take_steps(rows, split, length, goal, most)
-        n_steps, lowest = n_steps + taken, min(lowest, curvature)
+        needed, more, curvature = take_steps(rows, split, length, goal, most)
+        n_steps, taken, lowest = n_steps + more, taken + more, min(lowest, curvature)
     for k in range(n_near if shrinks else 0):
         if near.lower[k] < near.upper[k]:
             whole.beta[members[k]] = near.beta[k]

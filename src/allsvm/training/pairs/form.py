@@ -1,13 +1,14 @@
 """Whether a fit is made of programs with one output, which SMO can solve, and in what units."""
 
-import math
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from allsvm.backends.linear import has_few_features
 from allsvm.machines import Table
 from allsvm.machines.base import EveryPair
+from allsvm.problem.kkt import FAR
 from allsvm.solvers.settings import Settings
 from allsvm.training.plan import Plan
 
@@ -41,6 +42,10 @@ class PairForm(NamedTuple):
 _forms: WeakKeyDictionary[Table, PairForm | None] = WeakKeyDictionary()
 
 
+def _suits_steps_on_w(plan: Plan) -> bool:
+    return plan.data.kernel.is_linear or has_few_features(plan.data, plan.pool.cache_bytes)
+
+
 def pair_form(plan: Plan, settings: Settings) -> PairForm | None:
     request, kernel, part = plan.request, plan.data.kernel, plan.parts[0]
     is_one = len(plan.parts) == 1 and part.classes is None and part.penalty == "l2"
@@ -48,11 +53,11 @@ def pair_form(plan: Plan, settings: Settings) -> PairForm | None:
         not (is_one or isinstance(plan.parts, EveryPair))
         or part.table.cost.size > 2
         or (part.table.n_weighted == 2 and not request.formulation().decoder.has_class_outputs)
-        or not (request.fit_intercept and math.isfinite(request.C))
+        or not (request.fit_intercept and plan.C_of(part) * plan.targets.weights.max() < FAR)
         or request.placement.backend != "cpu"
         or plan.draw is not None
         or kernel.function is not None  # Only the model itself can show what it returns.
-        or (kernel.is_linear and is_one and part.table.is_plain)
+        or (is_one and part.table.is_plain and _suits_steps_on_w(plan))
         or (kernel.is_precomputed and settings.precision == "float32")
         or 0 <= settings.max_rounds < _FEWEST_ROUNDS
     ):

@@ -43,16 +43,18 @@ def solved_pairs(programs: PairPrograms, precision: str, later: Mapping[int, Sol
     if data.kernel.is_linear:
         weights, intercept = _linear_model(data, support, coefficients, intercept, later)
     to_objective = part.objective_scale / programs.form.squared_code
-    dual = np.nan if data.kernel.is_indefinite else to_objective * pairs.dual.sum()
+    dual = np.nan if data.kernel.is_indefinite else to_objective * float(pairs.dual.sum())
     violation, has_outputs = (pairs.violation / margins).max(), is_converged and len(pairs.outputs)
+    with np.errstate(over="ignore"):
+        products = (scales * scales * pairs.norm)[:, None, None]
     return Solved(
         support,
         coefficients,
         weights,
         intercept,
-        products=(scales * scales * pairs.norm)[:, None, None],
+        products,
         certificate=Certificate.of(
-            to_objective * pairs.primal.sum(), dual, violation, is_converged
+            to_objective * float(pairs.primal.sum()), dual, violation, is_converged
         ),
         rounds=pairs.rounds,
         precision=max([precision, *(each.precision for each in later.values())]),
@@ -69,7 +71,9 @@ def _coefficients(
     """The support vectors, the outputs' coefficients on them, and the pairs' warm starts."""
     pairs, starts = programs.pairs, programs.starts
     has_growth = (pairs.status == SOLVED) & (pairs.norm > 0) & (pairs.dual > 0)
-    growth = 0.5 + pairs.dual / np.where(has_growth, pairs.norm, np.inf)  # See `WarmStart`.
+    growth = 0.5 + np.where(has_growth, pairs.dual, 0) / np.where(
+        has_growth, pairs.norm, 1
+    )  # See `WarmStart`.
     if len(scales) == 1:
         beta = pairs.alpha[0] - (pairs.alpha[1] if len(pairs.alpha) > 1 else 0)
         beta[starts[1] :] *= -1
