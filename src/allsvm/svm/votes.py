@@ -7,6 +7,7 @@ from typing import Any
 from numpy import ndarray
 
 from allsvm.machines import Votes
+from allsvm.machines.winners import winners_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,4 +20,7 @@ class PlainVotes(Votes):
 
     @cached_property
     def finds_sure_winners(self) -> bool:
-        return False
+        return Votes(self.pairs).finds_sure_winners
+
+    def sure_winners(self, sums: ndarray, intercept: ndarray, errors: ndarray) -> ndarray:
+        return winners_of(sums, intercept, errors, int(self.pairs[-1, 1]) + 1, first_wins=True)
