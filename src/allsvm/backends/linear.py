@@ -12,6 +12,7 @@ from scipy import sparse
 
 from allsvm.backends.base import Backend
 from allsvm.backends.rows import TrainingRows
+from allsvm.backends.weighted_sums import in_float64
 from allsvm.kernels.matrices import FREQUENT_SHARE
 from allsvm.model.model import Model
 from allsvm.runtime.compiled import compiled
@@ -95,13 +96,11 @@ AnyBackend = Backend | LinearBackend
 
 
 def _features_at(data: TrainingRows, span: slice) -> tuple[ndarray, ndarray]:
-    """A C-ordered matrix in float64, and which of its rows are these."""
-    X, picked = data.X, data.rows[span]
-    if data.kernel.is_linear and X.dtype == np.float64 and X.flags.c_contiguous:
+    """As `in_float64` gives them."""
+    X, picked = in_float64(data.X, data.rows[span])
+    if data.kernel.is_linear:
         return X, picked
-    X = np.asarray(X[picked].toarray() if sparse.issparse(X) else X[picked], np.float64)
-    X = X if data.kernel.is_linear else data.kernel.explicit_features(X)
-    return np.ascontiguousarray(X), np.arange(len(X))
+    return np.ascontiguousarray(data.kernel.explicit_features(X[picked])), np.arange(len(picked))
 
 
 @compiled

@@ -10,14 +10,15 @@ from numpy import ndarray
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
+from allsvm.backends.weighted_sums import weighted_sums
 from allsvm.kernels.given import GivenSpace, Selection
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.lattice import on_lattice
-from allsvm.kernels.matrices import as_floats, centre_of, centred
+from allsvm.kernels.matrices import as_floats, centre_of
 from allsvm.kernels.rounding import RowSizes, bound_of, sizes_of
 from allsvm.kernels.spaces import Space, space_for
 from allsvm.model.model import Model
-from allsvm.runtime.threads import VALUES_A_TASK, Workers, spans, tasks
+from allsvm.runtime.threads import Workers, tasks
 
 
 @dataclass(eq=False)
@@ -84,20 +85,18 @@ class TrainingRows:
         if self.origin is not None:
             intercept = intercept - weights @ self.origin
         if sparse.issparse(self.X):
-            weights = sparse.csr_array(sparse.csc_array(weights))  # Sorts faster than a sort does.
-            weights = weights if 3 * weights.nnz < math.prod(weights.shape) else weights.toarray()
+            is_sparse = sparse.issparse(weights)
+            if 3 * (weights.nnz if is_sparse else np.count_nonzero(weights)) < math.prod(
+                weights.shape
+            ):
+                weights = sparse.csr_array(sparse.csc_array(weights))  # Faster than a sort.
+            elif is_sparse:
+                weights = weights.toarray()
         return Model.of_weights(self.kernel, weights, intercept)
 
     def linear_weights(self, coefficients: ndarray, workers: Workers) -> Any:
-        """coefficientsᵀ @ (X[rows] − origin), which is sparse if X is.
-
-        The origin comes off first: a clock's billions would leave nothing of the sums.
-        """
-        support = np.flatnonzero(coefficients.any(axis=1))
-        X, rows, coefficients = self.X, self.rows[support], coefficients[support]
-        if sparse.issparse(X):
-            return sparse.csr_array(coefficients.T) @ centred(X[rows], self.origin)
-        return combine(X, rows, coefficients, workers, self.origin).T
+        """coefficientsᵀ @ (X[rows] − origin), which may be sparse if X is."""
+        return weighted_sums(self.X, self.rows, coefficients, workers, self.origin)
 
     def outputs_of(self, model: Model, places: ndarray, workers: Workers) -> ndarray:
         """At the rows that the user gave, of shape (places, outputs)."""
@@ -122,20 +121,3 @@ def _copy_of(X: Any, rows: ndarray, workers: Workers) -> Any:
     copy = np.empty((len(rows), *X.shape[1:]), X.dtype)
     workers.map(lambda span: np.take(X, rows[span], 0, copy[span], mode="clip"), pieces)
     return as_floats(copy)
-
-
-def combine(
-    X: Any, rows: ndarray, weights: ndarray, workers: Workers, origin: ndarray | None = None
-) -> ndarray:
-    """(X[rows] − origin)ᵀ @ weights in float64, with no copy of all those rows."""
-    rows_a_task = max(64, VALUES_A_TASK // (X.shape[1] + 128))
-
-    def run(share: slice) -> ndarray:
-        total = np.zeros((X.shape[1], weights.shape[1]))
-        for span in spans(share.stop, rows_a_task, share.start):
-            total += centred(X[rows[span]], origin).T @ weights[span]
-        return total
-
-    # Few shares, as each has a total of its own. They do not depend on the number of threads.
-    shares = spans(len(rows), max(rows_a_task, len(rows) // 8))
-    return sum(workers.map(run, shares), np.zeros((X.shape[1], weights.shape[1])))

@@ -4,7 +4,7 @@ import numpy as np
 from numpy import ndarray
 
 from allsvm.backends.linear import LinearBackend
-from allsvm.backends.rows import combine
+from allsvm.backends.weighted_sums import weighted_sums
 from allsvm.runtime.threads import tasks
 from allsvm.solvers.certificate.evidence import Evidence
 from allsvm.solvers.certificate.kernel_audit import KernelAudit
@@ -17,11 +17,11 @@ class ExplicitAudit(KernelAudit):
     backend: LinearBackend
 
     def _rescore(self, evidence: Evidence, limit: float, settings: Settings) -> ndarray:
-        rows, beta = self.backend.rows(), evidence.coefficients
-        features, support = rows.dense[:, : rows.constant], np.flatnonzero(beta.any(axis=1))
-        weights = combine(features, support, beta[support], self.backend.workers)
-        for span in tasks(*features.shape):
-            evidence.outputs[span] = features[span] @ weights
+        dense, every = self.backend.rows().dense, np.arange(len(evidence.outputs))
+        weights = weighted_sums(dense, every, evidence.coefficients, self.backend.workers)
+        weights[:, self.backend.rows().constant] = 0
+        for span in tasks(*dense.shape):
+            evidence.outputs[span] = dense[span] @ weights.T
         self.note_reset(self.dtype, self.scale, evidence.state)
         # The terms of w may pile up with one sign all the way, and not only in sums of 64.
         evidence.errors[:] = 4 * self._errors_of(evidence.outputs)

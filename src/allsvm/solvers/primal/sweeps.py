@@ -30,6 +30,8 @@ VIOLATION_PER_PULL = 2.0
 _DUE, _EXTRA_SWEEPS = 0.2, 3
 # Steps slightly longer than the exact one converge faster. Much longer ones zigzag.
 _OVER_RELAXATION = 1.3
+# More weights than this leave the core's own cache, and are worth fetching ahead.
+_WEIGHTS_IN_CACHE = 2**17
 
 SWEEPING = np.dtype(
     [
@@ -264,6 +266,12 @@ def _fetch_ahead(
         entry = rows.starts[working.rows[sweep.order[min(turn + 2, last)]]]
         prefetch(rows.columns, entry), prefetch(rows.values, entry)
         prefetch(rows.values, entry + 8)
+        if weights.size > _WEIGHTS_IN_CACHE:
+            i, stride = working.rows[sweep.order[min(turn + 1, last)]], rows.n_outputs
+            for entry in range(rows.starts[i], rows.starts[i + 1]):
+                first = stride * (width + rows.columns[entry])
+                for at in range(first, first + min(stride + 7, 64), 8):
+                    prefetch(weights, at)
     i = working.rows[sweep.order[min(turn + 2, last)]]
     for at in range(i * width, i * width + min(width, 128), 8):
         prefetch(rows.dense, at)
