@@ -135,3 +135,11 @@ def test_the_model_does_not_depend_on_the_number_of_threads(way, monkeypatch):
     take_only(way, monkeypatch)
     one, two = (SVC(0.01, kernel="linear", n_jobs=n).fit(X, y).coef_ for n in (1, 2))
     np.testing.assert_array_equal(one, two)
+
+
+@pytest.mark.parametrize("far", [1.0, 1e4])
+def test_rows_that_are_rounded_to_float32_give_the_optimum_of_the_rows_as_given(far, monkeypatch):
+    monkeypatch.setattr("allsvm.backends.linear._FLOAT32_FROM_VALUES", 0)
+    X, y = clouds(1000, 12, 3, 0.4)
+    X[1, 0] *= far
+    assert_optimal(SVC(kernel="linear", max_iter=100).fit(X, y), X, y)

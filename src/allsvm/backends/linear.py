@@ -4,6 +4,7 @@ The intercept is the weight of one more feature, which is constant. Weights are 
 each output those of the dense features, and then for each rare feature those of all outputs.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from scipy import sparse
 from allsvm.backends.base import Backend
 from allsvm.backends.rows import TrainingRows
 from allsvm.backends.weighted_sums import in_float64
-from allsvm.kernels.matrices import FREQUENT_SHARE
+from allsvm.kernels.matrices import FREQUENT_SHARE, centred, sample_of
 from allsvm.model.model import Model
 from allsvm.runtime.compiled import compiled
 from allsvm.runtime.threads import Workers, tasks
@@ -21,6 +22,8 @@ from allsvm.runtime.vectors import TILE, dot
 
 # Sparse rows with this share of non-zeros, among the features that they use, are made dense.
 _DENSE_FROM_SHARE = 0.03
+# Fewer features stay in the processor's cache, where float32 gains nothing. And its typical error.
+_FLOAT32_FROM_VALUES, _FLOAT32_ERROR = 2**21, 3e-8
 # A kernel's explicit features beat its values where there are so many rows for each, and no more of
 # them than this, as a Newton step takes their number cubed.
 _ROWS_AN_EXPLICIT_FEATURE, _MOST_EXPLICIT_FEATURES = 20, 1000
@@ -59,27 +62,47 @@ class LinearBackend:
 
     def __init__(self, data: TrainingRows, workers: Workers) -> None:
         self.data, self.workers = data, workers
-        self._rows: Rows | None = None
+        self._may_round: bool | None = None
 
-    def rows(self) -> Rows:
-        if self._rows is None:
+    def prepare(self, may_round: bool) -> Rows:
+        """With `may_round`, dense features may be in float32. The audit does not read them."""
+        if self._may_round != may_round:
+            self._may_round = None
+            vars(self).pop("rows", None)  # Frees one copy before the other is made.
             is_sparse = self.data.kernel.is_linear and sparse.issparse(self.data.X)
-            self._rows = _split(self.data) if is_sparse else self._dense_rows()
-            if not self._rows.norms.max() < np.finfo(np.float64).max ** 0.5:
+            self.rows: Rows = _split(self.data) if is_sparse else self._dense_rows(may_round)
+            if not self.rows.norms.max() < np.finfo(np.float64).max ** 0.5:
+                if may_round:
+                    return self.prepare(may_round=False)
                 raise OverflowError
-        return self._rows
+            self._may_round = may_round
+        return self.rows
+
+    def rounds_within(self, error: float, row_costs: ndarray) -> bool:
+        """Whether float32 is worth it, and would move scores by less than about this."""
+        data, n_features = self.data, self.data.X.shape[1]
+        is_large = len(data.rows) * n_features >= _FLOAT32_FROM_VALUES
+        if not (is_large and data.kernel.is_linear) or sparse.issparse(data.X):
+            return False
+        sample = centred(np.asarray(data.X[sample_of(data.rows)], float), data.origin)
+        with np.errstate(over="ignore"):
+            # Each multiplier adds its row's rounding to w, in a direction of its own.
+            spread = math.sqrt(
+                ((sample * sample).mean(axis=0) ** 2).sum() * (row_costs @ row_costs)
+            )
+        return bool(_FLOAT32_ERROR * spread < error) and bool(abs(sample).max() > 1e-15)
 
     def evaluate(self, model: Model, rows: ndarray) -> ndarray:
         return self.data.outputs_of(model, rows, self.workers)
 
-    def _dense_rows(self) -> Rows:
+    def _dense_rows(self, may_round: bool) -> Rows:
         data, kernel, n_rows = self.data, self.data.kernel, len(self.data.rows)
         n_features = data.X.shape[1]
         n_features = n_features if kernel.is_linear else int(kernel.n_explicit(n_features))
         origin = np.zeros(n_features) if data.origin is None else data.origin
         dense, norms = data.padded_rows(), np.empty(n_rows)
         if is_copied := dense is None:
-            is_narrow = data.is_rounded_to_float32
+            is_narrow = may_round or data.is_rounded_to_float32
             dense = np.empty((n_rows, padded_width(n_features)), np.float32 if is_narrow else float)
 
         def fill(span: slice) -> None:

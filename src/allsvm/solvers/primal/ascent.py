@@ -46,7 +46,10 @@ class PrimalAscent:
         self._is_hard = problem.has_hard_margin
         with abandoned_once(settings.is_overdue):
             check_time()
-            rows = backend.rows()
+            may_choose = settings.precision != "float64"
+            rows = backend.prepare(
+                may_choose and backend.rounds_within(settings.tol / 3, problem.row_costs)
+            )
             largest = float(rows.norms.max())
             self.problem = with_finite_costs(problem, largest) if self._is_hard else problem
             self.state = State.zero(problem) if start is None else start.feasible_for(self.problem)
@@ -58,7 +61,7 @@ class PrimalAscent:
             )
             self._reduction = with_fewest_outputs(self.problem)
             self._iterate = Iterate(
-                self._reduction.problem, rows, self.state.alpha, backend.workers
+                self._reduction.problem, rows, self.state.alpha, settings.tol, backend.workers
             )
             self._first_offsets = self._iterate.offsets
             centre = self._take_start(is_cold=start is None)
@@ -90,6 +93,7 @@ class PrimalAscent:
         return self._iterate.violation
 
     def converge(self, aim: float) -> str | None:
+        self._iterate.aim = aim
         target = 0.9 * aim  # Balancing moves the scores a little.
         while sweeps := self._sweeps:
             if sweeps.violation <= target:

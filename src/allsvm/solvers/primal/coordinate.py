@@ -10,7 +10,7 @@ from allsvm.solvers.primal.sweeps import SWEEPING, VIOLATION_PER_PULL, Sweep, as
 from allsvm.solvers.settings import Settings
 
 # A multiplier is in the working set within this share of the largest violation of having one.
-_REACH = 0.2
+_REACH = 0.1
 # A round cuts the violation to this share, or ends once it has cost so many passes over all rows.
 _STAGE, _PASSES_A_ROUND = 0.1, 2
 # Most fits are done by then, and momentum would only cost them memory.
@@ -50,7 +50,7 @@ class CoordinateRounds:
         sweep = self._sweep_of(places, len(working.rows))
         sweep_price = 4 * (len(places) + 1) * now["read_price"]
         sweeps = _PASSES_A_ROUND * iterate.pass_price / sweep_price
-        now["sweeps_left"] = min(max(sweeps, 4 if len(sweep.velocity) else 2), 100)
+        now["sweeps_left"] = min(max(sweeps, 4 if len(sweep.velocity) else 1), 100)
         # A few far rows can violate by hundreds, and the others must not wait for them.
         now["goal"], now["work"] = max(_STAGE * min(worst, 3 * iterate.unit), aim / 2), 0
         now["trusted"] = iterate.unit * (

@@ -22,6 +22,8 @@ from allsvm.solvers.primal.working import Working
 
 # Where one step did not suffice, more follow, and updates of a factor spare them much of its price.
 _SHARE_IF_UPDATED = 0.4
+# Nothing can stop a Hessian's sums, so those that would take over half a second are left alone.
+_LONGEST_WAIT = 2e10
 # Beyond this σ‖x‖², Woodbury's identity cancels most digits.
 _MOST_FOR_WOODBURY = 1e9
 
@@ -96,4 +98,5 @@ def prices(rows: Rows, count: int, entries: int, n_kinds: int, now: Any) -> tupl
     by_moves = count**2 * (count / 6 + 30) + products * now.read_price
     n_weights = rows.n_outputs * (width + rows.n_rare)
     by_iterating = now.iterations * (2 * entries * now.read_price + 200 * n_weights + 2e6)
+    by_features = by_features if by_features < _LONGEST_WAIT else FAR
     return by_features, by_moves if count <= now.largest_factor else FAR, by_iterating

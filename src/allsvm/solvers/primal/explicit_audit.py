@@ -17,9 +17,9 @@ class ExplicitAudit(KernelAudit):
     backend: LinearBackend
 
     def _rescore(self, evidence: Evidence, limit: float, settings: Settings) -> ndarray:
-        dense, every = self.backend.rows().dense, np.arange(len(evidence.outputs))
+        dense, every = self.backend.rows.dense, np.arange(len(evidence.outputs))
         weights = weighted_sums(dense, every, evidence.coefficients, self.backend.workers)
-        weights[:, self.backend.rows().constant] = 0
+        weights[:, self.backend.rows.constant] = 0
         for span in tasks(*dense.shape):
             evidence.outputs[span] = dense[span] @ weights.T
         self.note_reset(self.dtype, self.scale, evidence.state)

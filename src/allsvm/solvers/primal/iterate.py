@@ -28,14 +28,18 @@ class Iterate:
     at_constant : where its weights are, one for each working output
     offsets : (rows or none, working outputs), in the scores: the problem's, and an audit's mending
     scores : (rows, working outputs), without the intercept
+    aim : the violation that the scores must be able to show
     unit : about how far gradients are from zero at first, which for classes is the margin of 1
     violations, violation : each multiplier's, and the largest
     read_price, pass_price : what one score and `measure` cost, in the multiply-adds of a product
     """
 
-    def __init__(self, problem: Problem, rows: Rows, alpha: ndarray, workers: Workers) -> None:
+    def __init__(
+        self, problem: Problem, rows: Rows, alpha: ndarray, aim: float, workers: Workers
+    ) -> None:
         self.problem = problem if problem.offsets is None else replace(problem, offsets=None)
-        self.alpha, self.workers = alpha, workers
+        self.alpha, self.workers, self.aim = alpha, workers, aim
+        self.largest_norm = float(rows.norms.max())
         program = problem.program
         (n_rows, width), n_outputs = rows.dense.shape, program.n_working
         sizes, costs = np.sort(rows.norms[:: 1 + n_rows // 64]), problem.row_costs
@@ -107,10 +111,17 @@ class Iterate:
         self.workers.map(lambda span: self._score(weights, span, scores), self._tasks)
         return scores
 
+    def _is_float32_enough(self, weights: ndarray) -> bool:
+        size = np.vecdot(weights, weights).max() * self.largest_norm
+        return bool(1e-7 * size**0.5 < self.aim / 30)
+
     def _score(self, weights: ndarray, span: slice, scores: ndarray) -> None:
         rows, out = self.rows, scores[span]
         of_dense = weights[: self.at_constant.stop].reshape(rows.n_outputs, -1)
-        np.matmul(rows.dense[span, : rows.constant], of_dense[:, : rows.constant].T, out=out)
+        of_features = of_dense[:, : rows.constant].T
+        if rows.dense.dtype == np.float32 and self._is_float32_enough(of_dense):
+            of_features = of_features.astype(np.float32)
+        np.matmul(rows.dense[span, : rows.constant], of_features, out=out)
         if rows.n_rare:
             _add_rare_scores(rows, span.start, weights[of_dense.size :], out)
         if len(self.offsets):

@@ -55,7 +55,10 @@ class NewtonRounds:
             rows = rows._replace(n_outputs=1, n_weighted=1)
         self.iterate, self._table, self._rows = iterate, table, rows
         self._progress = now = np.zeros(count, PROGRESS)
-        now["longest"], now["read_price"] = rows.norms.max() ** 0.5, iterate.read_price
+        now["longest"], now["read_price"] = (
+            iterate.largest_norm**0.5 + iterate.constant,
+            iterate.read_price,
+        )
         now["iterations"], now["most_sigma"] = 30, FAR
         now["largest_factor"] = min(_LARGEST_FACTOR, len(iterate.weights) // count)
         now["n_solved"] = rows.n_outputs - (rows.n_outputs > 1 and sums_to_zero(iterate.problem))

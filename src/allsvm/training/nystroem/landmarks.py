@@ -54,7 +54,14 @@ def draw_landmarks(request: Request) -> Draw | None:
     # Sorting by these keys is the same as drawing one row after another.
     order = np.argsort(random.exponential(size=len(weights)) / weights)
     most = min(_CANDIDATES_A_LANDMARK * count, len(order) - 1, _MOST_PAIRS // count)
-    chooses = len(order) >= _CHOOSE_FROM_ROWS and most >= 2 * count and _is_whitened(request)
+    # The rough fit that chooses is a classifier.
+    has_classes = np.count_nonzero(request.targets.present) > 1
+    chooses = (
+        has_classes
+        and len(order) >= _CHOOSE_FROM_ROWS
+        and most >= 2 * count
+        and _is_whitened(request)
+    )
     return Draw(np.sort(order[:count]), np.sort(order[: most if chooses else 0]))
 
 
