@@ -16,7 +16,7 @@ from allsvm.machines.winners import IN_DOUBT
 from allsvm.model.batches import Batches, batches_of
 from allsvm.model.screens import Screens
 from allsvm.model.sums import KernelSums, LinearSums
-from allsvm.runtime.threads import Workers, serial_blas
+from allsvm.runtime.threads import Workers, tasks, serial_blas
 
 # From outputs of shape (rows, outputs) to what is wanted of each row, such as its class.
 Finish = Callable[[np.ndarray], np.ndarray]
@@ -112,8 +112,10 @@ class Model:
         def batch(span: slice, workers: Workers) -> np.ndarray:
             if X.dtype in (np.float32, np.float64, object):
                 return self._outputs(X, rows[span], workers)
-            every = slice(0, span.stop - span.start)
-            return self._outputs(as_floats(X[rows[span]]), every, workers)
+            # In smaller pieces, as each is copied twice: to floats, and to the kernel's space.
+            some = rows[span]
+            pieces = (as_floats(X[some[at]]) for at in tasks(len(some), 2 * X.shape[-1]))
+            return np.concatenate([self._outputs(Z, slice(0, Z.shape[0]), workers) for Z in pieces])
 
         none = np.empty((0, len(self.intercept)))
         return np.concatenate([none, *batches_of(X, len(rows), self._sums).map(batch, workers)])
