@@ -16,7 +16,7 @@ from allsvm.machines.winners import IN_DOUBT
 from allsvm.model.batches import Batches, batches_of
 from allsvm.model.screens import Screens
 from allsvm.model.sums import KernelSums, LinearSums
-from allsvm.runtime.threads import Workers, tasks, serial_blas
+from allsvm.runtime.threads import Workers, serial_blas, tasks
 
 # From outputs of shape (rows, outputs) to what is wanted of each row, such as its class.
 Finish = Callable[[np.ndarray], np.ndarray]
