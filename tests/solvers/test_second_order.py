@@ -13,6 +13,12 @@ from allsvm.runtime.linalg import factorise, solve_factorised
 from allsvm.solvers.newton import methods
 
 
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    """Steps alone would solve problems that are small enough for cvxpy."""
+    monkeypatch.setattr("allsvm.solvers.block._PATIENCE", 0.5)
+
+
 def spy_on(monkeypatch, name):
     results, function = [], getattr(methods, name)
 

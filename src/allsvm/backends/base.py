@@ -10,7 +10,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from allsvm.backends.rows import TrainingRows
-from allsvm.kernels.features import Features
 from allsvm.kernels.ordering import shuffled_order
 from allsvm.kernels.spaces import Points, Space
 from allsvm.model.model import Model
@@ -70,7 +69,6 @@ class Backend(Protocol):
     data: TrainingRows
     workers: Workers
     is_remote: bool = False  # Then `all_scores` costs far more than a round.
-    features: Features | None = None  # A linear kernel's rows, if steps on w are to use them.
 
     def prepare(self, dtype: np.dtype) -> Scale:
         """Make the rows ready in this precision. A `reset` follows."""

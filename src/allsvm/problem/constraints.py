@@ -14,6 +14,8 @@ from allsvm.runtime.compiled import compiled
 # Rows of one class read the same outputs, so a run of them is read a vector at a time. A longer
 # run's scratch would leave the core's first cache.
 RUN_LENGTH = 512
+# Fewer fill no vector, and are quicker read a row at a time.
+_SHORT_RUN = 12
 
 
 class Constraints(NamedTuple):
@@ -34,27 +36,40 @@ class Constraints(NamedTuple):
     coupling: ndarray  # (K,)
     metric: ndarray  # (E,), so that ⟨a, b⟩ = Σ a·metric·b
     is_max: bool
+    is_squared: bool
+    n_weighted: int  # The working outputs from here on are an intercept alone.
 
 
 def beta_of(constraints: Constraints, labels: ndarray, alpha: ndarray) -> ndarray:
-    """What each row's kernel column adds to the scores, of shape (rows, working outputs)."""
+    """Of shape (rows, working outputs)."""
     beta = np.zeros((len(labels), len(constraints.metric)))
-    _add_beta(constraints, labels, alpha, beta)
+    _fill_beta(constraints, labels, alpha, np.zeros(alpha.shape[1]), beta)
     return beta
 
 
 @compiled
-def _add_beta(table: Constraints, labels: ndarray, alpha: ndarray, beta: ndarray) -> None:
+def _fill_beta(
+    table: Constraints, labels: ndarray, alpha: ndarray, zeros: ndarray, beta: ndarray
+) -> None:
     for i in range(labels.size):
-        y, total = labels[i], 0.0
-        for j in range(alpha.shape[1]):
-            if alpha[i, j] != 0:
-                total += alpha[i, j]
-                for p in range(table.outputs.shape[2]):
-                    beta[i, table.outputs[y, j, p]] += alpha[i, j] * table.values[y, j, p]
-        for p in range(table.shared_outputs.shape[1]):
-            t = table.shared_outputs[y, p]
-            beta[i, t] += total * table.shared_values[y, p] * table.metric[t]
+        add_beta(table, labels[i], alpha[i], zeros, beta[i])
+
+
+@compiled(inner=True)
+def add_beta(table: Constraints, y: int, alpha: ndarray, old: ndarray, beta: ndarray) -> bool:
+    """beta += that of one row's step from `old` to `alpha`. Returns whether they differ."""
+    total, count = 0.0, 0
+    for j in range(alpha.size):
+        count += alpha[j] != old[j]
+    for j in range(alpha.size if count else 0):
+        if alpha[j] != old[j]:
+            total += alpha[j] - old[j]
+            for p in range(table.outputs.shape[2]):
+                beta[table.outputs[y, j, p]] += (alpha[j] - old[j]) * table.values[y, j, p]
+    for p in range(table.shared_outputs.shape[1]):
+        t = table.shared_outputs[y, p]
+        beta[t] += total * table.shared_values[y, p] * table.metric[t]
+    return count > 0
 
 
 def gradients(
@@ -62,22 +77,25 @@ def gradients(
 ) -> ndarray:
     """Of shape (rows, constraints), from scores of shape (working outputs, rows)."""
     gradient = np.empty((len(labels), constraints.margins.shape[1]))
-    _fill_gradients(constraints, labels, scores, intercept, gradient, np.empty((2, RUN_LENGTH)))
+    fill_gradients(constraints, labels, scores, intercept, gradient)
     return gradient
 
 
-@compiled
-def _fill_gradients(
-    table: Constraints,
-    labels: ndarray,
-    scores: ndarray,
-    intercept: ndarray,
-    gradient: ndarray,
-    scratch: ndarray,
+@compiled(allocates=True)
+def fill_gradients(
+    table: Constraints, labels: ndarray, scores: ndarray, intercept: ndarray, gradient: ndarray
 ) -> None:
+    scratch = np.empty((2, max(RUN_LENGTH, len(scores))))
     start = 0
     while start < labels.size:
         y, stop = labels[start], end_of_run(labels, start, labels.size)
+        if stop - start < _SHORT_RUN:
+            for i in range(start, stop):
+                for t in range(len(scores)):
+                    scratch[0, t] = scores[t, i] + intercept[t]
+                _fill_row(table, y, scratch[0], gradient[i])
+            start = stop
+            continue
         shared, line = scratch[0, : stop - start], scratch[1, : stop - start]
         read_shared(table, y, scores, start, shared)
         for j in range(gradient.shape[1]):
@@ -86,6 +104,18 @@ def _fill_gradients(
             for i in range(line.size):
                 column[i] = line[i]
         start = stop
+
+
+@compiled(inner=True)
+def _fill_row(table: Constraints, y: int, outputs: ndarray, gradient: ndarray) -> None:
+    shared, margins, places, values = 0.0, table.margins[y], table.outputs[y], table.values[y]
+    for p in range(table.shared_outputs.shape[1]):
+        shared += table.shared_values[y, p] * outputs[table.shared_outputs[y, p]]
+    for j in range(gradient.size):
+        gradient[j] = margins[j] - shared
+    for p in range(places.shape[1]):
+        for j in range(gradient.size):
+            gradient[j] -= values[j, p] * outputs[places[j, p]]
 
 
 @compiled(inner=True)

@@ -7,6 +7,8 @@ violation says how far it is from having one. A row's violation is the largest o
            that is below zero.
     "max"  A row's multipliers share one bound, so one rises only as another falls. What the row
            leaves unused counts as one more multiplier, whose gradient is zero.
+
+Under a squared loss α has no upper bound, and its gradient counts as α × `softness` lower.
 """
 
 import numpy as np
@@ -26,6 +28,23 @@ def is_below(amount: float, bound: float) -> bool:
     """By more than the tolerance, or the rounding of the bound's own precision."""
     real = type(bound)
     return amount < bound * real(1 - max(BOUND_TOLERANCE, 8 * np.finfo(real).eps))
+
+
+@compiled(inner=True)
+def upper_bound(cost: float, is_squared: bool) -> float:
+    """That of a multiplier whose row's and constraint's costs multiply to `cost`."""
+    return type(cost)(np.inf) if is_squared and cost > 0 else cost
+
+
+@compiled(inner=True)
+def softness(cost: float) -> float:
+    """The curvature that a squared loss gives to such a multiplier."""
+    return type(cost)(0.5) / cost if cost > 0 else type(cost)(0)
+
+
+@compiled(inner=True)
+def squared_violation(gradient: float, alpha: float, cost: float) -> float:
+    return sum_violation(gradient - alpha * softness(cost), alpha, upper_bound(cost, True))
 
 
 @compiled(inner=True)
@@ -61,12 +80,12 @@ def violations(
 ) -> ndarray:
     """Every multiplier's. `alpha`, `gradient` and the result have shape (rows, constraints)."""
     result = np.empty_like(gradient)
-    _fill_violations(constraints, labels, row_costs, alpha, gradient, result)
+    fill_violations(constraints, labels, row_costs, alpha, gradient, result)
     return result
 
 
 @compiled
-def _fill_violations(
+def fill_violations(
     table: Constraints,
     labels: ndarray,
     row_costs: ndarray,
@@ -80,6 +99,9 @@ def _fill_violations(
             for j in range(each.size):
                 each[j] = gradient[i, j] if costs[j] else -FAR
             max_violation(each, alpha[i], row_costs[i], each)
+        elif table.is_squared:
+            for j in range(each.size):
+                each[j] = squared_violation(gradient[i, j], alpha[i, j], row_costs[i] * costs[j])
         else:
             for j in range(each.size):
                 each[j] = sum_violation(gradient[i, j], alpha[i, j], row_costs[i] * costs[j])
@@ -89,6 +111,8 @@ def free_mask(
     constraints: Constraints, labels: ndarray, row_costs: ndarray, alpha: ndarray
 ) -> ndarray:
     """Which multipliers are strictly between their bounds."""
+    if constraints.is_squared:
+        return alpha > 0
     mask = np.empty(alpha.shape, bool)
     _fill_free_mask(constraints.costs, labels, row_costs, alpha, mask)
     return mask

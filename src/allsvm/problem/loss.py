@@ -1,4 +1,7 @@
-"""The primal's loss: C Σ_i s_i AGG_j cost_j · max(0, gradient_ij), where AGG is sum or max."""
+"""The primal's loss: C Σ_i s_i AGG_j cost_j · L(gradient_ij).
+
+AGG is sum or max, and L(z) is max(0, z) or its square.
+"""
 
 import numpy as np
 from numpy import ndarray
@@ -8,9 +11,13 @@ from allsvm.runtime.compiled import compiled
 
 
 @compiled(inner=True)
-def with_loss(row_loss: float, gradient: float, cost: float, is_max: bool) -> float:
+def with_loss(
+    row_loss: float, gradient: float, cost: float, is_max: bool, is_squared: bool
+) -> float:
     """A row's loss so far, with that of one more constraint."""
     hinge = cost * max(gradient, type(gradient)(0))
+    if is_squared:
+        return row_loss + hinge * gradient
     return max(row_loss, hinge) if is_max else row_loss + hinge
 
 
@@ -43,5 +50,5 @@ def _fill_losses(
         costs, loss = table.costs[labels[i]], 0.0
         for j in range(costs.size):
             gradient = start[i, j] + share * (end[i, j] - start[i, j])
-            loss = with_loss(loss, gradient, costs[j], table.is_max)
+            loss = with_loss(loss, gradient, costs[j], table.is_max, table.is_squared)
         losses[i] = loss

@@ -45,7 +45,18 @@ class Problem:
 
     def upper_bounds(self) -> np.ndarray:
         """Each multiplier's. Under "max" a row's cost also bounds their sum."""
+        costs = self.costs()
+        return np.where(costs > 0, np.inf, 0.0) if self.program.is_squared else costs
+
+    def costs(self) -> np.ndarray:
+        """What a unit of each constraint's loss costs."""
         return self.row_costs[:, None] * self.constraints.costs[self.labels]
+
+    def softness(self) -> np.ndarray:
+        """The curvature that a squared loss gives to each multiplier, as in kkt.py."""
+        costs = self.costs()
+        is_soft = (costs > 0) & self.program.is_squared
+        return np.divide(0.5, costs, out=np.zeros(costs.shape), where=is_soft)
 
     def clip(self, alpha: np.ndarray) -> np.ndarray:
         """A copy that meets the bounds."""
@@ -58,11 +69,34 @@ class Problem:
         return alpha
 
     def beta(self, alpha: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Of shape (rows, working outputs). `alpha` is that of just these rows."""
-        return beta_of(self.constraints, self.labels[rows], alpha)
+        """What each row's kernel column adds to the scores, of shape (rows, working outputs).
+
+        `alpha` is that of just these rows. An output that is an intercept alone gets zeros.
+        """
+        beta = beta_of(self.constraints, self.labels[rows], alpha)
+        beta[:, self.constraints.n_weighted :] = 0
+        return beta
+
+    def summed_beta(self, alpha: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Σβ over these rows, at every working output."""
+        return beta_of(self.constraints, self.labels[rows], alpha).sum(axis=0)
+
+    def imbalance(self, alpha: np.ndarray) -> np.ndarray:
+        """Σβ − d, which an intercept makes zero."""
+        total = self.summed_beta(alpha)
+        return total if self.balance is None else total - self.program.working_of(self.balance)
+
+    def with_offsets(
+        self, scores: np.ndarray, rows: np.ndarray | slice = slice(None)
+    ) -> np.ndarray:
+        """These rows' scores (working outputs, rows), as the constraints read them."""
+        if self.offsets is None:
+            return scores
+        return scores + self.program.working_scores(self.offsets[rows])
 
     def gradients(self, scores: np.ndarray, intercept: np.ndarray) -> np.ndarray:
-        return gradients(self.constraints, self.labels, scores, intercept)
+        """margin − code · (scores + offsets + intercept), whatever the loss."""
+        return gradients(self.constraints, self.labels, self.with_offsets(scores), intercept)
 
     def violations(self, alpha: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         return kkt.violations(self.constraints, self.labels, self.row_costs, alpha, gradient)

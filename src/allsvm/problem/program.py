@@ -35,7 +35,7 @@ class Program:
         factor = table.cost if is_max else np.ones_like(table.cost)
         self._codes = replace(codes, values=codes.values * factor[:, :, None])
         costs = (table.cost > 0).astype(float) if is_max else table.cost.copy()
-        self.constraints = _constraints_of(self._codes, table.margin * factor, costs, is_max)
+        self.constraints = _constraints_of(self._codes, table.margin * factor, costs, table)
         self.n_outputs, self.n_working = table.n_outputs, len(self.constraints.metric)
         self.n_weighted, self.is_squared = table.n_weighted, table.squared
         self.n_constraints = costs.shape[1]
@@ -95,7 +95,7 @@ class Program:
 
 
 def _constraints_of(
-    codes: Codes, margins: np.ndarray, costs: np.ndarray, is_max: bool
+    codes: Codes, margins: np.ndarray, costs: np.ndarray, table: Table
 ) -> Constraints:
     """Parts each code into what its class's codes share and what is its own."""
     outputs, values, n_outputs = codes.outputs, codes.values, codes.n_outputs
@@ -125,7 +125,9 @@ def _constraints_of(
         diagonal=diagonal,
         coupling=coupling,
         metric=metric,
-        is_max=is_max,
+        is_max=table.loss == "max",
+        is_squared=bool(table.squared),
+        n_weighted=len(metric) - int(table.intercept_only),
     )
 
 

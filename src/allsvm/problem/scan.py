@@ -10,7 +10,7 @@ from allsvm.problem.constraints import (
     read_gradients,
     read_shared,
 )
-from allsvm.problem.kkt import FAR, max_violation, sum_violation
+from allsvm.problem.kkt import FAR, max_violation, softness, squared_violation, sum_violation
 from allsvm.problem.loss import with_loss
 from allsvm.runtime.compiled import compiled
 
@@ -64,8 +64,13 @@ def _scan(
                 gradient[:] = -FAR
                 continue
             read_gradients(table, y, j, scores, intercept, start, shared, gradient)
-            for i in range(n):
-                loss[i] = with_loss(loss[i], gradient[i], cost, is_max)
+            for i in range(n if table.is_squared else 0):
+                bound = row_cost[i] * cost
+                loss[i] = with_loss(loss[i], gradient[i], cost, is_max, table.is_squared)
+                gain[i] += amount[i] * (gradient[i] - amount[i] * softness(bound) / 2)
+                worst[i] = max(worst[i], squared_violation(gradient[i], amount[i], bound))
+            for i in range(0 if table.is_squared else n):
+                loss[i] = with_loss(loss[i], gradient[i], cost, is_max, False)
                 gain[i] += amount[i] * gradient[i]
                 worst[i] = max(worst[i], sum_violation(gradient[i], amount[i], row_cost[i] * cost))
         for i in range(n if is_max else 0):  # Replaces what "sum" would make of the row.

@@ -14,8 +14,7 @@ from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change, State
 from allsvm.runtime.deadline import abandoned_once, check_time
 from allsvm.solvers.ascent import check_separable, with_finite_costs
-from allsvm.solvers.block.base import BlockSolver
-from allsvm.solvers.block.on_gram import GramBlockSolver
+from allsvm.solvers.block import GramBlockSolver
 from allsvm.solvers.certificate.audit import Audit
 from allsvm.solvers.early_stop import BestModel
 from allsvm.solvers.intercept.balance import balance
@@ -40,12 +39,15 @@ class DualAscent:
 
     def converge(self, aim: float) -> str | None:
         """Go on until Σβ = 0 and no row at all violates by more than `aim`."""
-        target = 0.9 * aim  # Balancing moves the scores a little.
+        target, last = 0.9 * aim, np.inf  # Balancing moves the scores a little.
         while not (stopped_by := self._rounds_until(target)):
-            self._balance()
+            if not (is_exact := not self.problem.fit_intercept or self.penalty.is_exact()):
+                self._balance()
             if self.block.violation > aim:
-                target /= 2
-            elif self.problem.fit_intercept and not self.penalty.is_balanced(self.settings.tol):
+                # What the next rounds add to Σβ is mostly far less.
+                target /= 2 if self.block.violation > last / 2 else 1
+                last = self.block.violation
+            elif not (is_exact or self.penalty.is_balanced(self.settings.tol)):
                 self.penalty.raise_for_light_classes(target)
             elif self._unshrunk_violation() <= aim:
                 break
@@ -88,17 +90,11 @@ class DualAscent:
             self.scores.reset(problem, self.state)
         self.penalty = Penalty(problem, self.state)
         self.reporter = Reporter(problem, self.state, settings)
-        # Steps on w alone would take for ever to show that there is no hard margin.
-        self._choose_solver(on_features=backend.features is not None and not self._is_hard)
+        self.solver = GramBlockSolver(backend, self.penalty, settings.deadline)
+        self.working_set = WorkingSet(problem, self.state.alpha)
+        self._apply_and_choose(None)
         if start is not None and self._keeps_best:
             self.best.offer(self.scores.evidence(self.state))
-
-    def _choose_solver(self, on_features: bool) -> None:
-        kind = GramBlockSolver
-        self.solver: BlockSolver = kind(self.backend, self.penalty, self.settings.deadline)
-        self.working_set = WorkingSet(self.problem, self.state.alpha, self.solver.block_rows)
-        self._is_on_features = on_features
-        self._apply_and_choose(None)
 
     def _violation(self) -> float:
         return max(self.block.violation, self.penalty.violation())
@@ -111,11 +107,10 @@ class DualAscent:
         self.block = self.scores.step(change, request)
 
     def _balance(self) -> None:
-        if self.problem.fit_intercept:
-            rows, alpha = balance(self.problem, self.state.alpha, self.penalty.imbalance)
-            if len((change := self.state.update(self.problem, rows, alpha)).rows):
-                self.penalty.absorb(change)
-                self._apply_and_choose(change)
+        rows, alpha = balance(self.problem, self.state.alpha, self.penalty.imbalance)
+        if len((change := self.state.update(self.problem, rows, alpha)).rows):
+            self.penalty.absorb(change)
+            self._apply_and_choose(change)
 
     def _unshrunk_violation(self) -> float:
         if not self.block.is_complete:
@@ -130,8 +125,6 @@ class DualAscent:
             return "stall"
         if watch.doubts_float32 and self.precision.may_use_float64:
             self.switch_to_float64()
-        if watch.doubts_features and self._is_on_features:
-            self._choose_solver(on_features=False)  # Newton's method needs a Gram matrix.
         return None
 
     def _can_offer_model(self) -> bool:
@@ -143,9 +136,7 @@ class DualAscent:
         return is_kept and self.settings.is_overdue()
 
     def _end_round(self, change: Change) -> None:
-        if not self._is_on_features and self.precision.is_outgrown(
-            change.alpha, self.scores.largest
-        ):
+        if self.precision.is_outgrown(change.alpha, self.scores.largest):
             self.switch_to_float64()
         if self._is_hard:
             check_separable(self.problem, self.state.alpha)

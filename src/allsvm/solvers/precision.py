@@ -10,7 +10,7 @@ from allsvm.runtime.threads import Workers
 from allsvm.solvers.settings import Settings
 
 # A small fit gains nothing from float32, and a small `tol` is lost in it.
-_FLOAT64_UP_TO_ROWS, _FLOAT32_FROM_TOL = 1000, 1e-4
+_FLOAT64_UP_TO_ROWS, _FLOAT32_FROM_TOL = 500, 1e-4
 # A score that is added to many times ends about this many roundings off.
 _ROUNDINGS = 20
 

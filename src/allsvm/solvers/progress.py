@@ -9,9 +9,9 @@ from allsvm.problem.problem import Problem
 from allsvm.problem.state import State
 from allsvm.solvers.settings import Round, Settings
 
-# After so many passes over the rows with no progress, steps on w give way to the Gram matrix, then
-# float32 to float64, and at last the fit gives up.
-_PASSES_ON_FEATURES, _PASSES_IN_FLOAT32, _PASSES_TO_STALL = 3, 20, 100
+# After so many passes over the rows with no progress, float32 gives way to float64, and at last the
+# fit gives up.
+_PASSES_IN_FLOAT32, _PASSES_TO_STALL = 20, 100
 
 
 class StallWatch:
@@ -19,13 +19,12 @@ class StallWatch:
 
     def __init__(self, rounds: int) -> None:
         self._lowest, self._lowest_at = np.inf, rounds
-        self.doubts_features = self.doubts_float32 = self.has_stalled = False
+        self.doubts_float32 = self.has_stalled = False
 
     def note(self, violation: float, rounds: int, rounds_a_pass: float) -> None:
         if violation < 0.9 * self._lowest:
             self._lowest, self._lowest_at = violation, rounds
         passes = (rounds - self._lowest_at) / rounds_a_pass
-        self.doubts_features = passes > _PASSES_ON_FEATURES
         self.doubts_float32 = passes > _PASSES_IN_FLOAT32
         self.has_stalled = passes > _PASSES_TO_STALL and rounds > 3 * self._lowest_at
 

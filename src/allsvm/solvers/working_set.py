@@ -10,7 +10,7 @@ from numpy import ndarray
 from allsvm.backends.base import MOST_BLOCK_ROWS, Block, BlockRequest
 from allsvm.kernels.ordering import places_of_largest, pseudo_random
 from allsvm.problem.problem import Problem
-from allsvm.solvers.block.base import BlockSolution
+from allsvm.solvers.subproblem import Subproblem
 
 # A larger block needs fewer rounds, and longer to solve. A cold start begins with a quarter of it,
 # which spares the columns of rows that it will not need.
@@ -22,10 +22,8 @@ _FEW_FREE = 400
 
 
 class WorkingSet:
-    def __init__(self, problem: Problem, alpha: ndarray, size: int = 0) -> None:
-        """`size` is the block solver's own, if it has one."""
-        is_cold = not (size or alpha.any())
-        self.problem, self.size = problem, _BLOCK_ROWS // 4 if is_cold else max(size, _BLOCK_ROWS)
+    def __init__(self, problem: Problem, alpha: ndarray) -> None:
+        self.problem, self.size = problem, _BLOCK_ROWS if alpha.any() else _BLOCK_ROWS // 4
         self._kept = np.empty(0, np.int64)
         self._free_by_row = np.count_nonzero(problem.free_mask(alpha), axis=1)
 
@@ -39,11 +37,11 @@ class WorkingSet:
     def _has_few_free(self) -> bool:
         return self._free_by_row.sum() < _FEW_FREE
 
-    def follow(self, block: Block, solved: BlockSolution) -> None:
+    def follow(self, block: Block, solved: Subproblem) -> None:
         """Choose the rows to keep from a block that has just been solved."""
         if len(block.rows) == len(self.problem.labels):
             return
-        n_free = np.count_nonzero(self.problem.at(block.rows).free_mask(solved.alpha), axis=1)
+        n_free = np.count_nonzero(solved.problem.free_mask(solved.alpha), axis=1)
         self._free_by_row[block.rows], count = n_free, int(_SHARE_TO_KEEP * self.size)
         if self._has_few_free():
             count = max(count, min(int(np.count_nonzero(n_free)), 2 * count))

@@ -112,10 +112,10 @@ class TorchBackend(Backend):
 
     def _reset(self) -> None:
         problem, alpha, put = self.problem, self._host_alpha, self.space.put
-        *arrays, is_max = problem.constraints
+        arrays, flags = problem.constraints[:-3], problem.constraints[-3:]
         # torch indexes with int64 alone.
-        arrays = [array.astype(np.int64) if array.dtype.kind == "u" else array for array in arrays]
-        self.constraints = Constraints._make([*map(put, arrays), is_max])
+        wide = [array.astype(np.int64) if array.dtype.kind == "u" else array for array in arrays]
+        self.constraints = Constraints._make([*map(put, wide), *flags])
         self.labels, self.row_costs = put(problem.labels), put(problem.row_costs)
         self.alpha = put(alpha.copy())
         self.scores = self.space.zeros(problem.program.n_working, len(alpha))
@@ -224,6 +224,12 @@ def scan(
     def largest(values: Tensor, where: Tensor) -> Tensor:
         return values.masked_fill(~where, -FAR).amax(dim=1)
 
+    if table.is_squared:
+        bounds = row_costs[:, None] * costs
+        softened = torch.where(bounds > 0, alpha / (2 * bounds), 0)
+        losses = bounds * gradient.clamp(min=0) ** 2 - alpha * (gradient - softened / 2)
+        rise, fall = largest(gradient - softened, bounds > 0), largest(softened - gradient, in_use)
+        return torch.maximum(rise, fall), losses.sum(dtype=torch.float64)
     hinges, fall = costs * gradient.clamp(min=0), largest(-gradient, in_use)
     loss = hinges.amax(dim=1) if table.is_max else hinges.sum(dim=1)
     gap = (row_costs * loss - (alpha * gradient).sum(dim=1)).sum(dtype=torch.float64)

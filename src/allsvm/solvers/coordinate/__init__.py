@@ -1,1 +1,1 @@
-"""Coordinate ascent on the dual, over a Gram matrix or over w."""
+"""Coordinate ascent on the dual, over a Gram matrix."""

@@ -6,66 +6,121 @@ import numpy as np
 from numpy import ndarray
 
 from allsvm.problem.constraints import Constraints
-from allsvm.problem.problem import Problem
+from allsvm.problem.kkt import softness, upper_bound
 from allsvm.runtime.compiled import compiled
 
-# A multiplier is active within this share of the largest violation of having one. With less, a step
-# is cheaper, but more multipliers are left out that then need another pass.
-REACH = 0.3
 
-
-class ActiveMultipliers(NamedTuple):
-    """Row i has the multipliers `starts[i]:starts[i + 1]`, each with a copy of its own code."""
+class BlockArrays(NamedTuple):
+    """A block as compiled code reads it. All from `alpha` on change in place."""
 
     labels: ndarray  # (rows,)
     row_costs: ndarray  # (rows,)
-    violations: ndarray  # (rows,), as a sweep last saw them
+    gram: ndarray  # (rows, rows)
+    alpha: ndarray  # (rows, constraints)
+    scores: ndarray  # (working outputs, rows)
+    intercept: ndarray  # (working outputs,)
+    imbalance: ndarray  # (working outputs,), Σβ over the whole problem
+    to_centre: ndarray  # (rows,), k(row, c) for the last centre c; zero with no intercept
+    violations: ndarray  # (rows,), as they were last measured
+
+
+class ActiveMultipliers(NamedTuple):
+    """Row i has the multipliers `starts[i]:starts[i + 1]`, each with a copy of its code.
+
+    A code's terms are its own and then its class's shared ones. Multiplier v's gradient is
+    first_gradient[v] − Σ_q factors[q, v] × how far the cell cells[q, v] has moved.
+    """
+
     starts: ndarray  # (rows + 1,)
-    rows: ndarray  # (multipliers,), like all that follow
+    rows: ndarray  # (multipliers,)
     columns: ndarray
     alpha: ndarray
     upper: ndarray  # Infinite under "max", where only the row has a bound.
-    outputs: ndarray  # (multipliers, P)
-    values: ndarray  # (multipliers, P)
+    softness: ndarray  # Empty, unless the loss is squared.
+    own_values: ndarray  # What a step takes its row's own kernel value to be.
+    weights: ndarray  # That of its row's violations.
+    first_gradient: ndarray
+    outputs: ndarray  # (terms, multipliers)
+    factors: ndarray
+    cells: ndarray
 
-    def write_to(self, alpha: ndarray) -> None:
-        alpha[self.rows, self.columns] = self.alpha
 
-
-def active_multipliers(
-    problem: Problem, alpha: ndarray, gradient: ndarray, worst: float
+@compiled(allocates=True)
+def choose_active(
+    table: Constraints,
+    block: BlockArrays,
+    gradient: ndarray,
+    violations: ndarray,
+    weights: ndarray,
+    reach: float,
 ) -> ActiveMultipliers:
-    """`alpha` and `gradient` are (rows, constraints), and `worst` is the largest violation."""
-    places = np.flatnonzero(problem.violations(alpha, gradient).ravel() > -REACH * worst)
-    count, n_rows = len(places), len(alpha)
-    codes = count, problem.constraints.outputs.shape[2]
+    """Those whose violation, times their row's weight, is above −`reach`.
+
+    `gradient` and `violations` are (rows, constraints). It sets neither `cells` nor `own_values`.
+    """
+    (n_rows, n_columns), n_own, count = gradient.shape, table.outputs.shape[2], 0
+    for i in range(n_rows):
+        bar = -reach / weights[i]
+        for j in range(n_columns if block.violations[i] > bar else 0):
+            count += violations[i, j] > bar
+    # One more, for what is written before it is known to be wanted.
+    rows, columns = np.empty(count + 1, np.uint32), np.empty(count + 1, np.uint32)
+    terms = n_own + table.shared_outputs.shape[1], count
     active = ActiveMultipliers(
-        labels=problem.labels.astype(np.uint32),
-        row_costs=problem.row_costs,
-        violations=np.full(n_rows, -np.inf),
-        starts=np.empty(n_rows + 1, np.uint32),
-        rows=np.empty(count, np.uint32),
-        columns=np.empty(count, np.uint32),
-        alpha=np.empty(count),
-        upper=np.empty(count),
-        outputs=np.empty(codes, np.uint32),
-        values=np.empty(codes),
+        np.empty(n_rows + 1, np.uint32),
+        rows[:count],
+        columns[:count],
+        np.empty(count),
+        np.empty(count),
+        np.empty(count * table.is_squared),
+        np.empty(count),
+        np.empty(count, block.gram.dtype),
+        np.empty(count, block.gram.dtype),
+        np.empty(terms, np.uint32),
+        np.empty(terms, block.gram.dtype),
+        np.empty(terms, np.uint32),
     )
-    _fill(problem.constraints, alpha, places, active)
+    v = np.uint64(0)
+    for i in range(n_rows):
+        active.starts[i], bar = v, -reach / weights[i]
+        for j in range(n_columns if block.violations[i] > bar else 0):
+            rows[v], columns[v] = i, j
+            v += np.uint64(violations[i, j] > bar)
+    active.starts[n_rows] = count
+    _copy_codes(table, block, gradient, weights, active)
     return active
 
 
 @compiled
-def _fill(table: Constraints, alpha: ndarray, places: ndarray, active: ActiveMultipliers) -> None:
-    v, n_columns = 0, alpha.shape[1]
-    for i in range(len(alpha)):
-        active.starts[i], y = v, active.labels[i]
-        while v < places.size and places[v] < (i + 1) * n_columns:
-            j = places[v] - i * n_columns
-            active.rows[v], active.columns[v], active.alpha[v] = i, j, alpha[i, j]
-            active.upper[v] = np.inf if table.is_max else active.row_costs[i] * table.costs[y, j]
-            for p in range(active.outputs.shape[1]):
-                active.outputs[v, p] = table.outputs[y, j, p]
-                active.values[v, p] = table.values[y, j, p]
-            v += 1
-    active.starts[len(alpha)] = v
+def _copy_codes(
+    table: Constraints,
+    block: BlockArrays,
+    gradient: ndarray,
+    weights: ndarray,
+    active: ActiveMultipliers,
+) -> None:
+    n_own = table.outputs.shape[2]
+    for v in range(active.rows.size):
+        i, j = active.rows[v], active.columns[v]
+        y, active.weights[v] = np.uint64(block.labels[i]), weights[i]
+        active.alpha[v], active.first_gradient[v] = block.alpha[i, j], gradient[i, j]
+        cost = block.row_costs[i] * table.costs[y, j]
+        active.upper[v] = np.inf if table.is_max else upper_bound(cost, table.is_squared)
+        if table.is_squared:
+            active.softness[v] = softness(cost)
+        for p in range(n_own):
+            active.outputs[p, v] = table.outputs[y, j, p]
+            active.factors[p, v] = table.values[y, j, p]
+        for p in range(table.shared_outputs.shape[1]):
+            active.outputs[n_own + p, v] = table.shared_outputs[y, p]
+            active.factors[n_own + p, v] = table.shared_values[y, p]
+
+
+@compiled
+def shuffle(order: ndarray, seed: int) -> int:
+    """In place. Returns the next seed."""
+    for k in range(order.size - 1, 0, -1):
+        seed = (seed * 1664525 + 1013904223) & 0xFFFFFFFF
+        here, other = np.uint64(k), np.uint64((seed * (k + 1)) >> 32)
+        order[here], order[other] = order[other], order[here]
+    return seed

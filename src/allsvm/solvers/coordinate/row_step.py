@@ -1,8 +1,8 @@
-"""One row's step of coordinate ascent on the dual. Both kinds of sweep take it.
+"""One row's step of coordinate ascent on the dual.
 
 The step maximises, over the changes δ of the row's multipliers that stay within their bounds,
 
-    g·δ − ½ k (diagonal · ‖δ‖² + coupling · (Σδ)²)
+    g·δ − ½ k (diagonal · ‖δ‖² + coupling · (Σδ)²) − ½ softness · ‖δ‖²
 
 where g is the gradient and k the row's own kernel value. For most machines that is exact.
 """
@@ -13,7 +13,6 @@ import numpy as np
 from numpy import ndarray
 
 from allsvm.problem.constraints import Constraints
-from allsvm.problem.kkt import FAR, max_violation, sum_violation
 from allsvm.runtime.compiled import compiled
 from allsvm.solvers.coordinate.active import ActiveMultipliers
 
@@ -22,23 +21,19 @@ _OVER_RELAXATION = 1.15
 
 
 class RowScratch(NamedTuple):
-    """The multipliers that take part in a step, and then what it adds to the row's β."""
+    """The multipliers that take part in a step."""
 
     members: ndarray  # Their places among the `ActiveMultipliers`.
     gradient: ndarray
     old: ndarray
     upper: ndarray
     new: ndarray
-    outputs: ndarray  # β[outputs[k]] grows by amounts[k]. An output may come twice.
-    amounts: ndarray
 
-    @classmethod
-    def of(cls, table: Constraints) -> "RowScratch":
-        _, most, n_own = table.outputs.shape
-        n_terms = most * n_own + table.shared_outputs.shape[1]
-        members, outputs = np.empty(most, np.uint32), np.empty(n_terms, np.uint32)
-        gradient, old, upper, new = np.empty((4, most))
-        return cls(members, gradient, old, upper, new, outputs, np.empty(n_terms))
+
+@compiled(allocates=True)
+def row_scratch(most: int) -> RowScratch:
+    numbers = np.empty((4, most))
+    return RowScratch(np.empty(most, np.uint32), numbers[0], numbers[1], numbers[2], numbers[3])
 
 
 @compiled(inner=True)
@@ -49,37 +44,29 @@ def enter(row: RowScratch, k: int, active: ActiveMultipliers, v: int, gradient: 
 
 
 @compiled(inner=True)
-def members_violation(row: RowScratch, n: int, is_max: bool, row_cost: float) -> float:
-    """The largest of the first n members'."""
-    if is_max:
-        return max_violation(row.gradient[:n], row.old[:n], row_cost, row.new[:n])
-    worst = -FAR
-    for k in range(n):
-        worst = max(worst, sum_violation(row.gradient[k], row.old[k], row.upper[k]))
-    return worst
-
-
-@compiled(inner=True)
 def step_row(
-    table: Constraints, active: ActiveMultipliers, i: int, kernel: float, row: RowScratch, n: int
-) -> int:
-    """Step n members of row i, whose own value is `kernel`. Returns how many terms β grows by."""
-    y, room = active.labels[i], active.row_costs[i] if table.is_max else np.inf
+    table: Constraints,
+    y: int,
+    row_cost: float,
+    kernel: float,
+    softness: float,
+    row: RowScratch,
+    n: int,
+) -> None:
+    """Set `row.new` for n members of a row of class y, whose own value is `kernel`."""
     # A floor keeps the step finite for an all-zero row, and for a kernel that is not convex.
-    kernel = max(kernel / _OVER_RELAXATION, 1e-6 / active.row_costs[i])
-    n_movable, last = 0, 0
-    for k in range(n):
-        row.new[k], room = row.old[k], max(room - row.old[k], 0.0)
-        if table.is_max or sum_violation(row.gradient[k], row.old[k], row.upper[k]) > 0:
-            n_movable, last = n_movable + 1, k
-    if n_movable == 1:
-        step = min(row.gradient[last] / (kernel * table.norms[y] + 1e-300), room)
-        row.new[last] = min(max(row.old[last] + step, 0.0), row.upper[last])
+    kernel = max(kernel * (1 / _OVER_RELAXATION), 1e-6 / row_cost)
+    softness += 1e-300
+    room = row_cost if table.is_max else np.inf
+    for k in range(n if table.is_max else 0):
+        room = max(room - row.old[k], 0.0)
+    if n == 1:
+        step = min(row.gradient[0] / (kernel * table.norms[y] + softness), room)
+        row.new[0] = min(max(row.old[0] + step, 0.0), row.upper[0])
     else:
         _solve_coupled(
-            row, n, kernel * table.diagonal[y] + 1e-300, kernel * table.coupling[y], room
+            row, n, kernel * table.diagonal[y] + softness, kernel * table.coupling[y], room
         )
-    return _store(table, active, y, row, n)
 
 
 @compiled(inner=True)
@@ -120,22 +107,3 @@ def _step_at_level(row: RowScratch, n: int, level: float, inverse: float) -> tup
         row.new[k] = new = min(max(wanted, 0.0), row.upper[k])
         total, n_free = total + (new - row.old[k]), n_free + (new == wanted)
     return total, n_free
-
-
-@compiled(inner=True)
-def _store(table: Constraints, active: ActiveMultipliers, y: int, row: RowScratch, n: int) -> int:
-    total, count = 0.0, 0
-    for k in range(n):
-        v, step = row.members[k], row.new[k] - row.old[k]
-        active.alpha[v], total = row.new[k], total + step
-        for p in range(active.outputs.shape[1] if step else 0):
-            row.outputs[count], row.amounts[count] = (
-                active.outputs[v, p],
-                step * active.values[v, p],
-            )
-            count += 1
-    for p in range(table.shared_outputs.shape[1] if total else 0):
-        row.outputs[count] = t = table.shared_outputs[y, p]
-        row.amounts[count] = total * table.shared_values[y, p] * table.metric[t]
-        count += 1
-    return count

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from allsvm.problem.moves import NONE, Moves, free_moves, partners_of
+from allsvm.problem.moves import NONE, Moves, free_moves, move_products, partners_of
 from allsvm.problem.problem import Problem
 from allsvm.problem.program import Program
 from allsvm.problem.state import State
 from allsvm.runtime.linalg import solve_semidefinite
+from allsvm.solvers.intercept.balance import factorise_semidefinite
 
 
 def with_centred_intercept(problem: Problem, state: State, scores: ndarray, slack: float) -> State:
@@ -29,8 +30,11 @@ def with_centred_intercept(problem: Problem, state: State, scores: ndarray, slac
 
 def _open_directions(problem: Problem, alpha: ndarray) -> ndarray:
     """A basis (outputs, q) of the intercept's moves that change no free multiplier's gradient."""
-    moves, span = free_moves(problem, alpha)[0], problem.program.code_span
-    pinned = problem.program.code_products(moves.codes(problem), np.ones(len(moves.rows)))
+    table, span = problem.constraints, problem.program.code_span
+    moves, room = free_moves(table, problem.labels, problem.row_costs, alpha)
+    pinned = move_products(table, problem.labels, moves, np.sign(room))
+    if factorise_semidefinite(pinned.copy(), 1e-10) >= span.shape[1]:
+        return span[:, :0]
     levels, directions = np.linalg.eigh(span.T @ pinned @ span)
     return span @ directions[:, levels <= 1e-10 * levels.max(initial=0.0)]
 

@@ -8,16 +8,18 @@ decide how fast a fit is, and not whether it is right.
 import numpy as np
 from numpy import ndarray
 
+from allsvm.problem.constraints import beta_of
 from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change, State
 from allsvm.runtime.compiled import compiled
+from allsvm.solvers.intercept.centring import Centre
 
 # The intercept's next move, ρ·Σβ, counts as a violation this many times as large.
 VIOLATION_PER_PULL = 2.0
-# ρ as a share of the centred kernel's mean diagonal. A row counts for so many medians at most, or a
-# few far ones would make every other row's step tiny.
-_RHO, _MOST_MEDIANS = 0.15, 30
-# Where Σβ stays put, ρ rises until that counts as this large a violation.
+# ρ is at least these shares of a typical squared distance from the centre, of what a unit of Σβ
+# does to a typical row through centring, and of the violation over a typical bound.
+_OF_DISTANCE, _OF_CENTRING, _OF_BOUND = 0.05, 0.1, 0.01
+# Where Σβ stays put, ρ rises until that counts as this share of a margin.
 _FORCEFUL = 0.1
 # Where it jumps, ρ is tripled, but not for ever: steps would become too short.
 _MOST_JUMPS = 5
@@ -26,23 +28,19 @@ _MOST_JUMPS = 5
 class Penalty:
     """Holds ρ, which is zero without an intercept, and `imbalance`, Σβ, which solvers keep current.
 
+    Each stage of steps chooses its own `rho`, of `least_rho` or more, which is raised here if the
+    rounds go badly. `unit` is the size of a margin, or of what stands in for one.
+
     Once `intercept_roams`, it may go so far that a row far from its margin is what stops it.
     """
 
     def __init__(self, problem: Problem, state: State) -> None:
         self.problem, self.state = problem, state
-        self.imbalance = problem.beta(state.alpha).sum(axis=0)
-        self.rho = self.mean_kernel = 0.0
+        self.imbalance = problem.imbalance(state.alpha)
+        self.rho = self.least_rho = self.mean_kernel = 0.0
+        self.unit = 1.0
+        self.mean_cost = float(problem.row_costs.sum()) / np.count_nonzero(problem.row_costs)
         self.intercept_roams, self._jumps = False, 0
-
-    def choose_rho(self, diagonal: ndarray) -> None:
-        """The first time only, from some rows' own values of the centred kernel."""
-        if self.problem.fit_intercept and not self.rho:
-            costs, sizes = self.problem.row_costs, np.sort(np.abs(diagonal))
-            typical = sizes.clip(max=_MOST_MEDIANS * sizes[len(sizes) // 2] or np.inf).sum()
-            # With a small C, multipliers are too small to move the intercept unless ρ is large.
-            least = _FORCEFUL / VIOLATION_PER_PULL * np.count_nonzero(costs) / float(costs.sum())
-            self.rho = max(_RHO * float(typical) / len(sizes), least)
 
     def violation(self) -> float:
         """Σβ, on the scale of a KKT violation."""
@@ -51,21 +49,26 @@ class Penalty:
     def _largest_imbalance(self) -> float:
         return largest_imbalance(self.problem.constraints.metric, self.imbalance)
 
+    def is_exact(self) -> bool:
+        """Whether all that is left of Σβ is rounding."""
+        return self._largest_imbalance() <= 1e-12 * self.state.alpha.max()
+
     def is_balanced(self, tol: float) -> bool:
         """Whether Σβ is small beside each output's own multipliers, however small those are."""
         problem, alpha, costs = self.problem, self.state.alpha, self.problem.row_costs
         excess, rounding = np.abs(problem.program.outputs_of(self.imbalance)), 1e-11
         if excess.max() <= rounding * max(alpha.max(), costs.min(initial=1.0, where=costs > 0)):
             return True
-        mass = np.abs(problem.program.outputs_of(problem.beta(alpha))).sum(axis=0)
+        beta = beta_of(problem.constraints, problem.labels, alpha)
+        mass = np.abs(problem.program.outputs_of(beta)).sum(axis=0)
         # No certificate notices a thousandth, as its dual bound rescales the multipliers.
         return bool((excess <= max(tol, 1e-3) * mass + rounding * mass.max()).all())
 
     def absorb(self, change: Change) -> None:
         """Take note of a change made elsewhere, and offset what it adds to all scores alike."""
-        added = change.beta.sum(axis=0)
-        self.imbalance += added
-        self.state.intercept -= self.mean_kernel * added
+        assert change.steps is not None
+        self.imbalance += self.problem.summed_beta(change.steps, change.rows)
+        self.state.intercept -= self.mean_kernel * change.beta.sum(axis=0)
 
     def adapt(self, before: float, of_rows: float, target: float, rounds: int) -> None:
         """After a round. `before` is its `violation` before that, and `of_rows` the rows' now."""
@@ -73,23 +76,27 @@ class Penalty:
             return
         if now > 2 * of_rows and abs(now - before) < 0.01 * now:
             # No multiplier takes up Σβ, so the intercept has further to go than ρ takes it.
-            self._raise_until(min(10 * now, _FORCEFUL))
-        elif rounds > 1 and now > max(3 * before, of_rows / 4, _FORCEFUL / 3):
+            self._raise_until(min(10 * now, _FORCEFUL * self.unit))
+        elif rounds > 1 and now > max(3 * before, of_rows / 4, _FORCEFUL * self.unit / 3):
             # Σβ has jumped. If it does so again, blocks are throwing it back and forth.
             self._jumps += 1
-            self.rho *= 3 if 2 <= self._jumps <= _MOST_JUMPS else 1
+            if 2 <= self._jumps <= _MOST_JUMPS:
+                self._raise_to(3 * self.rho)
 
     def raise_for_light_classes(self, target: float) -> None:
         """A class of tiny weight cannot move the intercept while ρ suits the others."""
-        self._raise_until(max(_FORCEFUL, 2 * target))
+        self._raise_until(max(_FORCEFUL * self.unit, 2 * target))
 
     def raise_for_negative_curvature(self, largest_kernel: float) -> None:
         """The method of multipliers circles unless ρ outweighs it."""
-        self.rho = min(4 * self.rho, 1e3 * largest_kernel + self.rho / 1e3)
+        self._raise_to(min(4 * self.rho, 1e3 * largest_kernel + self.rho / 1e3))
 
     def _raise_until(self, violation: float) -> None:
-        self.rho = max(self.rho, violation / (VIOLATION_PER_PULL * self._largest_imbalance()))
+        self._raise_to(max(self.rho, violation / (VIOLATION_PER_PULL * self._largest_imbalance())))
         self.intercept_roams = True
+
+    def _raise_to(self, rho: float) -> None:
+        self.rho = self.least_rho = float(rho)
 
 
 @compiled
@@ -106,6 +113,17 @@ def largest_imbalance(metric: ndarray, imbalance: ndarray) -> float:
     return largest
 
 
-def trust_radius(violation: float) -> float:
+@compiled(reorder=True)
+def rho_for(centre: Centre, typical: float, violation: float, cost: float, least: float) -> float:
+    """That of one stage. With a small `cost`, multipliers move the intercept only if ρ is large."""
+    effect = 0.0
+    for i in range(centre.effects.size):
+        effect += min(centre.effects[i], abs(centre.distances[i]))
+    of_kernel = max(_OF_DISTANCE * typical, _OF_CENTRING * effect / centre.effects.size)
+    return max(of_kernel, _OF_BOUND * violation / cost, least)
+
+
+@compiled
+def trust_radius(violation: float, unit: float) -> float:
     """How far the intercept may move on the word of only some of the multipliers."""
-    return min(max(violation, 0.02), 2.0)
+    return min(max(violation, 0.02 * unit), 2 * unit)

@@ -36,7 +36,7 @@ def solve_by_active_set(sub: Subproblem, worst: float, goal: float, deadline: fl
 
 
 def _settle(sub: Subproblem, worst: float, goal: float, deadline: float) -> bool:
-    rho = max(RHO_FACTOR * sub.penalty.rho, sub.gram.own)
+    rho = max(RHO_FACTOR * sub.penalty.rho, sub.penalty.mean_kernel)
     damping, fewest_changes, patience = min(worst, 1.0), np.inf, _PATIENCE
     is_freed, is_released = np.zeros(sub.alpha.shape, bool), np.zeros(len(sub.alpha), bool)
     for _ in range(_MOST_STEPS):

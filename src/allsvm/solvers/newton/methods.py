@@ -56,7 +56,7 @@ class NewtonMethods:
         method = partial(solve_interior, target=target, deadline=self.deadline)
         self.negative_curvature |= not _improve(sub, chosen, gradient, method, worst)
         if self.negative_curvature and sub.penalty.violation() > target:
-            sub.penalty.raise_for_negative_curvature(float(np.abs(sub.gram.matrix).max()))
+            sub.penalty.raise_for_negative_curvature(float(np.abs(sub.gram).max()))
 
 
 def _improve(
@@ -79,9 +79,9 @@ def _improve(
             moved, places = np.unique(rows, return_inverse=True)
             alpha = sub.alpha[moved]
             alpha[places, columns] = new
-            of_centring = program.canonical(sub.gram.to_centre[moved] @ sub.move(moved, alpha))
+            of_centring = program.canonical(sub.to_centre[moved] @ sub.move(moved, alpha))
     # Multipliers left out here may come free once the intercept has moved a little.
     shift = rho * program.canonical(sub.penalty.imbalance) + of_centring
-    share = min(1.0, trust_radius(worst) / (np.abs(shift).max() + 1e-300))
+    share = min(1.0, trust_radius(worst, sub.penalty.unit) / (np.abs(shift).max() + 1e-300))
     sub.intercept[:] += share * shift - of_centring
     return True

@@ -24,7 +24,7 @@ def newton_system(
     program, codes = sub.problem.program, moves.codes(sub.problem)
     codes = program.outputs_of(codes.toarray() if sparse.issparse(codes) else codes)
     hessian = codes @ np.ascontiguousarray(codes.T)
-    _times_kernel(sub.gram.matrix, np.ascontiguousarray(moves.rows), rho, hessian)
+    _times_kernel(sub.gram, np.ascontiguousarray(moves.rows), rho, hessian)
     # Rounding leaves a singular matrix slightly indefinite.
     hessian.flat[:: len(hessian) + 1] *= 1 + 1e-11 + 30 * float(np.finfo(sub.scores.dtype).eps)
     slope = moves.slopes(gradient) - rho * (codes @ program.outputs_of(sub.penalty.imbalance))

@@ -61,7 +61,7 @@ def prove(
             violation, allowance = max(violation, own), max(allowance, error if own > 0 else 0.0)
             norm, doubt = norm + beta * (target - residual), doubt + alpha * error
             total, linear = total + alpha, linear + beta * (target - level)
-            loss += with_loss(0.0, gradient + error, cost, False)
+            loss += with_loss(0.0, gradient + error, cost, False, False)
     largest_norm, price = max(norm, 0.0) + doubt, masses[0] * levels[0] - masses[1] * levels[1]
     # The best multiple of these multipliers that is allowed.
     scale = max(0.0, min(1.0, linear / largest_norm)) if largest_norm > 0 and not masses[0] else 1.0

@@ -1,1 +1,0 @@
-"""One block of rows, solved with all others held still."""
