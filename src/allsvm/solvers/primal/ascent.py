@@ -29,8 +29,12 @@ from allsvm.solvers.settings import Round, Settings
 # Coordinate steps may cost as much as this many Newton steps, of the thirty that a fit takes, or
 # as the second figure once the violation is within so many times the aim.
 _STEPS, _STEPS_NEAR_THE_END, _NEAR = 2.5, 10, 30
+# A squared loss needs only a few Newton steps, so that sweeps cannot beat those of this price.
+_PASSES_OF_A_CHEAP_STEP = 2
 # Newton's method needs about ten. After so many, only rounding is left.
 _MOST_NEWTON_ROUNDS = 200
+# Keeping the best model costs as much as a round, so only so many before `max_iter` do it.
+_ROUNDS_OFFERED = 50
 
 
 class PrimalAscent:
@@ -123,7 +127,10 @@ class PrimalAscent:
         if self.rounds:
             n_free = int(np.count_nonzero(iterate.problem.free_mask(iterate.alpha)))
         steps = _STEPS_NEAR_THE_END if sweeps.violation < _NEAR * target else _STEPS
-        return steps * self._newton.price_of_a_step(n_free) - sweeps.spent
+        price = self._newton.price_of_a_step(n_free)
+        if self.problem.program.is_squared and price < _PASSES_OF_A_CHEAP_STEP * iterate.pass_price:
+            return 0.0
+        return steps * price - sweeps.spent
 
     def _begin_newton(self) -> None:
         self._sweeps = None
@@ -138,7 +145,9 @@ class PrimalAscent:
         if settings.on_round is not None:
             seconds = time.monotonic() - settings.began
             settings.on_round(Round(self.rounds, seconds, self.violation, self._gap(), self.state))
-        if self._keeps_best and (settings.max_rounds >= 0 or self.best.is_due_an_offer):
+        is_near_limit = 0 <= settings.max_rounds < self.rounds + _ROUNDS_OFFERED
+        is_due = is_near_limit or (settings.deadline < np.inf and self.best.is_due_an_offer)
+        if self._keeps_best and is_due:
             self._offer()
 
     def _gap(self) -> float:

@@ -1,9 +1,11 @@
 """Rounds of coordinate steps: the choice of a working set, and the balancing that ends them."""
 
+from functools import partial
+
 import numpy as np
 from numpy import ndarray
 
-from allsvm.runtime.deadline import WORK_BETWEEN_CHECKS
+from allsvm.runtime.deadline import WORK_BETWEEN_CHECKS, check_time
 from allsvm.solvers.intercept.balance import balance
 from allsvm.solvers.primal.iterate import Iterate
 from allsvm.solvers.primal.sweeps import SWEEPING, VIOLATION_PER_PULL, Sweep, ascend
@@ -12,7 +14,7 @@ from allsvm.solvers.settings import Settings
 # A multiplier is in the working set within this share of the largest violation of having one.
 _REACH = 0.1
 # A round cuts the violation to this share, or ends once it has cost so many passes over all rows.
-_STAGE, _PASSES_A_ROUND = 0.1, 2
+_STAGE, _PASSES_A_ROUND = 0.05, 2
 # Most fits are done by then, and momentum would only cost them memory.
 _FIRST_ROUND_WITH_MOMENTUM = 4
 # Where more multipliers violate, a round takes only every so many rows, which bounds its memory.
@@ -27,9 +29,8 @@ class CoordinateRounds:
 
     def __init__(self, iterate: Iterate, centre: ndarray) -> None:
         self.iterate, self.centre, self.spent = iterate, centre, 0.0
-        self._now, self._rounds = np.zeros(1, SWEEPING)[0], 0
-        self._now["read_price"] = iterate.read_price + 100
-        self._velocity, self._of_centre = np.empty(0), np.zeros((2, len(centre)))
+        self._progress, self._rounds = np.zeros(iterate.n_programs, SWEEPING), 0
+        self._progress["read_price"], self._velocity = iterate.read_price + 100, np.empty(0)
 
     @property
     def imbalance(self) -> ndarray:
@@ -39,49 +40,59 @@ class CoordinateRounds:
 
     @property
     def violation(self) -> float:
-        """The multipliers', or the intercept's next move if that is more."""
-        pull = self.iterate.constant * float(np.abs(self.imbalance).max())
-        return max(self.iterate.violation, VIOLATION_PER_PULL * pull)
+        return float(self._by_program().max())
+
+    def _by_program(self) -> ndarray:
+        """The multipliers' violation, or the intercept's next move if that is more."""
+        iterate = self.iterate
+        moves = np.abs(self.imbalance).reshape(iterate.n_programs, -1).max(axis=1)
+        return np.maximum(iterate.by_program, VIOLATION_PER_PULL * iterate.constant * moves)
 
     def improve(self, aim: float, most_work: float, settings: Settings) -> None:
-        iterate, now, worst = self.iterate, self._now, self.violation
-        places, self._rounds = self._choose(worst), self._rounds + 1
-        working = iterate.working_set(places)
-        sweep = self._sweep_of(places, len(working.rows))
-        sweep_price = 4 * (len(places) + 1) * now["read_price"]
-        sweeps = _PASSES_A_ROUND * iterate.pass_price / sweep_price
-        now["sweeps_left"] = min(max(sweeps, 4 if len(sweep.velocity) else 1), 100)
+        iterate, count, self._rounds = self.iterate, self.iterate.n_programs, self._rounds + 1
+        worst = self._by_program()
+        chosen = iterate.violations > (-_REACH * worst).astype(np.float32)
+        if (stride := 1 + np.count_nonzero(chosen) // (count * _MOST_MULTIPLIERS)) > 1:
+            chosen[np.arange(len(chosen)) % stride != self._rounds % stride] = False
+        if self._rounds == _FIRST_ROUND_WITH_MOMENTUM:
+            self._velocity = np.zeros(iterate.alpha.size, np.float32)
+        self._velocity *= chosen.ravel()[: len(self._velocity)]
+        now, unit = self._progress, iterate.unit
         # A few far rows can violate by hundreds, and the others must not wait for them.
-        now["goal"], now["work"] = max(_STAGE * min(worst, 3 * iterate.unit), aim / 2), 0
-        now["trusted"] = iterate.unit * (
-            min(max(2 * worst / iterate.unit, 0.02), 2) if len(places) < iterate.alpha.size else 2
+        now["goal"], now["work"] = np.maximum(_STAGE * np.minimum(worst, 3 * unit), aim / 2), 0
+        now["trusted"] = 2 * (
+            unit if chosen.all() else np.minimum(np.maximum(worst, unit / 100), unit)
         )
-        sweep.first_centre[:] = self.centre
         now["turn"] = now["length"] = now["is_full"] = now["has_begun"] = 0
-        given = iterate.problem.constraints, iterate.rows, working, sweep, iterate.weights, now
+        numbers = (worst > aim).nonzero()[0].tolist()
+        iterate.for_programs(
+            partial(self._sweep, most_work / len(numbers), settings), numbers, chosen
+        )
+        self.spent += now["work"].sum() + iterate.pass_price
+
+    def _sweep(self, most_work: float, settings: Settings, t: int, places: ndarray) -> None:
+        iterate, now, has_momentum = self.iterate, self._progress[t], len(self._velocity) > 0
+        working, count = iterate.working_set(places), iterate.n_programs
+        weights, centre = iterate.weights.reshape(count, -1)[t], self.centre.reshape(count, -1)[t]
+        momentum = np.empty((3, len(places) * has_momentum))
+        if has_momentum:
+            momentum[0] = self._velocity[places]
+        by_row = np.empty(len(working.rows), np.uint32), np.empty(len(working.rows))
+        by_output = centre, centre.copy(), np.empty(len(centre))
+        sweep = Sweep._make(
+            (*by_row, *by_output, *np.empty((2, iterate.alpha.shape[1])), *momentum)
+        )
+        sweep_price = 4 * count * (len(places) + 1) * now["read_price"]
+        sweeps = _PASSES_A_ROUND * iterate.pass_price / sweep_price
+        now["sweeps_left"] = min(max(sweeps, 3 if has_momentum else 2), 100)
+        given = iterate.table, iterate.rows, working, sweep, weights, now
         while not ascend(*given, min(most_work, now["work"] + WORK_BETWEEN_CHECKS)):
             if now["work"] >= most_work or settings.is_late():
                 break
+            check_time()
         iterate.alpha.put(places, working.alpha)
-        if len(sweep.velocity):
-            self._velocity[:] = 0
+        if has_momentum:
             self._velocity[places] = sweep.velocity
-        self.spent += now["work"] + iterate.pass_price
-
-    def _sweep_of(self, places: ndarray, n_rows: int) -> Sweep:
-        if self._rounds == _FIRST_ROUND_WITH_MOMENTUM:
-            self._velocity = np.zeros(self.iterate.alpha.size, np.float32)
-        momentum = np.empty((3, len(places) if len(self._velocity) else 0))
-        momentum[0] = self._velocity[places[: momentum.shape[1]]]
-        by_row = np.empty(n_rows, np.uint32), np.empty(n_rows)
-        by_constraint = np.empty((2, self.iterate.alpha.shape[1]))
-        return Sweep(*by_row, self.centre, *self._of_centre, *by_constraint, *momentum)
-
-    def _choose(self, worst: float) -> ndarray:
-        chosen = self.iterate.violations > -_REACH * worst
-        if (stride := 1 + np.count_nonzero(chosen) // _MOST_MULTIPLIERS) > 1:
-            chosen[np.arange(len(chosen)) % stride != self._rounds % stride] = False
-        return chosen.ravel().nonzero()[0]
 
     def balance(self) -> bool:
         """Spread Σβ over the free multipliers. Returns whether they could take it all."""

@@ -1,6 +1,10 @@
 """The model and the multipliers of a linear fit so far, and the pass that scores all rows."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -12,6 +16,7 @@ from allsvm.problem.problem import Problem
 from allsvm.runtime.compiled import compiled
 from allsvm.runtime.threads import Workers, tasks
 from allsvm.solvers.primal.features import add_rows, own_part, shared_part
+from allsvm.solvers.primal.structure import has_separate_outputs
 from allsvm.solvers.primal.working import Working, working_set
 
 # The constant feature's square, as a share of a typical ‖x‖². With less the intercept creeps under
@@ -19,18 +24,22 @@ from allsvm.solvers.primal.working import Working, working_set
 _CONSTANT_SHARE = 0.05
 # A row counts for so many medians at most in what is typical.
 _MOST_MEDIANS = 30
+# Separate programs get a thread each from this price of a pass. Less is mostly Python.
+_PRICE_FOR_THREADS = 2e7
 
 
 class Iterate:
     """`alpha` and `weights` change in place, and `measure` brings the rest up to date.
 
+    n_programs : 1, or the number of outputs where those are separate. Each has a run of `weights`,
+        and `table` and `rows` are as one of them sees those.
     constant : the constant feature's value, which is zero without an intercept
     at_constant : where its weights are, one for each working output
     offsets : (rows or none, working outputs), in the scores: the problem's, and an audit's mending
     scores : (rows, working outputs), without the intercept
     aim : the violation that the scores must be able to show
     unit : about how far gradients are from zero at first, which for classes is the margin of 1
-    violations, violation : each multiplier's, and the largest
+    violations, by_program, violation : each multiplier's, each program's largest, and the largest
     read_price, pass_price : what one score and `measure` cost, in the multiply-adds of a product
     """
 
@@ -54,12 +63,17 @@ class Iterate:
             * problem.fit_intercept
         )
         self.constant = rows.dense[:, rows.constant] = float(rows.dense.dtype.type(square**0.5))
-        self.rows = rows._replace(
-            norms=rows.norms + self.constant**2,
-            n_outputs=n_outputs,
-            n_weighted=n_outputs - program.n_outputs + program.n_weighted,
+        self.n_programs = n_outputs if has_separate_outputs(program) else 1
+        self.table, own = program.constraints, n_outputs // self.n_programs
+        if self.n_programs > 1:
+            self.table = self.table._replace(outputs=0 * self.table.outputs, metric=np.ones(1))
+        n_weighted, norms = (
+            own - program.n_outputs + program.n_weighted,
+            rows.norms + self.constant**2,
         )
-        self.at_constant = slice(rows.constant, n_outputs * width, width)
+        self.rows = rows._replace(norms=norms, n_outputs=own, n_weighted=n_weighted)
+        pitch = width + rows.n_rare * (self.n_programs > 1)
+        self.at_constant = slice(rows.constant, n_outputs * pitch, pitch)
         self.weights = np.zeros(n_outputs * (width + rows.n_rare))
         self.offsets, self.scores = np.empty((0, n_outputs)), np.empty((n_rows, n_outputs))
         if problem.offsets is not None:
@@ -69,6 +83,7 @@ class Iterate:
         self.read_price = 4 * width + 80 + 60 * n_entries
         of_scores = n_outputs * (1.5 * width + 20 * n_entries)
         self.pass_price = n_rows * (of_scores + 100 * alpha.shape[1] + 200) + 2e6
+        self.has_threads = self.n_programs > 1 and self.pass_price > _PRICE_FOR_THREADS
 
     @property
     def intercept(self) -> ndarray:
@@ -82,48 +97,63 @@ class Iterate:
 
     def add(self, places: ndarray, steps: ndarray) -> None:
         """Add to the weights what these changes of some rows' multipliers add to Σ β x."""
-        add_rows(self.rows, places, self.problem.beta(steps, places), self.weights)
+        beta, own = self.problem.beta(steps, places), self.rows.n_outputs
+        for t, weights in enumerate(self.weights.reshape(self.n_programs, -1)):
+            add_rows(self.rows, places, beta[:, t * own : (t + 1) * own].copy(), weights)
+
+    def for_programs(
+        self, run: Callable[[int, ndarray], Any], numbers: list[int], chosen: ndarray
+    ) -> list[Any]:
+        """`run` of each of these programs, and the flat places of its `chosen` multipliers."""
+        count, by_program = self.n_programs, chosen.reshape(-1, self.n_programs).T
+
+        def of_one(t: int) -> Any:
+            places = by_program[t].nonzero()[0]
+            return run(t, places if count == 1 else places * count + t)
+
+        return self.workers.map(of_one, numbers) if self.has_threads else list(map(of_one, numbers))
 
     def working_set(self, places: ndarray) -> Working:
         return working_set(self.problem, self.alpha, self.offsets, places)
 
     def measure(self) -> None:
-        problem, intercept = self.problem, self.intercept
-        given = problem.constraints, problem.labels, problem.row_costs, self.alpha, self.scores
+        problem, intercept, weights = self.problem, self.intercept, self._for_products(self.weights)
+        of_rows = problem.labels, problem.row_costs, self.alpha, self.scores
+        given = problem.constraints, *of_rows, intercept, problem.program.is_squared
 
-        def run(span: slice) -> float:
-            self._score(self.weights, span, self.scores)
-            scratch = np.empty((2, max(self.alpha.shape[1], len(intercept))))
-            return _scan(
-                *given,
-                intercept,
-                problem.program.is_squared,
-                span.start,
-                span.stop,
-                scratch,
-                self.violations,
-            )
+        def run(span: slice) -> ndarray:
+            self._score(*weights, span, self.scores)
+            scratch = np.zeros((3, self.alpha.shape[1]))
+            _scan(*given, span.start, span.stop, scratch, self.violations)
+            return scratch[2]
 
-        self.violation = max(self.workers.map(run, self._tasks))
+        worst = reduce(np.maximum, self.workers.map(run, self._tasks))
+        self.violation = float(worst.max())
+        self.by_program = worst.tolist() if self.n_programs > 1 else [self.violation]
 
     def scores_of(self, weights: ndarray) -> ndarray:
-        scores = np.empty_like(self.scores)
-        self.workers.map(lambda span: self._score(weights, span, scores), self._tasks)
+        scores, given = np.empty_like(self.scores), self._for_products(weights)
+        self.workers.map(lambda span: self._score(*given, span, scores), self._tasks)
         return scores
 
-    def _is_float32_enough(self, weights: ndarray) -> bool:
-        size = np.vecdot(weights, weights).max() * self.largest_norm
-        return bool(1e-7 * size**0.5 < self.aim / 30)
+    def _for_products(self, weights: ndarray) -> tuple[ndarray, ndarray]:
+        """The dense features' (features, outputs), and the rare ones' in that order, but flat."""
+        rows, width, n_outputs = self.rows, self.rows.dense.shape[1], self.scores.shape[1]
+        by_output = weights[: self.at_constant.stop].reshape(n_outputs, -1)
+        of_dense = by_output[:, : rows.constant]
+        if rows.dense.dtype == np.float32:
+            size = math.sqrt(np.vecdot(of_dense, of_dense).max() * self.largest_norm)
+            of_dense = of_dense.astype(np.float32) if 1e-7 * size < self.aim / 30 else of_dense
+        of_rare = (
+            by_output[:, width:].T.ravel() if self.n_programs > 1 else weights[by_output.size :]
+        )
+        return of_dense.T, of_rare
 
-    def _score(self, weights: ndarray, span: slice, scores: ndarray) -> None:
+    def _score(self, of_dense: ndarray, of_rare: ndarray, span: slice, scores: ndarray) -> None:
         rows, out = self.rows, scores[span]
-        of_dense = weights[: self.at_constant.stop].reshape(rows.n_outputs, -1)
-        of_features = of_dense[:, : rows.constant].T
-        if rows.dense.dtype == np.float32 and self._is_float32_enough(of_dense):
-            of_features = of_features.astype(np.float32)
-        np.matmul(rows.dense[span, : rows.constant], of_features, out=out)
+        np.matmul(rows.dense[span, : rows.constant], of_dense, out=out)
         if rows.n_rare:
-            _add_rare_scores(rows, span.start, weights[of_dense.size :], out)
+            _add_rare_scores(rows, span.start, of_rare, out)
         if len(self.offsets):
             out += self.offsets[span]
 
@@ -141,7 +171,7 @@ def _unit_of(problem: Problem, typical_norm: float) -> float:
 
 @compiled
 def _add_rare_scores(rows: Rows, first: int, weights: ndarray, scores: ndarray) -> None:
-    stride = np.uint64(rows.n_outputs)
+    stride = np.uint64(scores.shape[1])
     for i in range(len(scores)):
         line = scores[i]
         for entry in range(rows.starts[first + i], rows.starts[first + i + 1]):
@@ -166,10 +196,10 @@ def _scan(
     last: int,
     scratch: ndarray,
     violations: ndarray,
-) -> float:
-    """Fill in the violations of these rows, and return the largest."""
-    worst, y, n_columns = 0.0, np.uint64(len(table.margins)), np.uint64(alpha.shape[1])
-    margins, each = scratch[0], scratch[1, :n_columns]
+) -> None:
+    """Fill in the violations of these rows. The last line of `scratch` gets each column's worst."""
+    y, n_columns = np.uint64(len(table.margins)), np.uint64(alpha.shape[1])
+    margins, each, worst = scratch[0], scratch[1], scratch[2]
     for i in range(np.uint64(first), np.uint64(last)):
         if np.uint64(labels[i]) != y:
             y, moved = np.uint64(labels[i]), intercept[None]
@@ -181,7 +211,7 @@ def _scan(
             for j in range(n_columns):
                 gradient = margins[j] - shared - own_part(table, y, j, scores, i)
                 each[j] = gradient if table.costs[y, j] else -FAR
-            worst = max(worst, max_violation(each, alpha[i], row_costs[i], each))
+            worst[0] = max(worst[0], max_violation(each, alpha[i], row_costs[i], each))
             for j in range(n_columns):
                 violations[i, j] = each[j]
             continue
@@ -191,5 +221,4 @@ def _scan(
             if is_squared and upper > 0:
                 gradient, upper = gradient - alpha[i, j] / (2 * upper), FAR
             violation = sum_violation(gradient, alpha[i, j], upper)
-            violations[i, j], worst = violation, max(worst, violation)
-    return worst
+            violations[i, j], worst[j] = violation, max(worst[j], violation)

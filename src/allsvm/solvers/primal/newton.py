@@ -1,5 +1,7 @@
 """Rounds of Newton's method: the choice of a working set, and each separate program's steps."""
 
+from functools import partial
+
 import numpy as np
 from numpy import ndarray
 
@@ -21,7 +23,7 @@ from allsvm.solvers.primal.newton_steps import (
     Vectors,
     take_steps,
 )
-from allsvm.solvers.primal.structure import has_separate_outputs, sums_to_zero
+from allsvm.solvers.primal.structure import sums_to_zero
 from allsvm.solvers.settings import Settings
 
 # A larger factor would take over a third of a second, in which nothing can stop it.
@@ -35,8 +37,6 @@ _PASSES_A_ROUND = 3
 # A gradient is expected to move by this share of its last move, or of those before it, which fade
 # by the second figure in a round. A round is cut short if any moves `_TRUST` times as far as that.
 _REACH, _MEMORY, _TRUST = 0.6, 0.3, 3
-# Separate programs get a thread each from this price of a pass. Less is mostly Python.
-_PRICE_FOR_THREADS = 2e7
 
 
 class NewtonRounds:
@@ -46,13 +46,7 @@ class NewtonRounds:
     """
 
     def __init__(self, iterate: Iterate) -> None:
-        rows, table, count = iterate.rows, iterate.problem.constraints, 1
-        if not rows.n_rare and has_separate_outputs(iterate.problem.program):
-            table, count = (
-                table._replace(outputs=0 * table.outputs, metric=np.ones(1)),
-                rows.n_outputs,
-            )
-            rows = rows._replace(n_outputs=1, n_weighted=1)
+        rows, table, count = iterate.rows, iterate.table, iterate.n_programs
         self.iterate, self._table, self._rows = iterate, table, rows
         self._progress = now = np.zeros(count, PROGRESS)
         now["longest"], now["read_price"] = (
@@ -95,29 +89,21 @@ class NewtonRounds:
         )
         self._before, self._mobility = iterate.violations.copy(), np.zeros_like(iterate.violations)
         self._caution, self._is_solved = 1.0 if iterate.alpha.any() else 10.0, [False] * len(now)
-        self._has_threads = len(now) > 1 and iterate.pass_price > _PRICE_FOR_THREADS
-        workers = Workers() if self._has_threads else iterate.workers
+        workers = Workers() if iterate.has_threads else iterate.workers
         self._conjugate = ConjugateGradients(self._table, self._rows, workers)
         self._spare: list[tuple[Scratch, ndarray]] = []
 
     def improve(self, aim: float, settings: Settings) -> bool:
         """One round. Returns whether it has solved its working set."""
-        iterate, now, count = self.iterate, self._progress, len(self._progress)
-        by_program, numbers = self._choose(aim).reshape(-1, count).T, list(range(count))
+        iterate, now, chosen = self.iterate, self._progress, self._choose(aim)
         now["aim"], now["work"], now["has_direction"] = aim, 0, False
-        if count > 1 and any(self._is_solved):
-            violates = np.bincount(np.flatnonzero(iterate.violations > aim) % count, None, count)
-            numbers = [t for t in numbers if violates[t] or not self._is_solved[t]]
-
-        def run(t: int) -> int:
-            places = by_program[t].nonzero()[0]
-            return self._take_steps(t, places if count == 1 else places * count + t, settings)
-
-        ends = iterate.workers.map(run, numbers) if self._has_threads else list(map(run, numbers))
+        worst = enumerate(iterate.by_program)
+        numbers = [t for t, violation in worst if violation > aim or not self._is_solved[t]]
+        ends = iterate.for_programs(partial(self._take_steps, settings), numbers, chosen)
         self._caution = 2 * self._caution if WENT_FAR in ends else 1.0
         return all(self._is_solved)
 
-    def _take_steps(self, t: int, places: ndarray, settings: Settings) -> int:
+    def _take_steps(self, settings: Settings, t: int, places: ndarray) -> int:
         iterate, now, table, rows = self.iterate, self._progress[t], self._table, self._rows
         size, width = len(iterate.weights) // len(self._progress), rows.dense.shape[1]
         own = slice(t * size, (t + 1) * size)

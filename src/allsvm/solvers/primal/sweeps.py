@@ -187,13 +187,30 @@ def _step_rows(
     last_turn: int,
 ) -> int:
     """Returns how many scores it has read or added to."""
-    count, due, alpha = 0, _DUE * now.goal, working.alpha
+    count, due, alpha, largest = 0, _DUE * now.goal, working.alpha, now.worst
     for turn in range(now.turn, last_turn):
         _fetch_ahead(rows, working, sweep, weights, turn, now.length - 1)
         k = sweep.order[turn]
         i, y = working.rows[k], working.labels[k]
         first, last = np.int64(working.starts[k]), np.int64(working.starts[k + 1])
         shared, worst, softest = read_shared(table, y, rows, i, weights), -FAR, 0.0
+        if last == first + 1 and not table.is_max:  # The usual case, with less to do.
+            j, amount, bound = working.columns[first], alpha[first], working.upper[first]
+            softest = working.softness[first] if working.softness.size else 0.0
+            slope = (
+                working.margins[first]
+                - shared
+                - read_own(table, y, j, rows, i, weights)
+                - softest * amount
+            )
+            sweep.violations[k] = worst = sum_violation(slope, amount, bound)
+            largest, count = max(largest, worst), count + 2
+            if worst > due:
+                own = max(rows.norms[i] / _OVER_RELAXATION, 1e-6 / bound) * table.norms[y]
+                alpha[first] = min(max(amount + slope * (1 / (own + softest + 1e-300)), 0.0), bound)
+                add_own(table, y, j, rows, i, weights, alpha[first] - amount)
+                add_shared(table, y, rows, i, weights, alpha[first] - amount)
+            continue
         old, upper = alpha[first:last], working.upper[first:last]
         gradient, new = sweep.gradient[: old.size], sweep.new[: old.size]
         for n in range(old.size):
@@ -205,7 +222,7 @@ def _step_rows(
             worst = max(worst, sum_violation(gradient[n], old[n], upper[n]))
         if table.is_max:
             worst = max_violation(gradient, old, upper[0], new)
-        sweep.violations[k], now.worst, count = worst, max(now.worst, worst), count + 2 + new.size
+        sweep.violations[k], largest, count = worst, max(largest, worst), count + 2 + new.size
         if worst <= due:
             continue
         # A floor keeps the step finite for a row of zeros.
@@ -223,6 +240,7 @@ def _step_rows(
                 old[n], total, count = new[n], total + step, count + 1
         if total:
             add_shared(table, y, rows, i, weights, total)
+    now.worst = largest
     return count
 
 
@@ -231,9 +249,6 @@ def _step_under_sum(
     old: ndarray, gradient: ndarray, new: ndarray, upper: ndarray, sigma: float, coupling: float
 ) -> None:
     """As `step_under_max`. The level is the root of a piecewise linear, rising function."""
-    if old.size == 1:
-        new[0] = min(max(old[0] + gradient[0] * sigma / (1 + sigma * coupling), 0.0), upper[0])
-        return
     level, low, high = 0.0, -FAR, FAR
     for _ in range(100):
         total, n_free = 0.0, 0
@@ -266,7 +281,7 @@ def _fetch_ahead(
         entry = rows.starts[working.rows[sweep.order[min(turn + 2, last)]]]
         prefetch(rows.columns, entry), prefetch(rows.values, entry)
         prefetch(rows.values, entry + 8)
-        if weights.size > _WEIGHTS_IN_CACHE:
+        if weights.size > _WEIGHTS_IN_CACHE and rows.n_outputs > 1:
             i, stride = working.rows[sweep.order[min(turn + 1, last)]], rows.n_outputs
             for entry in range(rows.starts[i], rows.starts[i + 1]):
                 first = stride * (width + rows.columns[entry])
