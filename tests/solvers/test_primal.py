@@ -84,10 +84,10 @@ def test_a_large_c_on_overlapping_classes_takes_few_rounds(n_classes):
 def test_momentum_spares_coordinate_steps_half_their_rounds(monkeypatch):
     X, y = clouds(300, 20, 5, 0.3)
     take_only("coordinates", monkeypatch)
-    model = SVC(3, kernel="linear").fit(X, y)
+    model = SVC(30, kernel="linear").fit(X, y)
     assert_optimal(model, X, y)
     monkeypatch.setattr(coordinate, "_FIRST_ROUND_WITH_MOMENTUM", -1)
-    assert 2 * model.n_iter_[0] < SVC(3, kernel="linear").fit(X, y).n_iter_[0]
+    assert 2 * model.n_iter_[0] < SVC(30, kernel="linear").fit(X, y).n_iter_[0]
 
 
 def test_rounds_that_hold_only_some_rows_reach_the_optimum(monkeypatch):

@@ -10,8 +10,8 @@ import numpy as np
 from numpy import ndarray
 
 from allsvm.backends.linear import Rows
-from allsvm.problem.constraints import Constraints
-from allsvm.problem.kkt import FAR, max_violation, sum_violation
+from allsvm.problem.constraints import Constraints, beta_of
+from allsvm.problem.kkt import FAR, max_violation, squared_violation, sum_violation
 from allsvm.problem.problem import Problem
 from allsvm.runtime.compiled import compiled
 from allsvm.runtime.threads import Workers, tasks
@@ -89,15 +89,10 @@ class Iterate:
     def intercept(self) -> ndarray:
         return self.constant * self.weights[self.at_constant]
 
-    def imbalance(self) -> ndarray:
-        """Σβ − d, summed afresh, and times the constant feature."""
-        problem = self.problem
-        total = np.ones(len(self.alpha)) @ problem.beta(self.alpha)
-        return self.constant * (total if problem.balance is None else total - problem.balance)
-
     def add(self, places: ndarray, steps: ndarray) -> None:
         """Add to the weights what these changes of some rows' multipliers add to Σ β x."""
-        beta, own = self.problem.beta(steps, places), self.rows.n_outputs
+        problem, own = self.problem, self.rows.n_outputs
+        beta = beta_of(problem.constraints, problem.labels[places], steps)
         for t, weights in enumerate(self.weights.reshape(self.n_programs, -1)):
             add_rows(self.rows, places, beta[:, t * own : (t + 1) * own].copy(), weights)
 
@@ -119,7 +114,7 @@ class Iterate:
     def measure(self) -> None:
         problem, intercept, weights = self.problem, self.intercept, self._for_products(self.weights)
         of_rows = problem.labels, problem.row_costs, self.alpha, self.scores
-        given = problem.constraints, *of_rows, intercept, problem.program.is_squared
+        given = problem.constraints, *of_rows, intercept
 
         def run(span: slice) -> ndarray:
             self._score(*weights, span, self.scores)
@@ -191,7 +186,6 @@ def _scan(
     alpha: ndarray,
     scores: ndarray,
     intercept: ndarray,
-    is_squared: bool,
     first: int,
     last: int,
     scratch: ndarray,
@@ -217,8 +211,9 @@ def _scan(
             continue
         for j in range(n_columns):
             gradient = margins[j] - shared - own_part(table, y, j, scores, i)
-            upper = row_costs[i] * table.costs[y, j]
-            if is_squared and upper > 0:
-                gradient, upper = gradient - alpha[i, j] / (2 * upper), FAR
-            violation = sum_violation(gradient, alpha[i, j], upper)
+            cost = row_costs[i] * table.costs[y, j]
+            if table.is_squared:
+                violation = squared_violation(gradient, alpha[i, j], cost)
+            else:
+                violation = sum_violation(gradient, alpha[i, j], cost)
             violations[i, j], worst[j] = violation, max(worst[j], violation)

@@ -72,7 +72,7 @@ class NewtonRounds:
         """From weights that are Σ β x, but for the constant's."""
         iterate, now, problem = self.iterate, self._progress, self.iterate.problem
         self.of_alpha = iterate.weights.copy()
-        self.of_alpha[iterate.at_constant] = iterate.imbalance()
+        self.of_alpha[iterate.at_constant] = iterate.constant * problem.imbalance(iterate.alpha)
         make_canonical(problem.constraints, iterate.rows, iterate.weights)
         unit, norm = iterate.unit, iterate.typical_norm * (self._table.norms.max() or 1.0)
         size = min(iterate.mean_cost, 100 * unit / norm)
