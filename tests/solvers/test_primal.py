@@ -18,7 +18,7 @@ JOINT = ["vapnik", "crammer-singer", "lee-lin-wahba", "ovr", "ecoc", "k-svcr"]
 
 
 def take_only(way, monkeypatch):
-    for name in ("_STEPS", "_STEPS_NEAR_THE_END"):
+    for name in ("_STEPS", "_STEPS_IF_HOPEFUL"):
         monkeypatch.setattr(ascent, name, 1e9 if way == "coordinates" else 0)
     if way == "conjugate gradients":
         monkeypatch.setattr(newton, "_LARGEST_FACTOR", 0)

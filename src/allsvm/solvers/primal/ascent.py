@@ -27,10 +27,10 @@ from allsvm.solvers.primal.structure import with_fewest_outputs
 from allsvm.solvers.settings import Round, Settings
 
 # Coordinate steps may cost as much as this many Newton steps, of the thirty that a fit takes, or
-# as the second figure once the violation is within so many times the aim.
-_STEPS, _STEPS_NEAR_THE_END, _NEAR = 2.5, 10, 30
+# as the second figure if they are likely to finish, as within so many times the aim.
+_STEPS, _STEPS_IF_HOPEFUL, _NEAR = 2.5, 15, 30
 # A squared loss needs only a few Newton steps, so that sweeps cannot beat those of this price.
-_PASSES_OF_A_CHEAP_STEP = 2
+_PASSES_OF_A_CHEAP_STEP = 4
 # Newton's method needs about ten. After so many, only rounding is left.
 _MOST_NEWTON_ROUNDS = 200
 # Keeping the best model costs as much as a round, so only so many before `max_iter` do it.
@@ -126,7 +126,9 @@ class PrimalAscent:
         iterate, n_free = self._iterate, self.state.alpha.size
         if self.rounds:
             n_free = int(np.count_nonzero(iterate.problem.free_mask(iterate.alpha)))
-        steps = _STEPS_NEAR_THE_END if sweeps.violation < _NEAR * target else _STEPS
+        # Steps crawl where the free rows are nearly dependent, which few among many weights are not.
+        is_hopeful = sweeps.violation < _NEAR * target or 2 * n_free < len(iterate.weights)
+        steps = _STEPS_IF_HOPEFUL if is_hopeful else _STEPS
         price = self._newton.price_of_a_step(n_free)
         if self.problem.program.is_squared and price < _PASSES_OF_A_CHEAP_STEP * iterate.pass_price:
             return 0.0

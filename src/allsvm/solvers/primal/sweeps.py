@@ -212,14 +212,15 @@ def _step_rows(
                 add_shared(table, y, rows, i, weights, alpha[first] - amount)
             continue
         old, upper = alpha[first:last], working.upper[first:last]
-        gradient, new = sweep.gradient[: old.size], sweep.new[: old.size]
+        gradient, new, n_movable = sweep.gradient[: old.size], sweep.new[: old.size], 0
         for n in range(old.size):
             own = read_own(table, y, working.columns[first + n], rows, i, weights)
             gradient[n] = working.margins[first + n] - shared - own
             if working.softness.size:
                 gradient[n] -= working.softness[first + n] * old[n]
                 softest = max(softest, working.softness[first + n])
-            worst = max(worst, sum_violation(gradient[n], old[n], upper[n]))
+            violation = sum_violation(gradient[n], old[n], upper[n])
+            worst, n_movable = max(worst, violation), n_movable + (violation > 0)
         if table.is_max:
             worst = max_violation(gradient, old, upper[0], new)
         sweep.violations[k], largest, count = worst, max(largest, worst), count + 2 + new.size
@@ -231,6 +232,8 @@ def _step_rows(
         if table.is_max:
             step_under_max(old, gradient, new, upper[0], sigma, coupling)
         else:
+            if n_movable == 1:  # Then the bound on several codes' products is not needed.
+                sigma, coupling = 1 / (own * table.norms[y] + softest + 1e-300), 0.0
             _step_under_sum(old, gradient, new, upper, sigma, coupling)
         total = 0.0
         for n in range(new.size):
