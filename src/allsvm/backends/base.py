@@ -1,7 +1,8 @@
 """What the solver asks of the place where the rows live.
 
 The solver owns the state: the multipliers α and the intercept. A backend holds rows and their
-scores, G @ β without the intercept, and can rebuild them from that state at any time.
+scores, G @ β plus any offsets but without the intercept, and can rebuild them from that state at
+any time.
 """
 
 from collections.abc import Iterator

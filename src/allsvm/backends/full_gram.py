@@ -29,7 +29,7 @@ class FullGramBackend(Backend):
 
     def reset(self, problem: Problem, alpha: np.ndarray) -> None:
         self.problem, self.alpha = problem, alpha
-        self._scores = np.zeros((problem.program.n_working, len(alpha)), self._gram.dtype)
+        self._scores = problem.first_scores(self._gram.dtype)
         if alpha.any():
             add_stored(self._gram, self._all, problem.beta(alpha), self._scores, self.workers)
 

@@ -38,7 +38,14 @@ class Problem:
         """Whether C is infinite, so that every constraint must be met."""
         return bool(self.row_costs.max() == np.inf)
 
-    def at(self, rows: np.ndarray) -> "Problem":
+    @property
+    def is_plain(self) -> bool:
+        """As `Table.is_plain`."""
+        program = self.program
+        has_terms = program.is_squared or program.n_weighted < program.n_outputs
+        return self.offsets is None and self.balance is None and not has_terms
+
+    def at(self, rows: np.ndarray | slice) -> "Problem":
         offsets = None if self.offsets is None else self.offsets[rows]
         own = self.labels[rows], self.row_costs[rows]
         return Problem(self.program, *own, self.fit_intercept, offsets, self.balance)
@@ -93,6 +100,15 @@ class Problem:
         if self.offsets is None:
             return scores
         return scores + self.program.working_scores(self.offsets[rows])
+
+    def first_scores(self, dtype: np.dtype) -> np.ndarray:
+        """Those with which a backend begins: the offsets, of shape (working outputs, rows)."""
+        scores = np.zeros((self.program.n_working, len(self.labels)), dtype)
+        return self.with_offsets(scores).astype(dtype, copy=False)
+
+    def price_of(self, intercept: np.ndarray) -> float:
+        """The primal's d·b."""
+        return 0.0 if self.balance is None else float(self.balance @ intercept)
 
     def gradients(self, scores: np.ndarray, intercept: np.ndarray) -> np.ndarray:
         """margin − code · (scores + offsets + intercept), whatever the loss."""

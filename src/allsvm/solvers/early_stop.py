@@ -51,7 +51,7 @@ class BestModel:
 
     @cached_property
     def _gradient(self) -> ndarray:
-        return self.problem.constraints.margins[self.problem.labels]
+        return self.evidence.gradients(self.problem)
 
     def offer(self, new: Evidence) -> bool:
         """Keep the best model on the line to a new one. Returns whether that is the new one."""
@@ -68,11 +68,13 @@ class BestModel:
             for first, second in ((old, old), (old, new), (new, new))
         )
 
+        prices = problem.price_of(old.state.intercept), problem.price_of(new.state.intercept)
+
         def objective(share: float) -> float:
             rest, rows = 1 - share, (problem.labels, problem.row_costs)
             norm = rest * rest * of_old + 2 * rest * share * cross + share * share * of_new
             loss = total_loss(problem.constraints, *rows, self._gradient, gradient, share)
-            return max(norm, 0.0) / 2 + loss
+            return max(norm, 0.0) / 2 + loss + rest * prices[0] + share * prices[1]
 
         at_old, at_new = objective(0.0), objective(1.0)
         if max(at_old, at_new) == np.inf:  # A hard margin is not met.
@@ -82,9 +84,12 @@ class BestModel:
             lambda root: objective(root * root), bounds=(0, 1), options={"xatol": 0.01}
         )
         if at_new > at_old:  # Less gain would be lost in the allowance for rounding.
-            return mixed.x**2 if mixed.fun < (1 - 1e-6) * at_old else 0.0
+            return mixed.x**2 if mixed.fun < at_old - 1e-6 * abs(at_old) else 0.0
         # Σ α · margin − ½‖w‖², where Σ α · (margin − gradient) is ‖w‖².
-        dual = float(np.vdot(new.state.alpha, gradient)) + of_new / 2
+        alpha = new.state.alpha
+        dual = float(np.vdot(alpha, gradient)) + of_new / 2 + prices[1]
+        if problem.program.is_squared:
+            dual -= np.vdot(alpha * alpha, problem.softness()) / 2
         return mixed.x**2 if mixed.fun < at_new - _WORTH_MIXING * max(at_new - dual, 0.0) else 1.0
 
     def _mix_in(self, new: Evidence, gradient: ndarray, share: float) -> None:

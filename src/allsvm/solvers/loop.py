@@ -2,7 +2,8 @@
 
     max Σ α_ij margin_j − ½ Σ_t β_tᵀ G β_t,    β_i = Σ_j α_ij code_j,    G the Gram matrix
 
-over multipliers α within their bounds. With an intercept, also Σ_i β_i = 0.
+over multipliers α within their bounds. With an intercept, also Σ_i β_i = 0. Offsets, a
+squared loss and a balance change it as machines/table.py says.
 """
 
 from dataclasses import replace
@@ -18,6 +19,7 @@ from allsvm.solvers.block import GramBlockSolver
 from allsvm.solvers.certificate.audit import Audit
 from allsvm.solvers.early_stop import BestModel
 from allsvm.solvers.intercept.balance import balance
+from allsvm.solvers.intercept.masses import sparsely_balanced
 from allsvm.solvers.intercept.penalty import Penalty
 from allsvm.solvers.precision import Precision
 from allsvm.solvers.progress import Reporter, StallWatch
@@ -83,8 +85,8 @@ class DualAscent:
             if self._is_hard:
                 problem = with_finite_costs(problem, self.precision.scale.largest)
             self.problem = problem
-            self.state = State.zero(problem) if start is None else start.feasible_for(problem)
-            if start is not None and self.precision.is_outgrown(self.state.alpha, 0.0):
+            self.state = _first_state(problem, start)
+            if self.precision.begins_outgrown(problem, self.state.alpha):
                 self.precision.use_float64()
             self.scores = AuditedScores(problem, backend, self.precision)
             self.scores.reset(problem, self.state)
@@ -93,6 +95,7 @@ class DualAscent:
         self.solver = GramBlockSolver(backend, self.penalty, settings.deadline)
         self.working_set = WorkingSet(problem, self.state.alpha)
         self._apply_and_choose(None)
+        self.penalty.learn_unit(self.block.violation)
         if start is not None and self._keeps_best:
             self.best.offer(self.scores.evidence(self.state))
 
@@ -161,7 +164,7 @@ class DualAscent:
         return self.precision.may_use_float64
 
     def all_scores(self) -> np.ndarray:
-        return self.backend.all_scores()
+        return self.scores.of_all_rows()
 
     def switch_to_float64(self) -> None:
         if self._keeps_best:
@@ -172,13 +175,14 @@ class DualAscent:
 
     def correct_scores(self, errors: np.ndarray) -> None:
         """Take these off the scores that were just measured."""
-        self.backend.correct(errors)
+        self.backend.correct(errors.astype(self.precision.dtype))
         self._apply_and_choose(None, everywhere=True)
 
     def widen_margins(self, extra: float) -> None:
         """From here on it may take about twice the rounds so far, and keeps no best model."""
         program = self.problem.program.with_wider_margins(extra)
-        self.problem = self.penalty.problem = replace(self.problem, program=program)
+        self.problem = replace(self.problem, program=program)
+        self.penalty.problem = replace(self.penalty.problem, program=program)
         if self.settings.max_rounds < 0:
             self.settings = replace(self.settings, max_rounds=3 * self.rounds + 10)
         self._keeps_best = False
@@ -188,3 +192,13 @@ class DualAscent:
         with abandoned_once(self.settings.is_overdue):
             self.scores.reset(self.problem, self.state)
         self._apply_and_choose(None)
+
+
+def _first_state(problem: Problem, start: State | None) -> State:
+    state = State.zero(problem) if start is None else start.feasible_for(problem)
+    if problem.fit_intercept and start is None and problem.offsets is not None:
+        middle = np.median(problem.offsets[problem.row_costs > 0], axis=0)
+        state.intercept[:] = problem.program.working_of(-middle)
+    if problem.fit_intercept and problem.balance is not None:
+        state.alpha = sparsely_balanced(problem, state.alpha)
+    return state

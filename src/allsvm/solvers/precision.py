@@ -63,6 +63,15 @@ class Precision:
         error *= 3 if self.scale.is_split else 1  # Cached columns of one sign pile up.
         return min(target, self.tol - min(error, self.tol / 2))
 
+    def begins_outgrown(self, problem: Problem, alpha: np.ndarray) -> bool:
+        """`is_outgrown`, by the scores that the offsets and the balance foretell."""
+        scores = 0.0 if problem.offsets is None else np.abs(problem.offsets).max()
+        if problem.balance is not None:
+            scores += (
+                np.abs(problem.balance[: problem.program.n_weighted]).max() * self.scale.largest / 4
+            )
+        return self.is_outgrown(alpha, scores)
+
     def is_outgrown(self, alpha: np.ndarray, largest_score: float) -> bool:
         """Whether these multipliers or scores alone are too large for float32 to pass the audit."""
         if not self.may_use_float64:

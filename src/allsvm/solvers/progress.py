@@ -34,18 +34,22 @@ class Reporter:
 
     def __init__(self, problem: Problem, state: State, settings: Settings) -> None:
         self.problem, self.state, self.settings = problem, state, settings
-        self._linear_term = 0.0  # Σ α · margin
+        self._linear_term = 0.0  # Σ α · (margin − code · offset)
         self.note(slice(None), state.alpha)
 
     def note(self, rows: np.ndarray | slice, steps: np.ndarray | None) -> None:
         if self.settings.on_round is not None and steps is not None:
-            margins = self.problem.constraints.margins.take(self.problem.labels[rows], axis=0)
+            some, zeros = self.problem.at(rows), np.zeros_like(self.state.intercept)
+            margins = some.gradients(np.zeros((len(zeros), len(steps))), zeros)
             self._linear_term += float(np.vdot(steps, margins))
 
     def report(self, number: int, block: Block) -> None:
         if self.settings.on_round is not None:
             # At the optimum the objective lies between half of the linear term and all of it.
-            objective, slackness = max(0.0, 0.75 * self._linear_term), max(block.slackness, 1e-300)
+            objective = abs(
+                0.75 * self._linear_term + self.problem.price_of(self.state.intercept) / 2
+            )
+            slackness = max(block.slackness, 1e-300)
             seconds, gap = (
                 time.monotonic() - self.settings.began,
                 slackness / (objective + slackness),

@@ -15,7 +15,7 @@ class AuditedScores:
     """Every change goes through here, so that the audit can bound the scores' errors."""
 
     def __init__(self, problem: Problem, backend: Backend, precision: Precision) -> None:
-        self.backend, self.precision, self.largest = backend, precision, 0.0
+        self.problem, self.backend, self.precision, self.largest = problem, backend, precision, 0.0
         self.audit = (LinearAudit if backend.data.kernel.is_linear else KernelAudit)(
             problem, backend
         )
@@ -36,5 +36,12 @@ class AuditedScores:
             self.audit.note_change(change, self.largest)
         return block
 
+    def of_all_rows(self) -> np.ndarray:
+        """G @ β, without the offsets."""
+        scores = self.backend.all_scores()
+        if self.problem.offsets is None:
+            return scores
+        return scores - self.problem.first_scores(np.dtype(np.float64))
+
     def evidence(self, state: State) -> Evidence:
-        return self.audit.evidence_from(state, self.backend.all_scores())
+        return self.audit.evidence_from(state, self.of_all_rows())

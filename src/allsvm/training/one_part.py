@@ -92,8 +92,6 @@ def solve_part(plan: Plan, number: int, settings: Settings, start: WarmStart | N
             solution = solve_lp(part.table, data, labels, bounds, intercept, settings, penalised)
         else:
             table, rows = part.table, plan.targets.rows[places]
-            if not table.is_plain:
-                raise NotImplementedError("The general solver takes only plain tables.")
             offsets = None if table.offsets is None else table.offsets[rows]
             balance = table.balance * bounds.sum() if table.balance.any() else None
             own = labels, bounds, request.fit_intercept, offsets, balance

@@ -63,7 +63,7 @@ class CpuBackend(Backend):
         self.problem, self.alpha = problem, alpha
         self._beta = np.zeros((len(alpha), problem.program.n_working))
         self._has_moved = np.zeros(len(alpha), bool)
-        self._make_shard(np.zeros(self._beta.shape[::-1], self.space.dtype))
+        self._make_shard(problem.first_scores(self.space.dtype))
         for change in changes_from_zero(problem, alpha):
             self._apply(change)
         self._parking, self._columns_applied = Parking(self._parking.shard), 0

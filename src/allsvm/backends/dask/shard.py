@@ -62,16 +62,14 @@ class WorkerShard:
         return Scale.of(space, self.points, is_split=len(memory) > 0)
 
     def reset(self, problem: Problem) -> None:
-        """`problem` has just its rows. All multipliers and scores become zero."""
+        """`problem` has just its rows. All multipliers become zero."""
         program, order, points = problem.program, np.arange(len(self.rows)), self.points
         if hasattr(self, "parking"):  # The cache is in the order of its rows.
             old = self.parking.shard
             order, points = self._among(old.scored.rows)[1], old.points
-        alpha, scores = (
-            np.zeros((lines, len(order)), self.space.dtype)
-            for lines in (program.n_constraints, program.n_working)
-        )
-        scored = ScoredRows(self.rows[order], problem.at(order), alpha, scores)
+        problem, dtype = problem.at(order), self.space.dtype
+        alpha = np.zeros((program.n_constraints, len(order)), dtype)
+        scored = ScoredRows(self.rows[order], problem, alpha, problem.first_scores(dtype))
         self.parking: Parking = Parking(Shard(self.space, scored, points, self.cache))
 
     def _among(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -118,7 +118,7 @@ class TorchBackend(Backend):
         self.constraints = Constraints._make([*map(put, wide), *flags])
         self.labels, self.row_costs = put(problem.labels), put(problem.row_costs)
         self.alpha = put(alpha.copy())
-        self.scores = self.space.zeros(problem.program.n_working, len(alpha))
+        self.scores = put(problem.first_scores(np.dtype(np.float64)))
         self._tie_break = put(tie_break(np.arange(len(alpha))))
         if not hasattr(self, "cache"):
             self._cached_values = min(self._cache_values(), self._most_cached_values)

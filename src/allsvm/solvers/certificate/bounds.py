@@ -10,6 +10,7 @@ from allsvm.problem.program import Program
 from allsvm.runtime.compiled import compiled
 from allsvm.runtime.linalg import solve_semidefinite
 from allsvm.solvers.certificate.evidence import Evidence
+from allsvm.solvers.intercept.masses import evenly_balanced
 
 
 def bounds_on_optimum(
@@ -31,11 +32,13 @@ def bounds_on_optimum(
     # Σ‖w‖² = Σ α (margin − gradient) less the intercept's part, so it errs by Σ α × error.
     amounts = alpha.sum(axis=1)
     doubt = float(errors @ amounts)
-    dual = _dual(problem, evidence, gradient, max(0.0, of_multipliers) + doubt, largest_kernel)
+    dual_of = _dual if problem.is_plain else _dual_with_terms
+    dual = dual_of(problem, evidence, gradient, max(0.0, of_multipliers) + doubt, largest_kernel)
     gradient += errors[:, None]
     loss = total_loss(problem.constraints, problem.labels, problem.row_costs, gradient)
     is_convex = of_multipliers >= -doubt - 1e-6 * amounts.sum()
-    return (max(0.0, of_model) + doubt) / 2 + loss, dual if is_convex else np.nan
+    primal = (max(0.0, of_model) + doubt) / 2 + loss + problem.price_of(evidence.state.intercept)
+    return primal, dual if is_convex else np.nan
 
 
 def _dual(
@@ -62,9 +65,46 @@ def _dual(
         length = (np.abs(factors - 1) * mass * np.sqrt(problem.constraints.norms[:, None])).sum()
         squared_norm = max(0.0, squared_norm + 2 * along + largest_kernel * length**2)
         linear, most = float((factors * mass * margins).sum()), 1 / factors.max()
-    # The best multiple of these multipliers that keeps them within their bounds.
-    scale = max(0.0, min(most, linear / squared_norm)) if squared_norm > 0 else most
-    return max(0.0, scale * linear - scale**2 * squared_norm / 2)
+    return _at_best_multiple(linear, squared_norm, most)
+
+
+def _at_best_multiple(linear: float, quadratic: float, most: float) -> float:
+    """The largest of t·linear − ½t²·quadratic, for t up to `most`."""
+    scale = max(0.0, min(most, linear / quadratic)) if quadratic > 0 else most
+    return max(0.0, scale * linear - scale**2 * quadratic / 2)
+
+
+def _dual_with_terms(
+    problem: Problem,
+    evidence: Evidence,
+    gradient: ndarray,
+    squared_norm: float,
+    largest_kernel: float,
+) -> float:
+    """`_dual` where rows of one class differ: in their offsets, or in the room that they have."""
+    program, labels, alpha = problem.program, problem.labels, evidence.state.alpha
+    new: ndarray | None = alpha
+    is_priced, most = problem.fit_intercept and problem.balance is not None, 1.0
+    if is_priced:
+        new = evenly_balanced(problem, alpha)
+    elif problem.fit_intercept:
+        mass, unused = np.zeros((2, *problem.constraints.margins.shape))
+        _sum_by_constraint(labels, alpha, gradient, mass, unused)
+        factors = _balancing_factors(program, mass)
+        new, most = alpha * factors[labels], 1 / (factors.max() or 1.0)
+    if new is None:
+        return -np.inf
+    # The gradients at w = 0. Less the true ones, they are what the codes read from w.
+    zeros = np.zeros((program.n_working, len(labels)))
+    read = problem.gradients(zeros, evidence.state.intercept) - gradient
+    steps, norms = new - alpha, np.sqrt(problem.constraints.norms)[labels]
+    sizes = np.abs(steps).sum(axis=1)
+    along = np.vdot(steps, read) + program.sensitivity * sizes @ evidence.errors
+    quadratic = max(0.0, squared_norm + 2 * along + largest_kernel * (sizes @ norms) ** 2)
+    if program.is_squared:
+        quadratic += np.vdot(new * new, problem.softness())
+    linear = float(np.vdot(new, problem.gradients(zeros, zeros[:, 0].copy())))
+    return linear - quadratic / 2 if is_priced else _at_best_multiple(linear, quadratic, most)
 
 
 @compiled

@@ -46,9 +46,10 @@ class Evidence:
     def row_violations(self, problem: Problem, rows: ndarray | slice, dtype: np.dtype) -> ndarray:
         """By these outputs, without their errors. `dtype` is the solver's precision."""
         # What the solver took to be at its bound must count as such here.
-        row_costs = problem.row_costs[rows] * (1 - 16 * float(np.finfo(dtype).eps))
+        rounding = 0.0 if problem.program.is_squared else 16 * float(np.finfo(dtype).eps)
+        row_costs = problem.row_costs[rows] * (1 - rounding)
         alpha = np.ascontiguousarray(self.state.alpha[rows].T)
-        scores = problem.program.working_scores(self.outputs[rows])
+        scores = problem.with_offsets(problem.program.working_scores(self.outputs[rows]), rows)
         labels, violations = problem.labels[rows], np.empty(len(row_costs))
         scan(
             problem.constraints, labels, row_costs, alpha, scores, self.state.intercept, violations

@@ -30,13 +30,15 @@ class KernelAudit(Audit):
         super().note_reset(dtype, scale, state)
         self.sizes = self.data.sizes(self.backend.workers)
         self.rounding = ScoreRounding(self.sizes, scale, self.problem.program.n_working)
-        if state.alpha.any():
+        if state.alpha.any() or self.problem.offsets is not None:
             self.rounding.add(np.arange(len(state.alpha)), self.problem.beta(state.alpha), 0.0)
 
     def note_change(self, change: Change, largest_score: float) -> None:
         self.rounding.add(change.rows, change.beta, largest_score)
 
     def _errors_of(self, outputs: ndarray) -> ndarray:
+        if self.problem.offsets is not None:  # They are rounded with the scores.
+            outputs = np.abs(outputs) + np.abs(self.problem.offsets)
         return bound_of(self.rounding.deviations(outputs), self.dtype)
 
     def _rescore(self, evidence: Evidence, limit: float, settings: Settings) -> ndarray:

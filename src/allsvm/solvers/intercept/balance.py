@@ -4,6 +4,7 @@ import numpy as np
 from numpy import ndarray
 
 from allsvm.problem.constraints import Constraints
+from allsvm.problem.kkt import upper_bound
 from allsvm.problem.moves import NONE, code_value, free_moves, move_products
 from allsvm.problem.problem import Problem
 from allsvm.runtime.compiled import compiled
@@ -49,7 +50,7 @@ def spread_imbalance(
         if partner != NONE:
             share -= code_value(table, labels[i], partner, levels)
         step = -room[k] * min(max(share, -1.0), 1.0)
-        upper = row_costs[i] * table.costs[labels[i], j]
+        upper = upper_bound(row_costs[i] * table.costs[labels[i], j], table.is_squared)
         alpha[i, j] = _stepped(alpha[i, j], step, upper)
         if partner != NONE:
             alpha[i, partner] = _stepped(alpha[i, partner], -step, upper)

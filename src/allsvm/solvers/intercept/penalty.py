@@ -5,6 +5,8 @@ too small a ρ the intercept creeps, and with too large a one every step is shor
 decide how fast a fit is, and not whether it is right.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from numpy import ndarray
 
@@ -35,12 +37,24 @@ class Penalty:
     """
 
     def __init__(self, problem: Problem, state: State) -> None:
-        self.problem, self.state = problem, state
+        # A block's scores hold the offsets already.
+        self._offsets, self.state = problem.offsets, state
+        self.problem = problem if problem.offsets is None else replace(problem, offsets=None)
         self.imbalance = problem.imbalance(state.alpha)
         self.rho = self.least_rho = self.mean_kernel = 0.0
         self.unit = 1.0
         self.mean_cost = float(problem.row_costs.sum()) / np.count_nonzero(problem.row_costs)
         self.intercept_roams, self._jumps = False, 0
+
+    def learn_unit(self, violation: float) -> None:
+        """`violation` is the first. Without offsets or a balance, margins are about 1."""
+        offsets, sizes = self._offsets, [self.problem.constraints.margins.max()]
+        if offsets is not None:
+            sizes.append(np.abs(offsets - offsets.mean(axis=0)).mean(axis=0).max())
+        elif self.problem.balance is not None:
+            sizes += [violation, np.abs(self.state.intercept).max()]
+        if len(sizes) > 1 and max(sizes) > 0:
+            self.unit = float(max(sizes))
 
     def violation(self) -> float:
         """Σβ, on the scale of a KKT violation."""

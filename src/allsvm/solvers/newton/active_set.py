@@ -37,7 +37,7 @@ def solve_by_active_set(sub: Subproblem, worst: float, goal: float, deadline: fl
 
 def _settle(sub: Subproblem, worst: float, goal: float, deadline: float) -> bool:
     rho = max(RHO_FACTOR * sub.penalty.rho, sub.penalty.mean_kernel)
-    damping, fewest_changes, patience = min(worst, 1.0), np.inf, _PATIENCE
+    damping, fewest_changes, patience = min(worst, sub.penalty.unit), np.inf, _PATIENCE
     is_freed, is_released = np.zeros(sub.alpha.shape, bool), np.zeros(len(sub.alpha), bool)
     for _ in range(_MOST_STEPS):
         partners = np.where(is_released, NONE, partners_of(sub.problem, sub.alpha))
@@ -63,7 +63,7 @@ def _settle(sub: Subproblem, worst: float, goal: float, deadline: float) -> bool
             damping, patience = damping * _DAMPING, _PATIENCE
         elif not (patience := patience - 1):
             return False
-        damping = max(damping, min(_DAMPING * worst, 10.0))
+        damping = max(damping, min(_DAMPING * worst, 10 * sub.penalty.unit))
         fewest_changes = min(fewest_changes, changes)
     return False
 

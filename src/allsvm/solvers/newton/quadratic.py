@@ -23,8 +23,15 @@ def newton_system(
     """The Hessian and the slope of the objective along these moves."""
     program, codes = sub.problem.program, moves.codes(sub.problem)
     codes = program.outputs_of(codes.toarray() if sparse.issparse(codes) else codes)
-    hessian = codes @ np.ascontiguousarray(codes.T)
+    weighted, others = np.hsplit(codes, [program.n_weighted])
+    hessian = weighted @ np.ascontiguousarray(weighted.T)
     _times_kernel(sub.gram, np.ascontiguousarray(moves.rows), rho, hessian)
+    if others.size:
+        hessian += rho * others @ others.T
+    if program.is_squared:
+        softness = sub.problem.softness()
+        hessian.flat[:: len(hessian) + 1] += softness[moves.rows, moves.columns]
+        gradient = gradient - softness * sub.alpha
     # Rounding leaves a singular matrix slightly indefinite.
     hessian.flat[:: len(hessian) + 1] *= 1 + 1e-11 + 30 * float(np.finfo(sub.scores.dtype).eps)
     slope = moves.slopes(gradient) - rho * (codes @ program.outputs_of(sub.penalty.imbalance))
@@ -63,7 +70,11 @@ class Quadratic(NamedTuple):
             limits = np.maximum(costs - unmoved + np.bincount(groups, old), BOUND_TOLERANCE * costs)
         else:
             groups, limits = np.arange(len(rows)), problem.upper_bounds()[rows, columns]
-        return cls(*newton_system(sub, moves, gradient, rho), old, groups, limits)
+        hessian, slope = newton_system(sub, moves, gradient, rho)
+        if problem.program.is_squared:  # The optimum is no further off, so they can be bounded.
+            reach = np.linalg.norm(slope) / problem.softness()[rows, columns].min()
+            limits = 2 * (old + reach) + 1e-300
+        return cls(hessian, slope, old, groups, limits)
 
     def gain(self, new: ndarray) -> float:
         step = new - self.old
