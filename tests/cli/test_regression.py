@@ -141,6 +141,14 @@ def test_a_timestamp_that_only_tells_the_drift_is_left_out(run):
     assert 'Left out of the features, "time"' in run(f"train drift.csv {FIT}").err
 
 
+def test_a_birth_date_that_predicts_and_the_one_feature_of_a_curve_get_no_remark(run):
+    born = pd.Timestamp("1980-01-01") + pd.to_timedelta((X.b * 4000).round(), "D")
+    pd.DataFrame({"a": X.a, "born": born, "price": y}).to_csv("born.csv", index=False)
+    pd.DataFrame({"a": X.a, "price": np.exp(X.a)}).to_csv("curve.csv", index=False)
+    for name in ("born.csv", "curve.csv"):
+        assert run(f"train {name} {FIT}").err == ""
+
+
 def test_an_interrupted_run_resumes_but_not_with_another_epsilon(run, monkeypatch):
     command, real = "train known.csv --regress --json", RegressionRecipe.fit
     wanted = run(command).json["r2"]
@@ -281,7 +289,7 @@ def test_so_do_the_other_commands(run):
     assert "no classifier" in run("plot later.csv --model model -o map.png", fails=True).err
 
 
-@pytest.mark.parametrize("name", ["NuSVR", "SVC", "OneClassSVM"])
+@pytest.mark.parametrize("name", ["NuSVR", "LinearSVR", "SVC", "LinearSVC", "OneClassSVM"])
 def test_the_commands_take_any_estimator_that_python_saved(run, name):
     target = y / 1000 if "SVR" in name else np.where(y > 5000, 1, -1)
     model = getattr(allsvm.svm, name)().fit(X, target)

@@ -36,10 +36,11 @@ def median_error(model, X, y):
         ("rbf", X, None),
         ("rbf", sparse.csr_matrix(X), "neg_mean_absolute_error"),
         ("rbf", pd.DataFrame(X, columns=list("abc")), median_error),
+        ("linear", X, None),
         ("precomputed", rbf_kernel(X), median_error),
         (rbf_kernel, X, median_error),
     ],
-    ids=["rbf", "sparse", "frame", "precomputed", "callable"],
+    ids=["rbf", "sparse", "frame", "linear", "precomputed", "callable"],
 )
 def test_scores_are_those_of_scikit_learns_grid_search(kernel, rows, scoring):
     tuned = TunedSVR(SVR(kernel=kernel, tol=1e-8), cv=3, scoring=scoring, **GRID).fit(rows, y)
@@ -70,6 +71,11 @@ def test_a_target_in_other_units_gets_the_same_model_in_those_units(exponent, or
     assert other.best_score_ == pytest.approx(plain.best_score_, abs=1e-3)
     assert plain.best_score_ > 0.95
     np.testing.assert_allclose(other.predict(X) / unit - origin, plain.predict(X), atol=0.3)
+
+
+def test_epsilon_shrinks_for_a_target_without_noise():
+    tuned = TunedSVR(cv=3).fit(X, SMOOTH)
+    assert tuned.best_params_["epsilon"] < 0.01 * SMOOTH.std() and tuned.best_score_ > 0.998
 
 
 def test_no_split_parts_a_group_or_a_row_and_its_copy():

@@ -37,6 +37,8 @@ def note_label_copies(X: Any, y: np.ndarray, first_feature: int = 0) -> None:
 
 def note_target_copies(X: Any, y: np.ndarray, first_feature: int = 0) -> None:
     """The same for a regression, whose copy may be in other units or on another scale."""
+    if X.shape[1] == 1:  # A curve through one feature may well rise all the way.
+        return
     rows = np.random.default_rng(0).permutation(len(y))[:_ROWS_TO_RANK]
     for name, column in _sampled_columns(X, rows, pd.factorize(y[rows])[0]):
         if column.dtype.kind == "f" and _ranks_alike(column, y[rows]):
