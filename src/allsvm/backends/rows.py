@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy import ndarray
 from scipy import sparse
-from sklearn.utils.extmath import row_norms
 
 from allsvm.backends.weighted_sums import weighted_sums
 from allsvm.kernels.given import GivenSpace, Selection
@@ -104,10 +103,10 @@ class TrainingRows:
 
     def linear_errors(self, weights: Any, largest: float, workers: Workers) -> Any:
         """A bound on the errors of `linear_model`'s outputs. `largest` is that of the kernel."""
-        squares = row_norms(weights, squared=True).max()
+        squares = (weights * weights).sum(axis=1).max()
         of_origin = 0.0
-        if self.origin is not None and len(used := np.flatnonzero(self.origin)):
-            of_origin = (abs(weights[:, used]) @ np.abs(self.origin[used])).max()
+        if self.origin is not None:
+            of_origin = (abs(weights) @ np.abs(self.origin)).max()
         # A rounding for each feature and two more, each of about half of ‖x‖ ‖w‖ + |w|·|origin|.
         terms = math.sqrt(2 + self.X.shape[1]) * (math.sqrt(largest * squares) + of_origin)
         return bound_of(terms / 2, np.dtype(np.float64))

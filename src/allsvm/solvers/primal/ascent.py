@@ -126,7 +126,7 @@ class PrimalAscent:
         iterate, n_free = self._iterate, self.state.alpha.size
         if self.rounds:
             n_free = int(np.count_nonzero(iterate.problem.free_mask(iterate.alpha)))
-        # Steps crawl where the free rows are nearly dependent, which few among many weights are not.
+        # Steps crawl where free rows are nearly dependent, which few among many weights are not.
         is_hopeful = sweeps.violation < _NEAR * target or 2 * n_free < len(iterate.weights)
         steps = _STEPS_IF_HOPEFUL if is_hopeful else _STEPS
         price = self._newton.price_of_a_step(n_free)
