@@ -45,7 +45,9 @@ def solve_parts(plan: Plan, settings: Settings, starts: WarmStarts) -> Solved:
     if plan.draw is not None:
         try:
             with abandoned_once(settings.is_overdue):
-                features = features_for(plan.request, plan.data, plan.draw, settings)
+                features = features_for(
+                    plan.request, plan.data, plan.draw, settings, plan.may_shift_features
+                )
         except OutOfTime:
             return joined(_with_zero_models(plan, {}, starts))
         # The audit maps every row once more, so some time is kept for it.

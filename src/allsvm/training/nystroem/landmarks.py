@@ -71,7 +71,7 @@ def _is_whitened(request: Request) -> bool:
 
 
 def features_for(
-    request: Request, data: TrainingRows, draw: Draw, settings: Settings
+    request: Request, data: TrainingRows, draw: Draw, settings: Settings, centred: bool
 ) -> NystroemFeatures:
     """Of all rows of `data`. The drawn landmarks stay if there is no time to choose better."""
     landmarks, in_float64 = draw.landmarks, settings.precision == "float64" or settings.tol < 1e-4
@@ -79,7 +79,7 @@ def features_for(
         if len(draw.candidates):
             with suppress(OutOfTime):
                 landmarks = _choose(request, data, draw, settings, workers)
-        centred, whitened = request.fit_intercept, _is_whitened(request)
+        whitened = _is_whitened(request)
         return NystroemFeatures(data, landmarks, workers, centred, whitened, in_float64)
 
 

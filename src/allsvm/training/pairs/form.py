@@ -57,7 +57,7 @@ def pair_form(plan: Plan, settings: Settings) -> PairForm | None:
         or request.placement.backend != "cpu"
         or plan.draw is not None
         or kernel.function is not None  # Only the model itself can show what it returns.
-        or (is_one and part.table.is_plain and _suits_steps_on_w(plan))
+        or (is_one and _suits_steps_on_w(plan))
         or (kernel.is_precomputed and settings.precision == "float32")
         or 0 <= settings.max_rounds < _FEWEST_ROUNDS
     ):
