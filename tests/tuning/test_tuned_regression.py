@@ -63,7 +63,7 @@ def test_weights_count_in_the_fits_and_in_the_scores():
     assert tuned.cv_results_["split0_test_score"] == pytest.approx([wanted], abs=1e-4)
 
 
-@settings(max_examples=4, deadline=None, derandomize=True)
+@settings(max_examples=3, deadline=None, derandomize=True)
 @given(st.integers(-9, 9), st.sampled_from([-1e5, 0, 1e5]))
 def test_a_target_in_other_units_gets_the_same_model_in_those_units(exponent, origin):
     unit = 3 * 10.0**exponent

@@ -116,11 +116,16 @@ class Grid:
             GridPoint(C, gamma, leader.epsilon)
             for leader in leaders
             for C, gamma in product(self.Cs.near(leader.C), self.gammas.near(leader.gamma))
-            if leader.epsilon == ranked[0].epsilon
+            if leader.epsilon == ranked[0].epsilon and leader.epsilon in self.epsilons.first
         }
-        if ranked and near <= scores.keys():
-            # Epsilon matters least, so it moves only once the others have settled.
-            near = {ranked[0]._replace(epsilon=at) for at in self.epsilons.near(ranked[0].epsilon)}
+        if ranked and len(self.epsilons.values) > 1 and near <= scores.keys():
+            # Epsilon matters least, so it moves only once the others have settled. A small one
+            # makes fits slow, so from then on a step changes one parameter alone.
+            near = {
+                ranked[0]._replace(**{name: at})
+                for name, axis, place in zip(GridPoint._fields, self.axes, ranked[0], strict=True)
+                for at in axis.near(place)
+            }
         return sorted(near - scores.keys())
 
 
