@@ -28,7 +28,7 @@ _ADVICE = {
     "max_time": "max_time was reached. Raise it, or scale the features",
     "stall": "the solver can make no more progress. Scale the features, for instance with "
     "StandardScaler, lower C, or raise tol",
-    None: 'rounding errors are too large. Use precision="auto", scale the features or lower C. A '
+    None: "rounding errors are too large. {}, scale the features or lower C. A "
     "kernel of your own must be symmetric, and is best computed in float64",
 }
 
@@ -69,9 +69,11 @@ def warn_unless_optimal(trained: Trained) -> None:
 
 def warn_unless_converged(trained: Trained, stacklevel: int = 3) -> None:
     if not trained.certificate.converged:
+        settings = trained.request.settings
+        remedy = 'Use precision="auto"' if settings.precision == "float32" else "Raise tol"
         warnings.warn(
             f"The fit stopped at a violation of {trained.certificate.violation:.2g} with "
-            f"tol={trained.request.settings.tol:g}, as {_ADVICE[trained.solved.stopped_by]}.",
+            f"tol={settings.tol:g}, as {_ADVICE[trained.solved.stopped_by].format(remedy)}.",
             ConvergenceWarning,
             stacklevel=stacklevel,
         )

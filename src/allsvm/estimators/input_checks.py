@@ -161,7 +161,7 @@ def checked_features(
             return X
         return checked_features(estimator, on_host(X), reset)
     is_formula = not (kernel.is_linear or kernel.is_given)
-    if reset and is_narrow_map(X) and estimator.n_components and is_formula:
+    if reset and is_narrow_map(X) and getattr(estimator, "n_components", None) and is_formula:
         return validate_data(estimator, X, dtype=None)
     is_csr = type(X) in (sparse.csr_array, sparse.csr_matrix)
     if not (is_csr and has_plain_columns(estimator, X, reset) and _is_finite(X.data, 1)):

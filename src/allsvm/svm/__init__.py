@@ -9,7 +9,8 @@ max_time : float or None
 backend : "cpu", "torch", "torch:DEVICE" or "dask"
     `SVC` and `NuSVC` leave the CPU only with two classes.
 n_components : int or None
-    Approximate the kernel with this many Nyström features. A linear model has no need of them.
+    Approximate the kernel with this many Nyström features. A linear model ignores it, and `NuSVC`
+    lacks it.
 certificate_
     `primal` and `dual` bounds on the optimum, their `gap`, the `violation`, and `converged`.
 

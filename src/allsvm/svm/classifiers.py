@@ -205,7 +205,8 @@ class NuSVC(OneVsOneFace, svm.NuSVC):
 
     min ½‖w‖² + Σ_i s_i [−ν ρ + max(0, ρ ∓ f(x_i))]
 
-    As in scikit-learn, `class_weight` has no effect.
+    As in scikit-learn, `class_weight` has no effect. There is no `n_components`, as a rough kernel
+    can leave the classes without a margin.
     """
 
     _namesake = svm.NuSVC
@@ -233,7 +234,6 @@ class NuSVC(OneVsOneFace, svm.NuSVC):
         n_jobs: int | None = None,
         max_time: float | None = None,
         backend: str = "cpu",
-        n_components: int | None = None,
     ) -> None:
         self._keep(locals())
 

@@ -76,7 +76,7 @@ class KernelFace(Face):
             gamma=self.gamma,
             machine=machine,
             C=C,
-            n_components=self.n_components,
+            n_components=vars(self).get("n_components"),
             random_state=vars(self).get("random_state"),
             settings=self._settings(n_rows, began),
             max_time=self.max_time or math.inf,
