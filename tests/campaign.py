@@ -2,6 +2,8 @@
 
     python tests/campaign.py FIRST COUNT     prints each fault, and fails if a fit was wrong
 
+Each seed gives one fit of `allsvm.SVC`, and one of an estimator of `allsvm.svm`.
+
 Wrong fits are
     false     the certificate claims more than the model's scores show
     crashed   an exception other than a ValueError of allsvm's own
@@ -16,15 +18,18 @@ import traceback
 import warnings
 from collections import Counter
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+import svm_optimality
 from optimality import Verdict, gram_of, judged
 from scipy import sparse
 
 import allsvm
+from allsvm import svm
 
 WRONG = ("false", "crashed", "overran")
 JOINT = ["unified"] * 3 + ["weston-watkins", "crammer-singer", "lee-lin-wahba", "ovr", "ecoc"]
@@ -73,10 +78,13 @@ class Draw:
     settings: dict
     habit: str
     reloads: bool
+    estimator: type = allsvm.SVC
 
     def __str__(self):
         weighted = "" if self.weights is None else ", weighted"
-        return f"{self.X.shape} {self.habit}{weighted}, {self.y.max() + 1} classes, {self.settings}"
+        classes = f", {self.y.max() + 1} classes" if self.y.dtype.kind == "i" else ""
+        name = f"{self.estimator.__module__}.{self.estimator.__name__}"
+        return f"{self.X.shape} {self.habit}{weighted}{classes}, {name}(**{self.settings})"
 
 
 def draw(seed, seconds=4.0, most_rows=4000):
@@ -127,6 +135,43 @@ def draw(seed, seconds=4.0, most_rows=4000):
     return Draw(X, y, weights, settings, habit, pick([True, False, False]))
 
 
+def draw_of_svm(seed, **limits):
+    """The rows of `draw`, for one of the seven estimators."""
+    case, random = draw(seed, **limits), np.random.default_rng([seed, 1])
+    estimator, y = svm.ESTIMATORS[seed % len(svm.ESTIMATORS)], case.y
+    name, known = estimator.__name__, estimator().get_params()
+
+    def pick(options):
+        return options[random.integers(len(options))]
+
+    scale = pick([1.0] * 3 + [1e-3, 1e3]) if name.endswith("SVR") else 1.0
+    if name.endswith("SVR"):
+        noise = pick([0.01, 0.5]) * random.standard_t(pick([2, 30]), len(y))
+        y = scale * (y + noise + pick([0, 0, 1000]))
+    settings = case.settings | {
+        "C": case.settings["C"] * scale,
+        "tol": case.settings["tol"] * scale,
+        "epsilon": pick([0.0, 0.1, 0.1, 1.0]) * scale,
+        "nu": pick([0.02, 0.1, 0.5, 0.9, 1.0]),
+        "cache_size": pick([200, 200, 2]),
+        "intercept_scaling": pick([1, 1, 0.1, 100]),
+        "multi_class": pick(["ovr", "ovr", "crammer_singer"]),
+        "loss": pick(["", "squared_"])
+        + ("hinge" if name == "LinearSVC" else "epsilon_insensitive"),
+    }
+    if settings["kernel"] in ("laplacian", "chi2"):
+        settings["kernel"] = "rbf"
+    if name.startswith("Linear") and settings["max_iter"] < 0:
+        settings["max_iter"] = 1000
+    if name in ("SVC", "NuSVC") and settings["backend"] != "cpu":
+        y = y % 2
+    if name == "NuSVC":
+        totals = np.bincount(y, case.weights)
+        settings["nu"] = pick([0.3, 0.7, 1.0]) * float(2 / (1 + totals.max() / totals.min()))
+    settings = {key: value for key, value in settings.items() if key in known}
+    return replace(case, y=y, settings=settings, estimator=estimator)
+
+
 def _variance(X):
     return float((X.toarray() if sparse.issparse(X) else X).var()) or 1.0
 
@@ -136,7 +181,7 @@ def judge(case):
     for _ in range(2):  # The first try may be compiling.
         began = time.monotonic()
         try:
-            model = allsvm.SVC(**case.settings).fit(case.X, case.y, case.weights)
+            model = case.estimator(**case.settings).fit(case.X, case.y, case.weights)
         except Exception as error:
             last = traceback.extract_tb(error.__traceback__)[-1]
             is_ours = isinstance(error, ValueError) and "allsvm" in Path(last.filename).parts
@@ -147,12 +192,15 @@ def judge(case):
             break
     else:
         return "overran", f"{seconds:.1f} s"
+    is_svc = case.estimator is allsvm.SVC
     if case.reloads:
         with tempfile.TemporaryDirectory() as folder:
             allsvm.save(model, path := Path(folder) / "model.allsvm")
             model = allsvm.load(path)
     proof = model.certificate_
-    for verdict in judged(model, case.X, case.y, case.weights):
+    for verdict in (judged if is_svc else svm_optimality.judged)(
+        model, case.X, case.y, case.weights
+    ):
         if not is_covered(verdict, proof, model.tol):
             return "false", f"{verdict} against {proof}"
     return "sound" if proof.converged else "unfinished", ""
@@ -182,18 +230,18 @@ def two_workers():
         yield
 
 
-def run(seeds, **limits):
-    """Each seed's kind and description."""
+def run(seeds, draws=(draw,), **limits):
+    """Each fit's kind and description."""
     with two_workers(), warnings.catch_warnings(action="ignore"):
-        for seed in seeds:
-            kind, found = judge(case := draw(seed, **limits))
+        for seed, drawn in product(seeds, draws):
+            kind, found = judge(case := drawn(seed, **limits))
             yield kind, f"{seed} {kind} {found}: {case}"
 
 
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     tally = Counter()
-    for kind, line in run(range(first, first + count)):
+    for kind, line in run(range(first, first + count), (draw, draw_of_svm)):
         tally[kind] += 1
         if kind != "sound":
             print(line, flush=True)
