@@ -143,3 +143,13 @@ def test_rows_that_are_rounded_to_float32_give_the_optimum_of_the_rows_as_given(
     X, y = clouds(1000, 12, 3, 0.4)
     X[1, 0] *= far
     assert_optimal(SVC(kernel="linear", max_iter=100).fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_a_clock_with_no_intercept_to_absorb_it_stands_in_for_one(n_classes):
+    X, y = clouds(300, 4, n_classes, 0.5)
+    with_clock = np.c_[X, np.full(len(X), 1.7e9)]
+    model = SVC(kernel="linear", fit_intercept=False).fit(with_clock, y)
+    optimum, _ = unified_primal(X, y, 1.0)
+    assert model.certificate_.converged and model.certificate_.gap < 1e-3
+    assert_bounds_hold(model, optimum)

@@ -41,6 +41,12 @@ def weighted_sums(
     return sum(workers.map(run, shares), np.zeros(shape))
 
 
+def rounding_of_sums(beta: ndarray, largest: ndarray) -> ndarray:
+    """How far rounding could take each of those sums, from the largest size of each feature."""
+    roundings = (8 + len(beta) ** 0.5) * np.finfo(float).eps
+    return np.multiply.outer(roundings * np.abs(beta).sum(axis=0), largest)
+
+
 def in_float64(X: Any, picked: ndarray) -> tuple[ndarray, ndarray]:
     """A C-ordered matrix that compiled code can read, and which of its rows are these of X."""
     if type(X) is ndarray and X.dtype == np.float64 and X.flags.c_contiguous and X.flags.writeable:

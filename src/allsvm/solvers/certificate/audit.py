@@ -9,6 +9,7 @@ from numpy import ndarray
 
 from allsvm.backends.base import Scale
 from allsvm.backends.linear import AnyBackend
+from allsvm.backends.weighted_sums import rounding_of_sums
 from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change, State
 from allsvm.solvers.certificate.evidence import Evidence
@@ -58,6 +59,8 @@ class LinearAudit(Audit):
     """A linear model is cheap to evaluate, so it scores every row itself."""
 
     _last: Evidence | None = None
+    # The solver's own w, and the largest size of each feature, where Σ β x cancels most digits.
+    suggested: tuple[ndarray, ndarray] | None = None
 
     def _errors_of(self, outputs: ndarray) -> ndarray:
         return np.zeros(len(outputs))  # All are replaced before any is trusted.
@@ -69,9 +72,24 @@ class LinearAudit(Audit):
         else:  # w grows by what has changed, so that rounds after a failed audit mend its rounding.
             change = evidence.coefficients - last.coefficients
             evidence.weights = last.weights + data.linear_weights(change, workers)
+        of_norm = self._take_suggested(evidence)
         intercept = self.problem.program.outputs_of(evidence.state.intercept)
         model = data.linear_model(evidence.weights, intercept)
         evidence.outputs[:] = self.backend.evaluate(model, np.arange(len(data.rows))) - intercept
         evidence.errors[:] = data.linear_errors(evidence.weights, self.scale.largest, workers)
+        evidence.errors += of_norm
         evidence.precision, self._last = "float64", evidence
         return evidence.row_violations(self.problem, slice(None), self.dtype)
+
+    def _take_suggested(self, evidence: Evidence) -> float:
+        """Take those of its weights that are the sums but for rounding, as they score far better.
+
+        Returns an error for every output that covers what this could hide in the multipliers' ‖w‖².
+        """
+        if self.suggested is None:
+            return 0.0
+        weights, largest = self.suggested
+        rounding = rounding_of_sums(evidence.coefficients, largest)
+        is_near = np.abs(weights - evidence.weights) <= rounding
+        evidence.weights = np.where(is_near, weights, evidence.weights)
+        return float(4 * np.vdot(rounding, rounding) / (evidence.state.alpha.sum() or 1.0))

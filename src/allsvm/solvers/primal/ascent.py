@@ -119,8 +119,18 @@ class PrimalAscent:
             self._has_model_of_alpha = self._newton.improve(0.8 * aim, self.settings)
             self._end_round()
             if self._has_model_of_alpha and self.violation <= aim:
+                self._suggest_weights()
                 return None
         return "stall"
+
+    def _suggest_weights(self) -> None:
+        iterate, audit = self._iterate, self.audit
+        if isinstance(audit, LinearAudit) and isinstance(audit.data.X, ndarray):
+            audit.suggested, n_features = None, iterate.rows.constant
+            if iterate.sums_cancel():
+                weights = iterate.weights.reshape(iterate.scores.shape[1], -1)[:, :n_features]
+                weights = self.problem.program.outputs_of(self._reduction.expand(weights).T).T
+                audit.suggested = weights, iterate.largest_features[:n_features]
 
     def _work_left_for(self, sweeps: CoordinateRounds, target: float) -> float:
         iterate, n_free = self._iterate, self.state.alpha.size

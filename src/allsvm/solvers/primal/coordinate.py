@@ -95,10 +95,13 @@ class CoordinateRounds:
             self._velocity[places] = sweep.velocity
 
     def balance(self) -> bool:
-        """Spread Σβ over the free multipliers. Returns whether they could take it all."""
+        """Spread Σβ over the free multipliers. Returns whether that has settled it."""
         iterate, alpha = self.iterate, self.iterate.alpha
         if not iterate.constant:
             return True
+        # Beside a class of tiny weight, multipliers can be too small to show in any violation.
+        if alpha.max() < min(1e-3 * iterate.mean_cost, 10 * iterate.aim / iterate.typical_norm):
+            return False
         rows, new = balance(iterate.problem, alpha, self.imbalance / iterate.constant)
         before = iterate.weights[iterate.at_constant].copy()
         iterate.add(rows, new - alpha[rows])

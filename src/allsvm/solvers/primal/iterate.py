@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -88,6 +88,18 @@ class Iterate:
     @property
     def intercept(self) -> ndarray:
         return self.constant * self.weights[self.at_constant]
+
+    def sums_cancel(self) -> bool:
+        """Whether the rounding of Σ β x could show in the scores, as with a clock for a feature."""
+        is_exact = self.rows.dense.dtype == np.float64 and not self.rows.n_rare
+        return is_exact and 1e-15 * self.largest_norm * float(self.alpha.sum()) > self.aim
+
+    @cached_property
+    def largest_features(self) -> ndarray:
+        """The size of each dense one, but zero for the constant."""
+        dense = self.rows.dense
+        is_feature = np.arange(dense.shape[1]) < self.rows.constant
+        return np.maximum(dense.max(axis=0), -dense.min(axis=0)) * is_feature
 
     def add(self, places: ndarray, steps: ndarray) -> None:
         """Add to the weights what these changes of some rows' multipliers add to Σ β x."""

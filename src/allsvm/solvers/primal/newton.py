@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 from numpy import ndarray
 
+from allsvm.backends.weighted_sums import rounding_of_sums
 from allsvm.problem.kkt import FAR
 from allsvm.runtime.compiled import compiled
 from allsvm.runtime.deadline import WORK_BETWEEN_CHECKS, check_time
@@ -129,6 +130,13 @@ class NewtonRounds:
         self._spare.append((scratch, like_weights))
         iterate.alpha.put(places, working.alpha)
         if status == SOLVED:
+            if iterate.sums_cancel():  # Then the weights are the better sums, within rounding.
+                beta = iterate.problem.beta(iterate.alpha)[:, t * rows.n_outputs :][
+                    :, : rows.n_outputs
+                ]
+                rounding = rounding_of_sums(beta, iterate.largest_features).ravel()
+                make_canonical(table, rows, of_alpha)
+                np.copyto(of_alpha, weights, where=np.abs(weights - of_alpha) < rounding / 4)
             at_constant = slice(rows.constant, rows.n_outputs * width, width)
             weights[:], weights[at_constant] = of_alpha, weights[at_constant].copy()
             make_canonical(table, rows, weights)
