@@ -30,7 +30,7 @@ def require_margin(data: TrainingRows, norm: float, mass: float) -> None:
     gram = gram_matrix(space, space.embed(data.X, rows, Workers()), Workers())
     distances = gram.diagonal()[:, None] + gram.diagonal() - 2 * gram
     typical = np.median(distances[distances > 0]) if (distances > 0).any() else 0.0
-    if abs(norm) <= (_NARROWEST * mass) ** 2 * typical / 2:
+    if norm <= (_NARROWEST * mass) ** 2 * typical / 2:
         raise ValueError(
             "With this nu the classes have no margin: they overlap more than nu allows for, and "
             "w = 0 is optimal. Raise nu, or use SVC."
