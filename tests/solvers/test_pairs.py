@@ -130,3 +130,13 @@ def test_stopped_pairs_have_true_bounds_and_beat_no_model(n_classes, monkeypatch
     assert not proof.converged and proof.primal <= 1e5 * len(y) * (n_classes - 1)
     for verdict in judged(model, X, y):
         assert proof.dual <= verdict.objective <= proof.primal * (1 + 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("clock", [1e4, 1.7e9])
+def test_kernel_values_that_are_all_rounding_end_with_a_true_verdict(clock):
+    X, y = clouds(335, 80, 5)
+    X[:, 0] += clock
+    model = SVC(machine="ovo", kernel="poly", gamma=0.01, coef0=1, cache_size=2, max_time=0.5)
+    proof = model.fit(X, y).certificate_
+    assert not proof.converged or all(each.violation <= 1e-3 for each in judged(model, X, y))

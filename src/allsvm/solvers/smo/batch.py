@@ -102,14 +102,12 @@ class Batch:
         work = 10 * WORK_BETWEEN_CHECKS * seconds
         if values.is_linear:  # About what Newton's method on w would take.
             work = min(work, 2e7 + self._size * (3000 + 4 * values.space.cost**2))
-        limits = Limits(
-            settings.tol,
-            float(settings.widest_gap),
-            price_of_a_value=(cost + FIXED_COST) / 5,
-            work_a_pair=work,
-        )
+        limits = Limits(settings.tol, float(settings.widest_gap), work)
         warm_bytes = self._bytes if values.is_kept else _WARM_BYTES * (1 + cost / FIXED_COST)
-        kernel = kernel._replace(warm_values=int(warm_bytes / values.dtype.itemsize))
+        kernel = kernel._replace(
+            price_of_a_value=(cost + FIXED_COST) / 5,
+            warm_values=int(warm_bytes / values.dtype.itemsize),
+        )
         scratch = values.take_scratch(self._size, self._bytes)
         count, spent = solve_pairs(
             kernel, values.rounding, self.pairs, numbers, limits, budget, scratch

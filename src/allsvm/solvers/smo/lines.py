@@ -27,6 +27,7 @@ class PairKernel(NamedTuple):
     starts: ndarray  # (classes + 1,), where each class's rows begin
     diagonal: ndarray  # (rows,)
     n_copies: ndarray  # (rows,), how many are equal to each; empty if no `squares` are wanted
+    price_of_a_value: float  # In multiply-adds, like all work.
     warm_values: int  # Beyond so many, lines are reused before fresh memory is.
 
 

@@ -42,12 +42,11 @@ def choose_newcomers(
     count, least, misses, side = 0, max(goal, _WORTH_A_LINE * (top - bottom)), 0, 0
     while count < chosen.size and misses < 2:
         k = place_of_largest(load(leaders, side * lanes))
-        if leaders[side * lanes + k % lanes] < -FAR / 2:  # None is left, and k means nothing.
-            slope = -FAR
-        elif side:
-            slope = top - residuals[k] + rows.waits_falling[k]
+        bars = rows.waits_falling if side else rows.waits_rising
+        if leaders[side * lanes + k % lanes] < -FAR / 2 or bars[k]:  # None is left.
+            slope = 0.0
         else:
-            slope = residuals[k] + rows.waits_rising[k] - bottom
+            slope = top - residuals[k] if side else residuals[k] - bottom
         if slope > least:
             # A free row is on both sides.
             rows.waits_rising[k] = rows.waits_falling[k] = -FAR

@@ -50,7 +50,6 @@ class Pairs(NamedTuple):
 class Limits(NamedTuple):
     tol: float
     widest_gap: float
-    price_of_a_value: float  # In multiply-adds, like all work.
     work_a_pair: float
 
 
@@ -154,7 +153,7 @@ def _solve(
         proof = prove(scratch, rounding, levels, masses)
         if pairs.finds_margin:
             tol = room = limits.tol * max(levels[1] - levels[0], 1e-300) / 2
-        of_lines = (scratch.counts[N_MADE] - lines_before) * size * limits.price_of_a_value
+        of_lines = (scratch.counts[N_MADE] - lines_before) * size * kernel.price_of_a_value
         allowed = min(limits.work_a_pair - of_lines, _price_of_newton(size, n_free)) - work
         aim = max(0.3 * room, min(0.8 * room, 0.95 * (room - proof.allowance)))
         if violation + proof.allowance <= room and proof.violation <= tol:
@@ -164,7 +163,7 @@ def _solve(
                 room = extra = min(tol / 2, 4 * max(proof.violation, 1e-9 * tol))
         elif proof.allowance > 0.65 * room and violation <= max(aim, proof.allowance / 30):
             status = TOO_COARSE
-        elif is_stuck or not allowed > 0:
+        elif is_stuck or not allowed > 0 or violation > FAR**0.5:
             status = UNFINISHED
         else:
             # In float32 it stops about where the true errors lie, far below their bound.

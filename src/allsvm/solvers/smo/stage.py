@@ -49,9 +49,12 @@ def run_stage(
         set_waiting(rows, k, whole.line_at[members[k] if shrinks else k] == NO_ROW)
 
     price = _PRICE_OF_A_STEP + _PRICE_OF_A_BYTE * length * rows.lines.itemsize
+    made_before = scratch.counts[N_MADE]
     n_steps, n_copied, lowest, needed, goal, taken = 0, 0, 0.0, NO_ROW, 0.0, 1
     while True:
-        most = int(min(steps_a_line * (16 + scratch.counts[N_MADE]), 1 + budget / price)) - n_steps
+        n_made = scratch.counts[N_MADE]
+        left = budget - (n_made - made_before) * size * kernel.price_of_a_value
+        most = int(min(steps_a_line * (16 + n_made), 1 + left / price)) - n_steps
         if needed == NO_ROW:
             if most <= 0:
                 break

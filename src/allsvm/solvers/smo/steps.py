@@ -84,7 +84,7 @@ def take_steps(
         if line_at[i] == NO_ROW:
             return i, count, lowest
         j, steepest = _best_partner(rows, first, last, i)
-        slope = np.float64(residuals[i] - residuals[j] + bars_falling[j])
+        slope = 0.0 if bars_falling[j] else np.float64(residuals[i] - residuals[j])
         if not (slope > goal or slope > 0 and residuals[i] - residuals[steepest] > goal):
             continue
         if line_at[j] == NO_ROW:

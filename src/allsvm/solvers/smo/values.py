@@ -39,7 +39,8 @@ class PairValues:
         self._data, self.space = data, data.space(dtype)
         space, points = self.space, self.space.embed(data.X, data.rows, workers)
         self._points, self._tiles_of = points, space
-        if not space.largest(points) < np.finfo(dtype).max ** 0.5:
+        self.largest = space.largest(points)
+        if not self.largest < np.finfo(dtype).max ** 0.5:
             raise OverflowError
         self.rounding = _rounding(data, space.depth, dtype, workers)
         # By class, and last those of NO_CLASS.
@@ -57,7 +58,7 @@ class PairValues:
             panels = panels_of(Features(none, None, diagonal[:0]), diagonal[:0], starts[:1])
         else:
             panels = panels_of(points, space.factor, starts)
-        self.lazy = PairKernel(panels, (none,) * 4, (0, 0), starts, diagonal, n_copies, 0)
+        self.lazy = PairKernel(panels, (none,) * 4, (0, 0), starts, diagonal, n_copies, 0.0, 0)
         self.is_kept = False  # For later fits, which will want the same lines.
         self._own: dict[int, ndarray] = {}  # By a group's first row.
         self._idle: list[Scratch] = []

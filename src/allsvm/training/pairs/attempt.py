@@ -13,6 +13,7 @@ from numpy import ndarray
 from scipy import sparse
 
 from allsvm.model.model import Certificate
+from allsvm.problem.kkt import FAR
 from allsvm.runtime.deadline import OutOfTime, abandoned_once
 from allsvm.solvers.precision import needs_float64
 from allsvm.solvers.settings import Round, Settings
@@ -83,6 +84,8 @@ class Attempt:
             values = PairValues(programs.data, programs.starts, np.dtype(precision), pool.workers)
             if pool.whole is not None:
                 pool.pair_values[precision], values.is_kept = values, len(self.pairs.status) == 1
+        if precision == "float32" and not values.largest * self.pairs.costs.sum() < FAR:
+            raise OverflowError  # A residual could.
         self.precision, on_done = precision, self._report if self.settings.on_round else None
         batch = Batch(values, self.pairs, self.settings, pool.workers, on_done)
         batch.solve(numbers, pool.cache_bytes // (1 if pool.whole is None else 2))
