@@ -9,6 +9,7 @@ from primals import QUADRATIC, Primal, assert_bounds_hold, outputs_of
 from reference import blobs, clouds, unified_primal
 from scipy import sparse
 from sklearn.datasets import make_classification
+from sklearn.exceptions import ConvergenceWarning
 
 from allsvm import SVC, NotSeparableError
 from allsvm.machines import Machine, Table
@@ -153,3 +154,11 @@ def test_a_clock_with_no_intercept_to_absorb_it_stands_in_for_one(n_classes):
     optimum, _ = unified_primal(X, y, 1.0)
     assert model.certificate_.converged and model.certificate_.gap < 1e-3
     assert_bounds_hold(model, optimum)
+
+
+def test_a_fit_that_stops_amid_newtons_rounds_returns_nearly_the_optimum():
+    X, y = make_classification(20000, 30, n_informative=10, random_state=0)
+    whole = SVC(10, kernel="linear", max_iter=40).fit(X, y)
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        stopped = SVC(10, kernel="linear", max_iter=whole.n_iter_[0] - 2).fit(X, y)
+    assert next(judged(stopped, X, y)).objective < 1.01 * whole.certificate_.dual

@@ -50,23 +50,17 @@ class PrimalAscent:
         self._is_hard = problem.has_hard_margin
         with abandoned_once(settings.is_overdue):
             check_time()
-            may_choose = settings.precision != "float64"
-            rows = backend.prepare(
-                may_choose and backend.rounds_within(settings.tol / 3, problem.row_costs)
-            )
-            largest = float(rows.norms.max())
-            self.problem = with_finite_costs(problem, largest) if self._is_hard else problem
+            may_round = backend.rounds_within(settings.tol / 3, problem.row_costs)
+            rows = backend.prepare(may_round and settings.precision != "float64")
+            scale = Scale(float(rows.norms.max()), 0.0, rows.constant, is_split=True)
+            self.problem = with_finite_costs(problem, scale.largest) if self._is_hard else problem
             self.state = State.zero(problem) if start is None else start.feasible_for(self.problem)
-            self.audit = (LinearAudit if backend.data.kernel.is_linear else ExplicitAudit)(
-                self.problem, backend
-            )
-            self.audit.note_reset(
-                np.dtype(float), Scale(largest, 0.0, rows.constant, is_split=True), self.state
-            )
+            kind = LinearAudit if backend.data.kernel.is_linear else ExplicitAudit
+            self.audit = kind(self.problem, backend)
+            self.audit.note_reset(np.dtype(float), scale, self.state)
             self._reduction = with_fewest_outputs(self.problem)
-            self._iterate = Iterate(
-                self._reduction.problem, rows, self.state.alpha, settings.tol, backend.workers
-            )
+            reduced, alpha = self._reduction.problem, self.state.alpha
+            self._iterate = Iterate(reduced, rows, alpha, settings.tol, backend.workers)
             self._first_offsets = self._iterate.offsets
             centre = self._take_start(is_cold=start is None)
             self._iterate.measure()
@@ -116,7 +110,10 @@ class PrimalAscent:
         for _ in range(_MOST_NEWTON_ROUNDS):
             if stopped_by := self.settings.limit_reached(self.rounds):
                 return stopped_by
-            self._has_model_of_alpha = self._newton.improve(0.8 * aim, self.settings)
+            settings = self.settings
+            is_half_time = 2 * time.monotonic() > settings.began + settings.deadline
+            may_stop = self._keeps_best and (is_half_time or self._is_near_max_rounds())
+            self._has_model_of_alpha = self._newton.improve(0.8 * aim, settings, may_stop)
             self._end_round()
             if self._has_model_of_alpha and self.violation <= aim:
                 self._suggest_weights()
@@ -157,10 +154,12 @@ class PrimalAscent:
         if settings.on_round is not None:
             seconds = time.monotonic() - settings.began
             settings.on_round(Round(self.rounds, seconds, self.violation, self._gap(), self.state))
-        is_near_limit = 0 <= settings.max_rounds < self.rounds + _ROUNDS_OFFERED
-        is_due = is_near_limit or (settings.deadline < np.inf and self.best.is_due_an_offer)
-        if self._keeps_best and is_due:
+        is_due = settings.deadline < np.inf and self.best.is_due_an_offer
+        if self._keeps_best and (is_due or self._is_near_max_rounds()):
             self._offer()
+
+    def _is_near_max_rounds(self) -> bool:
+        return 0 <= self.settings.max_rounds < self.rounds + _ROUNDS_OFFERED
 
     def _gap(self) -> float:
         """An estimate, which takes the weights to be those of the multipliers."""
@@ -177,9 +176,9 @@ class PrimalAscent:
 
     def all_scores(self) -> ndarray:
         iterate = self._iterate
-        scores = (
-            iterate.scores if self._has_model_of_alpha else iterate.scores_of(self._newton.of_alpha)
-        )
+        scores = iterate.scores
+        if not self._has_model_of_alpha:
+            scores = iterate.scores_of(self._newton.of_alpha)
         scores = self._reduction.expand(scores.T.copy())
         if self.problem.offsets is not None:
             scores -= self._reduction.expand(self._first_offsets.T)

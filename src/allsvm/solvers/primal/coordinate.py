@@ -60,14 +60,11 @@ class CoordinateRounds:
         now, unit = self._progress, iterate.unit
         # A few far rows can violate by hundreds, and the others must not wait for them.
         now["goal"], now["work"] = np.maximum(_STAGE * np.minimum(worst, 3 * unit), aim / 2), 0
-        now["trusted"] = 2 * (
-            unit if chosen.all() else np.minimum(np.maximum(worst, unit / 100), unit)
-        )
+        now["trusted"] = 2 * np.minimum(unit if chosen.all() else worst + unit / 100, unit)
         now["turn"] = now["length"] = now["is_full"] = now["has_begun"] = 0
         numbers = (worst > aim).nonzero()[0].tolist()
-        iterate.for_programs(
-            partial(self._sweep, most_work / len(numbers), settings), numbers, chosen
-        )
+        sweep = partial(self._sweep, most_work / len(numbers), settings)
+        iterate.for_programs(sweep, numbers, chosen)
         self.spent += now["work"].sum() + iterate.pass_price
 
     def _sweep(self, most_work: float, settings: Settings, t: int, places: ndarray) -> None:
@@ -79,9 +76,8 @@ class CoordinateRounds:
             momentum[0] = self._velocity[places]
         by_row = np.empty(len(working.rows), np.uint32), np.empty(len(working.rows))
         by_output = centre, centre.copy(), np.empty(len(centre))
-        sweep = Sweep._make(
-            (*by_row, *by_output, *np.empty((2, iterate.alpha.shape[1])), *momentum)
-        )
+        by_constraint = np.empty((2, iterate.alpha.shape[1]))
+        sweep = Sweep._make((*by_row, *by_output, *by_constraint, *momentum))
         sweep_price = 4 * count * (len(places) + 1) * now["read_price"]
         sweeps = _PASSES_A_ROUND * iterate.pass_price / sweep_price
         now["sweeps_left"] = min(max(sweeps, 3 if has_momentum else 2), 100)

@@ -26,6 +26,8 @@ _CONSTANT_SHARE = 0.05
 _MOST_MEDIANS = 30
 # Separate programs get a thread each from this price of a pass. Less is mostly Python.
 _PRICE_FOR_THREADS = 2e7
+# What the Python around one round costs.
+PRICE_OF_CALLS = 2e6
 
 
 class Iterate:
@@ -58,19 +60,14 @@ class Iterate:
         self.least_cost = float(costs.min(initial=self.mean_cost, where=costs > 0))
         self.unit = _unit_of(problem, self.typical_norm)
         # With a small C, multipliers are too small to move the intercept unless it is large.
-        square = (
-            max(_CONSTANT_SHARE * self.typical_norm, 0.05 * self.unit / self.mean_cost)
-            * problem.fit_intercept
-        )
-        self.constant = rows.dense[:, rows.constant] = float(rows.dense.dtype.type(square**0.5))
+        square = max(_CONSTANT_SHARE * self.typical_norm, 0.05 * self.unit / self.mean_cost)
+        self.constant = float(rows.dense.dtype.type(square**0.5)) * problem.fit_intercept
+        rows.dense[:, rows.constant] = self.constant
         self.n_programs = n_outputs if has_separate_outputs(program) else 1
         self.table, own = program.constraints, n_outputs // self.n_programs
         if self.n_programs > 1:
             self.table = self.table._replace(outputs=0 * self.table.outputs, metric=np.ones(1))
-        n_weighted, norms = (
-            own - program.n_outputs + program.n_weighted,
-            rows.norms + self.constant**2,
-        )
+        n_weighted, norms = min(own, self.table.n_weighted), rows.norms + self.constant**2
         self.rows = rows._replace(norms=norms, n_outputs=own, n_weighted=n_weighted)
         pitch = width + rows.n_rare * (self.n_programs > 1)
         self.at_constant = slice(rows.constant, n_outputs * pitch, pitch)
@@ -82,7 +79,7 @@ class Iterate:
         self._tasks, n_entries = tasks(n_rows, width + n_outputs), len(rows.values) / n_rows
         self.read_price = 4 * width + 80 + 60 * n_entries
         of_scores = n_outputs * (1.5 * width + 20 * n_entries)
-        self.pass_price = n_rows * (of_scores + 100 * alpha.shape[1] + 200) + 2e6
+        self.pass_price = n_rows * (of_scores + 100 * alpha.shape[1] + 200) + PRICE_OF_CALLS
         self.has_threads = self.n_programs > 1 and self.pass_price > _PRICE_FOR_THREADS
 
     @property

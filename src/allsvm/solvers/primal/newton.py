@@ -13,7 +13,7 @@ from allsvm.runtime.threads import Workers
 from allsvm.solvers.primal.conjugate import ConjugateGradients
 from allsvm.solvers.primal.direction import prices
 from allsvm.solvers.primal.features import make_canonical
-from allsvm.solvers.primal.iterate import Iterate
+from allsvm.solvers.primal.iterate import PRICE_OF_CALLS, Iterate
 from allsvm.solvers.primal.moves import Scratch, room_for_moves, scratch_for
 from allsvm.solvers.primal.newton_steps import (
     NEEDS_DIRECTION,
@@ -50,20 +50,16 @@ class NewtonRounds:
         rows, table, count = iterate.rows, iterate.table, iterate.n_programs
         self.iterate, self._table, self._rows = iterate, table, rows
         self._progress = now = np.zeros(count, PROGRESS)
-        now["longest"], now["read_price"] = (
-            iterate.largest_norm**0.5 + iterate.constant,
-            iterate.read_price,
-        )
+        now["longest"] = iterate.largest_norm**0.5 + iterate.constant
+        now["read_price"] = iterate.read_price
         now["iterations"], now["most_sigma"] = 30, FAR
         now["largest_factor"] = min(_LARGEST_FACTOR, len(iterate.weights) // count)
         now["n_solved"] = rows.n_outputs - (rows.n_outputs > 1 and sums_to_zero(iterate.problem))
 
     def price_of_a_step(self, n_free: int) -> float:
         iterate, table, n_programs = self.iterate, self._table, len(self._progress)
-        count, n_kinds = (
-            min(n_free, len(iterate.weights)) // n_programs,
-            table.margins.size // n_programs,
-        )
+        count = min(n_free, len(iterate.weights)) // n_programs
+        n_kinds = table.margins.size // n_programs
         entries = count * (table.outputs.shape[2] + table.shared_outputs.shape[1])
         *factored, iterated = prices(self._rows, count, entries, n_kinds, self._progress[0])
         # Where coordinate steps crawl, so do conjugate gradients.
@@ -80,24 +76,25 @@ class NewtonRounds:
         now["sigma"] = _FIRST_SIGMA * size / min(max(iterate.violation, 0.03 * unit), unit)
         if problem.program.is_squared:
             now["most_sigma"] = most = 2 * problem.row_costs.max() * self._table.costs.max()
-            now["sigma"] = (
-                1e6 * most if iterate.mean_cost * norm < _GENTLE_COST else _GENTLE_COST / norm
-            )
+            is_gentle = iterate.mean_cost * norm < _GENTLE_COST
+            now["sigma"] = 1e6 * most if is_gentle else _GENTLE_COST / norm
         now["most_imbalance"] = 1e-7 * iterate.constant * min(iterate.least_cost, size)
-        now["enough_work"], now["change"] = (
-            _PASSES_A_ROUND * max(iterate.pass_price / len(now), 2e6),
-            FAR,
-        )
+        now["enough_work"] = _PASSES_A_ROUND * max(iterate.pass_price / len(now), PRICE_OF_CALLS)
+        now["change"] = FAR
         self._before, self._mobility = iterate.violations.copy(), np.zeros_like(iterate.violations)
         self._caution, self._is_solved = 1.0 if iterate.alpha.any() else 10.0, [False] * len(now)
         workers = Workers() if iterate.has_threads else iterate.workers
         self._conjugate = ConjugateGradients(self._table, self._rows, workers)
         self._spare: list[tuple[Scratch, ndarray]] = []
 
-    def improve(self, aim: float, settings: Settings) -> bool:
-        """One round. Returns whether it has solved its working set."""
+    def improve(self, aim: float, settings: Settings, may_stop: bool) -> bool:
+        """One round. Returns whether it has solved its working set.
+
+        A fit that stops returns Σ β x. Where it `may_stop`, more steps keep that near the weights.
+        """
         iterate, now, chosen = self.iterate, self._progress, self._choose(aim)
         now["aim"], now["work"], now["has_direction"] = aim, 0, False
+        now["most_residual"] = iterate.unit if may_stop else FAR
         worst = enumerate(iterate.by_program)
         numbers = [t for t, violation in worst if violation > aim or not self._is_solved[t]]
         ends = iterate.for_programs(partial(self._take_steps, settings), numbers, chosen)
@@ -106,16 +103,12 @@ class NewtonRounds:
 
     def _take_steps(self, settings: Settings, t: int, places: ndarray) -> int:
         iterate, now, table, rows = self.iterate, self._progress[t], self._table, self._rows
-        size, width = len(iterate.weights) // len(self._progress), rows.dense.shape[1]
-        own = slice(t * size, (t + 1) * size)
-        weights, of_alpha = iterate.weights[own], self.of_alpha[own]
+        weights, of_alpha = self._weights_of(t)
         try:
             scratch, like_weights = self._spare.pop()
         except IndexError:
-            scratch, like_weights = (
-                scratch_for(table, rows, now["largest_factor"]),
-                np.empty((3, size)),
-            )
+            scratch = scratch_for(table, rows, now["largest_factor"])
+            like_weights = np.empty((3, len(weights)))
         working, moves = iterate.working_set(places), room_for_moves(table, len(places))
         like_alpha = *np.empty((5, len(places))), np.empty(len(places), bool)
         vectors = Vectors._make((weights, of_alpha, *like_weights, *like_alpha))
@@ -130,20 +123,28 @@ class NewtonRounds:
         self._spare.append((scratch, like_weights))
         iterate.alpha.put(places, working.alpha)
         if status == SOLVED:
-            if iterate.sums_cancel():  # Then the weights are the better sums, within rounding.
-                beta = iterate.problem.beta(iterate.alpha)[:, t * rows.n_outputs :][
-                    :, : rows.n_outputs
-                ]
-                rounding = rounding_of_sums(beta, iterate.largest_features).ravel()
-                make_canonical(table, rows, of_alpha)
-                np.copyto(of_alpha, weights, where=np.abs(weights - of_alpha) < rounding / 4)
-            at_constant = slice(rows.constant, rows.n_outputs * width, width)
-            weights[:], weights[at_constant] = of_alpha, weights[at_constant].copy()
-            make_canonical(table, rows, weights)
+            self._take_sums(t)
             if self._is_solved[t]:  # The last solution did not hold. A lower σ rounds less.
                 now["sigma"] /= 2
         self._is_solved[t] = status == SOLVED
         return status
+
+    def _weights_of(self, t: int) -> tuple[ndarray, ndarray]:
+        """Those of one program, and its Σ β x."""
+        count = self.iterate.n_programs
+        return self.iterate.weights.reshape(count, -1)[t], self.of_alpha.reshape(count, -1)[t]
+
+    def _take_sums(self, t: int) -> None:
+        """Make a program's weights Σ β x, but for the constant's."""
+        iterate, rows, (weights, of_alpha) = self.iterate, self._rows, self._weights_of(t)
+        make_canonical(self._table, rows, of_alpha)
+        if iterate.sums_cancel():  # Then the weights are the better sums, within rounding.
+            beta = np.hsplit(iterate.problem.beta(iterate.alpha), iterate.n_programs)[t]
+            rounding = rounding_of_sums(beta, iterate.largest_features).ravel()
+            np.copyto(of_alpha, weights, where=np.abs(weights - of_alpha) < rounding / 4)
+        width = rows.dense.shape[1]
+        at_constant = slice(rows.constant, rows.n_outputs * width, width)
+        weights[:], weights[at_constant] = of_alpha, weights[at_constant].copy()
 
     def _choose(self, aim: float) -> ndarray:
         """The multipliers that would violate if their gradients moved about as they last did."""

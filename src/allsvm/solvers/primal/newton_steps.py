@@ -38,6 +38,7 @@ PROGRESS = np.dtype(
         ("damping", float),  # See moves.py.
         ("most_sigma", float),  # What σ amounts to at most, under a squared loss.
         ("aim", float),
+        ("most_residual", float),  # At an update, times `longest`.
         ("most_imbalance", float),  # In the constant's part of the residual.
         ("longest", float),  # The largest ‖x‖.
         ("trusted", float),  # How far gradients may move before the working set is in doubt.
@@ -99,7 +100,8 @@ def take_steps(
             is_futile = moved < 1e-3 * now.aim and now.residual > before / 2
             is_exact = is_futile or (is_balanced and now.residual * now.longest < now.aim / 20)
             is_rough = decrement * now.sigma < _ROUGHNESS * now.squares and now.change > now.aim
-            is_update = has_stepped and (is_exact or is_rough)
+            is_close = now.residual * now.longest < now.most_residual
+            is_update = has_stepped and (is_exact or (is_rough and is_close))
             if is_update:
                 _copy(vectors.following, working.alpha)
                 _copy(vectors.of_following, vectors.of_alpha)
