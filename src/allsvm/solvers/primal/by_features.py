@@ -20,7 +20,7 @@ from allsvm.solvers.primal.proximal import sigma_of
 from allsvm.solvers.primal.working import Working
 
 
-@compiled(inner=True)
+@compiled(inner=True, inline=False)
 def factorise_by_features(
     table: Constraints, rows: Rows, moves: Moves, scratch: Scratch, now: Any
 ) -> None:
@@ -104,7 +104,7 @@ def _centre_matrix(matrix: ndarray, size: int, stride: int, used: int) -> None:
             centre_outputs(matrix[k * stride + i : size * stride : used * stride])
 
 
-@compiled(inner=True)
+@compiled(inner=True, inline=False)
 def update_by_features(
     table: Constraints,
     rows: Rows,

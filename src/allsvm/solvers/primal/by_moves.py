@@ -19,7 +19,7 @@ from allsvm.solvers.primal.moves import (
 )
 
 
-@compiled(inner=True)
+@compiled(inner=True, inline=False)
 def solve_by_moves(
     table: Constraints, rows: Rows, moves: Moves, scratch: Scratch, now: Any, vector: ndarray
 ) -> None:

@@ -28,7 +28,7 @@ _LONGEST_WAIT = 2e10
 _MOST_FOR_WOODBURY = 1e9
 
 
-@compiled(inner=True)
+@compiled(inner=True, inline=False)
 def find_direction(
     table: Constraints,
     rows: Rows,

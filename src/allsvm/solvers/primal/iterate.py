@@ -123,7 +123,7 @@ class Iterate:
     def measure(self) -> None:
         problem, intercept, weights = self.problem, self.intercept, self._for_products(self.weights)
         of_rows = problem.labels, problem.row_costs, self.alpha, self.scores
-        given = problem.constraints, *of_rows, intercept
+        given = problem.constraints, *of_rows, intercept[None]
 
         def run(span: slice) -> ndarray:
             self._score(*weights, span, self.scores)
@@ -200,14 +200,19 @@ def _scan(
     scratch: ndarray,
     violations: ndarray,
 ) -> None:
-    """Fill in the violations of these rows. The last line of `scratch` gets each column's worst."""
+    """Fill in the violations of these rows. The last line of `scratch` gets each column's worst.
+
+    `intercept` is a matrix of one row, like that of `scores`.
+    """
     y, n_columns = np.uint64(len(table.margins)), np.uint64(alpha.shape[1])
     margins, each, worst = scratch[0], scratch[1], scratch[2]
     for i in range(np.uint64(first), np.uint64(last)):
         if np.uint64(labels[i]) != y:
-            y, moved = np.uint64(labels[i]), intercept[None]
+            y = np.uint64(labels[i])
             for j in range(n_columns):
-                of_intercept = shared_part(table, y, moved, 0) + own_part(table, y, j, moved, 0)
+                of_intercept = shared_part(table, y, intercept, 0) + own_part(
+                    table, y, j, intercept, 0
+                )
                 margins[j] = table.margins[y, j] - of_intercept
         shared = shared_part(table, y, scores, i)
         if table.is_max:

@@ -73,12 +73,12 @@ def is_free(alpha: float, upper: float) -> bool:
     return (alpha > 0) & (alpha < upper)
 
 
-@compiled(inner=True)
+@compiled(inner=True, inline=False)
 def find_moves(
     table: Constraints, working: Working, alpha: ndarray, sigma: float, moves: Moves, n_kinds: int
 ) -> int:
     """Returns how many there are."""
-    free, n_free, count, entry, k, is_full = moves.order, 0, 0, 0, -1, False
+    free, n_free, count, entry, k, is_full = moves.order, 0, np.int64(0), 0, -1, False
     for v in range(alpha.size):  # With no branch, which could not be foreseen.
         free[n_free] = v
         n_free += is_free(alpha[v], working.upper[v])
@@ -175,7 +175,7 @@ def add_product(
         add_move(rows, moves, m, total, moves.sigmas[m] * read_move(rows, moves, m, vector))
 
 
-@compiled(inner=True)
+@compiled(inner=True, inline=False)
 def group(keys: ndarray, n_keys: int, order: ndarray, ends: ndarray) -> None:
     """A counting sort. The places of each key's entries are in `order`, up to its `ends`."""
     total = 0

@@ -45,7 +45,7 @@ def step_under_max(
     return is_full
 
 
-@compiled
+@compiled(inner=True, inline=False)
 def follow(
     is_max: bool,
     working: Working,

@@ -176,7 +176,7 @@ def _shuffle(order: ndarray, random: np.uint64) -> np.uint64:
     return random
 
 
-@compiled(inner=True)
+@compiled(inner=True, inline=False)
 def _step_rows(
     table: Constraints,
     rows: Rows,

@@ -83,7 +83,7 @@ def _fill(
     return k + 1
 
 
-@compiled
+@compiled(inner=True, inline=False)
 def read_all(
     table: Constraints, rows: Rows, working: Working, weights: ndarray, values: ndarray
 ) -> None:
@@ -95,7 +95,7 @@ def read_all(
             values[v] = shared + read_own(table, y, working.columns[v], rows, i, weights)
 
 
-@compiled
+@compiled(inner=True, inline=False)
 def add_changes(
     table: Constraints, rows: Rows, working: Working, old: ndarray, new: ndarray, weights: ndarray
 ) -> None:
