@@ -15,7 +15,7 @@ from allsvm.runtime.compiled import compiled
 # run's scratch would leave the core's first cache.
 RUN_LENGTH = 512
 # Fewer fill no vector, and are quicker read a row at a time.
-_SHORT_RUN = 12
+_SHORT_RUN = 16
 
 
 class Constraints(NamedTuple):
@@ -85,15 +85,17 @@ def gradients(
 def fill_gradients(
     table: Constraints, labels: ndarray, scores: ndarray, intercept: ndarray, gradient: ndarray
 ) -> None:
-    scratch = np.empty((2, max(RUN_LENGTH, len(scores))))
+    scratch, tile = np.empty((2, RUN_LENGTH)), np.empty((_SHORT_RUN, len(scores)))
     start = 0
     while start < labels.size:
         y, stop = labels[start], end_of_run(labels, start, labels.size)
         if stop - start < _SHORT_RUN:
+            stop = min(start + _SHORT_RUN, labels.size)
+            for t in range(len(scores)):
+                for i in range(start, stop):
+                    tile[i - start, t] = scores[t, i] + intercept[t]
             for i in range(start, stop):
-                for t in range(len(scores)):
-                    scratch[0, t] = scores[t, i] + intercept[t]
-                _fill_row(table, y, scratch[0], gradient[i])
+                _fill_row(table, labels[i], tile[i - start], gradient[i])
             start = stop
             continue
         shared, line = scratch[0, : stop - start], scratch[1, : stop - start]

@@ -42,7 +42,7 @@ class DualAscent:
     def converge(self, aim: float) -> str | None:
         """Go on until Σβ = 0 and no row at all violates by more than `aim`."""
         target, last = 0.9 * aim, np.inf  # Balancing moves the scores a little.
-        while not (stopped_by := self._rounds_until(target)):
+        while not (stopped_by := self._rounds_until(target, aim)):
             if not (is_exact := not self.problem.fit_intercept or self.penalty.is_exact()):
                 self._balance()
             if self.block.violation > aim:
@@ -55,10 +55,13 @@ class DualAscent:
                 break
         return stopped_by
 
-    def _rounds_until(self, ceiling: float) -> str | None:
+    def _rounds_until(self, ceiling: float, aim: float) -> str | None:
         """Solve a block, apply its change and choose the next, until no active row violates."""
         watch = StallWatch(self.rounds)
         while self._violation() > (target := self.precision.leaving_room(ceiling)):
+            is_near = self._violation() <= self.precision.leaving_room(aim)
+            if is_near and ceiling >= 0.9 * aim and self.penalty.is_exact():
+                break  # No room need be left for balancing.
             if stopped_by := self.settings.limit_reached(self.rounds) or self._unstall(watch):
                 return stopped_by
             block, imbalance = self.block, self.penalty.violation()
@@ -69,7 +72,7 @@ class DualAscent:
                 self.working_set.grow(len(change.rows))
                 self.rounds += 1
                 self._apply_and_choose(change)
-            self.penalty.adapt(imbalance, self.block.violation, target, self.rounds)
+            self.penalty.adapt(imbalance, self.block.violation, target)
             self._end_round(change)
         return None
 

@@ -9,6 +9,10 @@ from allsvm.problem.constraints import Constraints
 from allsvm.problem.kkt import softness, upper_bound
 from allsvm.runtime.compiled import compiled
 
+# A row brings in about so many idle multipliers, and twice as many as it has in use. Among
+# hundreds of classes all its rivals violate at first, and few will matter.
+_FEWEST_NEW = 32
+
 
 class BlockArrays(NamedTuple):
     """A block as compiled code reads it. All from `alpha` on change in place."""
@@ -53,21 +57,26 @@ def choose_active(
     violations: ndarray,
     weights: ndarray,
     reach: float,
-) -> ActiveMultipliers:
-    """Those whose violation, times their row's weight, is above −`reach`.
+) -> tuple[ActiveMultipliers, bool]:
+    """Those whose violation, times their row's weight, is above −`reach`, and whether that
+    is all that violate.
 
     `gradient` and `violations` are (rows, constraints). It sets neither `cells` nor `own_values`.
     """
-    (n_rows, n_columns), n_own, count = gradient.shape, table.outputs.shape[2], 0
+    (n_rows, n_columns), n_own = gradient.shape, table.outputs.shape[2]
+    bars, starts = np.empty(n_rows), np.empty(n_rows + 1, np.uint32)
+    count, is_complete = 0, True
     for i in range(n_rows):
-        bar = -reach / weights[i]
-        for j in range(n_columns if block.violations[i] > bar else 0):
-            count += violations[i, j] > bar
+        bars[i], starts[i] = -reach / weights[i], count
+        if block.violations[i] > bars[i]:
+            bars[i], n = _raised_bar(violations[i], block.alpha[i], bars[i], block.violations[i], i)
+            count, is_complete = count + n, is_complete & (bars[i] <= 0)
+    starts[n_rows] = count
     # One more, for what is written before it is known to be wanted.
     rows, columns = np.empty(count + 1, np.uint32), np.empty(count + 1, np.uint32)
     terms = n_own + table.shared_outputs.shape[1], count
     active = ActiveMultipliers(
-        np.empty(n_rows + 1, np.uint32),
+        starts,
         rows[:count],
         columns[:count],
         np.empty(count),
@@ -80,15 +89,45 @@ def choose_active(
         np.empty(terms, block.gram.dtype),
         np.empty(terms, np.uint32),
     )
-    v = np.uint64(0)
     for i in range(n_rows):
-        active.starts[i], bar = v, -reach / weights[i]
-        for j in range(n_columns if block.violations[i] > bar else 0):
+        v, bar = np.uint64(starts[i]), -reach / weights[i]
+        for j in range(n_columns if v < starts[i + 1] else 0):
             rows[v], columns[v] = i, j
-            v += np.uint64(violations[i, j] > bar)
-    active.starts[n_rows] = count
+            v += np.uint64(violations[i, j] > (bar if block.alpha[i, j] else bars[i]))
     _copy_codes(table, block, gradient, weights, active)
-    return active
+    return active, is_complete
+
+
+@compiled
+def _raised_bar(
+    violations: ndarray, alpha: ndarray, least: float, worst: float, seed: int
+) -> tuple[float, int]:
+    """What one row's idle multipliers must pass, and how many of all are then active.
+
+    Where they are too many, it shifts their violations a little, so that none are equal.
+    """
+    n_used, n_idle = 0, 0
+    for j in range(alpha.size):
+        n_used += (violations[j] > least) & (alpha[j] != 0)
+        n_idle += (violations[j] > least) & (alpha[j] == 0)
+    most = _FEWEST_NEW + 2 * n_used
+    if n_idle <= 2 * most:
+        return least, n_used + n_idle
+    spread = (worst - least) / 2**16 / 100
+    for j in range(alpha.size):
+        violations[j] += spread * ((j * 40503 + seed * 25173) & 0xFFFF) * (alpha[j] == 0)
+    low, high = least, worst + (worst - least) / 50
+    for turn in range(24):
+        middle, count = (low + high) / 2 if turn else low, 0
+        for j in range(alpha.size):
+            count += (violations[j] > middle) & (alpha[j] == 0)
+        if count >= most // 2:
+            low, n_idle = middle, count
+        else:
+            high = middle
+        if n_idle <= most:
+            break
+    return low, n_used + n_idle
 
 
 @compiled

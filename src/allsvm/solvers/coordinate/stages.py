@@ -39,7 +39,9 @@ _REACH = 0.2
 # Beyond so many margins a block's rows all pull one way. With the usual ρ they would run up a Σβ
 # that harms other rows more than the block helps, so ρ is this many typical squared distances.
 _FAR_OFF, _FAR_RHO = 4.0, 2.0
-# The same share for a stage after which Σβ is made exact. It doubles whenever that was too soon.
+# Among blocks, bounds count as this many times smaller: a looser Σβ costs rounds at a small C.
+_AMONG_BLOCKS = 5
+# ρ's share of that distance just before Σβ is made exact. It doubles whenever that was too soon.
 _CLOSING_RHO = 0.2
 # Making it exact may move one multiplier's own gradient by so many times the goal.
 _NUDGE = 3.0
@@ -83,14 +85,15 @@ def ascend(
     price_of_measuring = 3.0 * PRICE_OF_A_GRADIENT * gradient.size + 4e5
     # Blocks differ, and Σβ outlives them, so most of their scale is that of the earlier ones.
     earlier = 0.0 if task.is_whole else pace.typical
-    goal, spent, left, curvature, share = task.goal, 0.0, np.inf, 1.0, 0.0
+    goal, spent, is_done, curvature, share = task.goal, 0.0, False, 1.0, 0.0
     n_closings, roam, most_roam = 0, 0.0, task.unit * (100 if task.is_whole else 0.1)
+    travelled, radius = np.zeros(block.intercept.size), 0.0
     while True:
         excess = largest_imbalance(table.metric, block.imbalance)
         pull = VIOLATION_PER_PULL * pace.rho * excess
         largest = max(_measure(table, block, block.scores, gradient, violations), pull)
-        if left <= goal and goal > task.closes_at:  # A later block sees to what it has not seen.
-            return left, goal, spent, pace
+        if is_done:  # A later block sees to what the last stage has not seen.
+            return min(largest, goal), goal, spent, pace
         if spent and (spent >= task.budget or not (largest > goal or 0 < roam < most_roam)):
             return largest, goal, spent, pace
 
@@ -99,7 +102,6 @@ def ascend(
         weights = _weights(centre, 2 * typical + pace.rho)
         worst = max(_largest_product(weights, block.violations), pull)
         if not spent:
-            goal = max(task.share * worst, goal)
             share = _FAR_RHO if worst > _FAR_OFF * task.unit and not task.is_whole else 0.0
             # Far from the optimum, later blocks are more likely to undo a step than to extend it.
             curvature = 1 / task.overshoot if worst < task.unit else 1.0
@@ -118,24 +120,33 @@ def ascend(
                 scores = _centred_scores(table, block, centre.own, curvature)
                 _measure(table, block, scores, gradient, violations)
                 worst = max(_largest_product(weights, block.violations), pull)
-            travel = max(2 * trust_radius(worst, task.unit), roam)
+            # A class may have no row in this block, and then nothing here stops its intercept.
+            if task.is_whole or goal <= task.closes_at and spent or not radius:
+                radius = (2 if task.is_whole else 1) * trust_radius(worst, task.unit)
+                for t in range(travelled.size):
+                    travelled[t] = 0
+            travel = max(radius, roam)
+        if not spent:
+            goal = max(task.share * worst, goal)
         if task.has_intercept:
-            rho = rho_for(centre, typical, min(worst, task.unit), task.mean_cost, task.least_rho)
+            cost = task.mean_cost / (1 if task.is_whole else _AMONG_BLOCKS)
+            rho = rho_for(centre, typical, min(worst, task.unit), cost, task.least_rho)
 
         aim = goal if _STAGE * worst < 3 * goal else _STAGE * worst
         closes = aim <= task.closes_at and task.has_intercept
         least = _CLOSING_RHO * 2 ** min(n_closings, 3) if closes else share * task.has_intercept
+        penalty = max(rho, least * typical)
         stage = Stage(
             worst,
             aim,
             aim <= goal,
             curvature,
-            max(rho, least * typical),
-            travel,
+            penalty,
+            max(travel, penalty * excess) if travel else 0.0,  # Or Σβ could grow for ever.
             0.0 if closes else error,  # Balancing takes away about what centring adds.
             _NUDGE * goal * closes,
         )
-        active = choose_active(
+        active, is_complete = choose_active(
             table, block, gradient, violations, weights, max(_REACH * worst, roam)
         )
         for v in range(active.rows.size):
@@ -144,13 +155,14 @@ def ascend(
         price += price_of_measuring
         budget = max(_SETUPS_A_STAGE * price, _GROWTH * (spent + task.spent))
         budget = min(budget, max(task.budget - spent, price))
-        left, work, n_steps = sweep(table, block, active, cells, stage, budget)
+        left, work, n_steps = sweep(table, block, active, cells, stage, travelled, budget)
         spent, pace = spent + price + work, Pace(rho, centre.own, typical, n_steps)
+        is_done = goal > task.closes_at and (left <= goal or not n_steps)
         catch_up(table, block, active, cells, curvature, gradient)
 
         # Where no multiplier that it can see takes up Σβ, the intercept must look further afield.
         roam = 0.0
-        if closes and left <= aim:
+        if closes and left <= aim and is_complete:
             if travel and not can_balance(block, active, stage.nudge):
                 roam = 2 * travel
             else:

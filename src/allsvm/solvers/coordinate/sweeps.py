@@ -34,6 +34,8 @@ _DUE, _WORTH_A_MOVE = 0.44, 0.5
 _CHUNK = 16
 # The steps between two leaps, for each free multiplier. With fewer, their noise is extrapolated.
 _STEPS_A_LEAP = 0.15
+# After so many moves of the intercept, a stage leaves Σβ to the next.
+_MOST_PULLS = 100
 
 
 class Stage(NamedTuple):
@@ -44,7 +46,7 @@ class Stage(NamedTuple):
     is_checked: bool  # Whether a sweep with no steps must show that they have.
     curvature: float  # The kernel is taken to be so many times what it is.
     rho: float
-    travel: float  # How far the method of multipliers may move the intercept in all.
+    travel: float  # How far the method of multipliers may take each intercept.
     centring_error: float  # How far a gradient can be from the true one, for each unit of Σβ.
     nudge: float  # If above zero, they end only once `can_balance`.
 
@@ -63,9 +65,13 @@ def sweep(
     active: ActiveMultipliers,
     cells: Cells,
     stage: Stage,
+    travelled: ndarray,
     budget: float,
 ) -> tuple[float, float, int]:
-    """Returns the violation that is left, the multiply-adds spent, and the number of steps."""
+    """Returns the violation that is left, the multiply-adds spent, and the number of steps.
+
+    `travelled` is how far each intercept has already been taken, and grows.
+    """
     count, goal, travel, worst = active.rows.size, stage.goal, stage.travel, stage.worst
     chunks, queue = np.empty(-(-count // _CHUNK), np.uint32), np.empty(count + 1, np.uint32)
     for k in range(chunks.size):
@@ -74,13 +80,13 @@ def sweep(
     scratch = _Scratch(aligned_zeros(cells.moves, count), chunks, queue, row)
     pulls, least_due = np.zeros((3, block.intercept.size)), (0.6 if travel else 0.95) * goal
     seed, spent, is_check = np.int64(budget) & 0xFFFF, 0.0, False
-    n_steps = last_leap = n_leaps = n_free = n_landed = 0
+    n_steps = last_leap = n_leaps = n_free = n_landed = n_pulls = 0
     while True:
         due, seed = FAR if is_check else max(_DUE * worst, least_due), shuffle(chunks, seed)
         worst, taken, landed, work = _sweep(table, block, active, cells, stage, scratch, due)
         n_steps, n_landed = n_steps + taken, n_landed + landed
         spent += work + PRICE_OF_A_STEP + PRICE_OF_A_GRADIENT * count
-        excess = largest_imbalance(table.metric, block.imbalance) if travel > 0 else 0.0
+        excess = _excess(table, block, travelled, travel) if n_pulls < _MOST_PULLS else 0.0
         left = max(worst + stage.centring_error * excess, VIOLATION_PER_PULL * stage.rho * excess)
         is_stuck = left <= goal and excess > 0 and stage.nudge > 0
         is_stuck = is_stuck and not can_balance(block, active, stage.nudge)
@@ -104,10 +110,10 @@ def sweep(
             )
 
         # The multiplier of Σβ = 0 is updated as soon as that is a fair part of what is wrong.
-        if travel > 0 and (worst <= goal or stage.rho * excess > _DUE * worst):
-            most = travel if is_stuck else max(worst, goal)
-            moved = _pull_intercept(table, block, cells, trail, pulls, stage.rho, most)
-            travel -= max(moved, stage.travel / 100)
+        if excess and (worst <= goal or stage.rho * excess > _DUE * worst):
+            most, n_pulls = travel if is_stuck else max(worst, goal), n_pulls + 1
+            _choose_pulls(block.imbalance, pulls, stage.rho, most, travelled, travel)
+            _pull_intercept(table, block, cells, trail, pulls[0])
 
 
 @compiled
@@ -217,29 +223,40 @@ def can_balance(block: BlockArrays, active: ActiveMultipliers, nudge: float) -> 
 
 
 @compiled
-def _pull_intercept(
-    table: Constraints,
-    block: BlockArrays,
-    cells: Cells,
-    trail: Trail,
-    pulls: ndarray,
-    rho: float,
-    most: float,
-) -> float:
-    """Move it by ρ·Σβ, and return how far. Where an output's Σβ stays put, its moves double.
+def _excess(table: Constraints, block: BlockArrays, travelled: ndarray, travel: float) -> float:
+    """The largest Σβ of an output whose intercept may still follow it."""
+    largest_imbalance(table.metric, block.imbalance)
+    largest = 0.0
+    for t in range(travelled.size):
+        if (travelled[t] if block.imbalance[t] > 0 else -travelled[t]) < 0.999 * travel:
+            largest = max(largest, abs(block.imbalance[t]))
+    return largest
 
-    `pulls` keeps each output's last move, the multiple of ρ·Σβ that it was, and that Σβ.
+
+@compiled
+def _choose_pulls(
+    imbalance: ndarray, pulls: ndarray, rho: float, most: float, travelled: ndarray, travel: float
+) -> None:
+    """The intercept moves by ρ·Σβ. Where an output's Σβ stays put, its moves double, up to `most`.
+
+    `pulls` keeps each output's move, the multiple of ρ·Σβ that it is, and that Σβ.
     """
     moves, gains, before = pulls[0], pulls[1], pulls[2]
     for t in range(moves.size):
-        excess = block.imbalance[t]
+        excess = imbalance[t]
         is_stuck = abs(excess - before[t]) < 0.1 * abs(excess)
         gains[t] = max(1.0, min(2 * gains[t], most / (rho * abs(excess)))) if is_stuck else 1.0
-        moves[t], before[t] = gains[t] * rho * excess, excess
-    largest = largest_imbalance(table.metric, moves)
+        end = min(max(travelled[t] + gains[t] * rho * excess, -travel), travel)
+        moves[t], travelled[t], before[t] = end - travelled[t], end, excess
+
+
+@compiled
+def _pull_intercept(
+    table: Constraints, block: BlockArrays, cells: Cells, trail: Trail, moves: ndarray
+) -> None:
+    largest_imbalance(table.metric, moves)  # Takes off what no code can see.
     for t in range(moves.size):
         block.intercept[t] += moves[t]
         trail.intercept[t] += moves[t]
         add_level(cells, cells.moves, np.uint32(t), moves[t])
         add_level(cells, trail.moves, np.uint32(t), moves[t])
-    return largest

@@ -23,8 +23,6 @@ VIOLATION_PER_PULL = 2.0
 _OF_DISTANCE, _OF_CENTRING, _OF_BOUND = 0.05, 0.1, 0.01
 # Where Σβ stays put, ρ rises until that counts as this share of a margin.
 _FORCEFUL = 0.1
-# Where it jumps, ρ is tripled, but not for ever: steps would become too short.
-_MOST_JUMPS = 5
 
 
 class Penalty:
@@ -41,10 +39,10 @@ class Penalty:
         self._offsets, self.state = problem.offsets, state
         self.problem = problem if problem.offsets is None else replace(problem, offsets=None)
         self.imbalance = problem.imbalance(state.alpha)
-        self.rho = self.least_rho = self.mean_kernel = 0.0
+        self.rho = self.mean_kernel = self.least_rho = 0.0
         self.unit = 1.0
         self.mean_cost = float(problem.row_costs.sum()) / np.count_nonzero(problem.row_costs)
-        self.intercept_roams, self._jumps = False, 0
+        self.intercept_roams = False
 
     def learn_unit(self, violation: float) -> None:
         """`violation` is the first. Without offsets or a balance, margins are about 1."""
@@ -84,18 +82,12 @@ class Penalty:
         self.imbalance += self.problem.summed_beta(change.steps, change.rows)
         self.state.intercept -= self.mean_kernel * change.beta.sum(axis=0)
 
-    def adapt(self, before: float, of_rows: float, target: float, rounds: int) -> None:
+    def adapt(self, before: float, of_rows: float, target: float) -> None:
         """After a round. `before` is its `violation` before that, and `of_rows` the rows' now."""
-        if (now := self.violation()) <= target:
-            return
-        if now > 2 * of_rows and abs(now - before) < 0.01 * now:
+        now = self.violation()
+        if now > max(target, 2 * of_rows) and abs(now - before) < 0.01 * now:
             # No multiplier takes up Σβ, so the intercept has further to go than ρ takes it.
             self._raise_until(min(10 * now, _FORCEFUL * self.unit))
-        elif rounds > 1 and now > max(3 * before, of_rows / 4, _FORCEFUL * self.unit / 3):
-            # Σβ has jumped. If it does so again, blocks are throwing it back and forth.
-            self._jumps += 1
-            if 2 <= self._jumps <= _MOST_JUMPS:
-                self._raise_to(3 * self.rho)
 
     def raise_for_light_classes(self, target: float) -> None:
         """A class of tiny weight cannot move the intercept while ρ suits the others."""
