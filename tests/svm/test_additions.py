@@ -218,6 +218,13 @@ def test_a_linear_model_predicts_from_the_coef_that_it_is_given():
         assert (model.predict(rows)[:80] == (X + np.arange(4)).argmax(axis=1)).all()
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, lambda X: np.tile(X, (1000, 1))])
+def test_a_linear_model_refuses_nan_even_in_a_feature_without_weight(form):
+    model = svm.LinearSVC().fit(X * [0, 1, 1, 1], LABELS)
+    with pytest.raises(ValueError, match="NaN"):
+        model.predict(form(X * [np.nan, 1, 1, 1]))
+
+
 def test_a_toy_gets_the_answer_of_the_textbook():
     model = svm.SVC(kernel="linear").fit([[-2, -1], [-1, -1], [1, 1], [1, 2]], [0, 0, 1, 1])
     np.testing.assert_allclose(model.dual_coef_, [[-0.25, 0.25]], rtol=1e-10)

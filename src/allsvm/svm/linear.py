@@ -25,7 +25,8 @@ from allsvm.training.train import RoundListener, Trained
 from allsvm.training.user_arrays import is_on_cluster
 
 _LINEAR = make_kernel("linear")
-# Multiply-adds of a prediction that is over before threads or batches could help it.
+# Multiply-adds of a dense prediction that is over before threads or batches could help it. For
+# sparse rows, laying out a `coef_` that may have changed costs more than threads gain.
 _LITTLE_WORK = 2**21
 
 
@@ -115,7 +116,7 @@ class LinearFace(Face):
         is_known = type(X) in (np.ndarray, sparse.csr_array, sparse.csr_matrix)
         if is_known and type(coef) is np.ndarray and has_plain_columns(self, X, reset=False):
             n_outputs = coef.size // X.shape[1]
-            if X.size * (n_outputs + 4) <= _LITTLE_WORK:
+            if type(X) is not np.ndarray or X.size * (n_outputs + 4) <= _LITTLE_WORK:
                 with np.errstate(all="ignore"):
                     outputs = X @ coef.reshape(n_outputs, -1).T + self.intercept_
                 if np.isfinite(outputs).all():  # Then so were the rows.
