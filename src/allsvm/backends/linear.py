@@ -33,12 +33,13 @@ _NO_INDICES, _NO_VALUES = np.empty(0, np.uint32), np.empty(0)
 class Rows(NamedTuple):
     """Each has dense features, and may have rare ones, which are a CSR matrix."""
 
-    dense: ndarray  # (rows, a multiple of TILE): the features, the constant, and zeros
-    constant: int  # Its column.
+    constant: int  # Its column in `dense`.
     starts: ndarray
     columns: ndarray
     values: ndarray
     n_rare: int
+    # Its type varies, which Numba 0.60 overlooks in the first fields of a named tuple.
+    dense: ndarray  # (rows, a multiple of TILE): the features, the constant, and zeros
     norms: ndarray  # (rows,), ‖x‖² without the constant
     n_outputs: int = 0  # The solver's working outputs,
     n_weighted: int = 0  # and those of them that have more weights than the constant's.
@@ -112,7 +113,7 @@ class LinearBackend:
             _measure(dense[span], norms[span])
 
         self.workers.map(fill, tasks(*dense.shape))
-        return Rows(dense, n_features, np.empty(0, np.uint64), _NO_INDICES, _NO_VALUES, 0, norms)
+        return Rows(n_features, np.empty(0, np.uint64), _NO_INDICES, _NO_VALUES, 0, dense, norms)
 
 
 AnyBackend = Backend | LinearBackend
@@ -164,7 +165,7 @@ def _split(data: TrainingRows) -> Rows:
     dense[:, : len(frequent)] = -origin[frequent]
     most = n_entries - counts[frequent].sum()
     csr = np.empty(n_rows + 1, np.uint64), np.empty(most, np.uint32), np.empty(most)
-    rows = Rows(dense, len(frequent), *csr, len(rare), norms)
+    rows = Rows(len(frequent), *csr, len(rare), dense, norms)
     n_rare, used = _fill_split(*given, places, rows), rows.starts[-1]
     return rows._replace(columns=rows.columns[:used], values=rows.values[:used], n_rare=n_rare)
 
