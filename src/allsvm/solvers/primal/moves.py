@@ -110,7 +110,7 @@ def find_moves(
                 sigma_of(working, v, sigma),
             )
             moves.rows[count], count = working.rows[working.members[v]], count + 1
-    return count
+    return int(count)
 
 
 @compiled(inner=True)
