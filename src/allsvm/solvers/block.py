@@ -67,7 +67,7 @@ class GramBlockSolver:
         It ends at `goal`, or leaves the rest to the next round: after the interior point, or when
         it has run for long.
         """
-        attempts, allowed, goal = 0, WORK_BETWEEN_CHECKS, 0.95 * target
+        attempts, allowed, goal = 0, WORK_BETWEEN_CHECKS, 0.8 * target
         share, closes_at = 0.0 if sub.is_whole else _CLOSELY, goal * has_all_free
         patience = self._patience(sub, _count_free(sub) or len(sub.alpha))
         while True:

@@ -39,6 +39,9 @@ _REACH = 0.2
 # Beyond so many margins a block's rows all pull one way. With the usual ρ they would run up a Σβ
 # that harms other rows more than the block helps, so ρ is this many typical squared distances.
 _FAR_OFF, _FAR_RHO = 4.0, 2.0
+# With fewer rows than this for each output, a block seldom sees both sides of an intercept. It
+# would mend its violations by that alone, and the next block would throw it back.
+_ROWS_AN_OUTPUT = 8
 # Among blocks, bounds count as this many times smaller: a looser Σβ costs rounds at a small C.
 _AMONG_BLOCKS = 5
 # ρ's share of that distance just before Σβ is made exact. It doubles whenever that was too soon.
@@ -87,6 +90,7 @@ def ascend(
     earlier = 0.0 if task.is_whole else pace.typical
     goal, spent, is_done, curvature, share = task.goal, 0.0, False, 1.0, 0.0
     n_closings, roam, most_roam = 0, 0.0, task.unit * (100 if task.is_whole else 0.1)
+    cover = 1.0 if task.is_whole else min(1.0, len(gradient) / len(block.scores) / _ROWS_AN_OUTPUT)
     travelled, radius = np.zeros(block.intercept.size), 0.0
     while True:
         excess = largest_imbalance(table.metric, block.imbalance)
@@ -102,7 +106,8 @@ def ascend(
         weights = _weights(centre, 2 * typical + pace.rho)
         worst = max(_largest_product(weights, block.violations), pull)
         if not spent:
-            share = _FAR_RHO if worst > _FAR_OFF * task.unit and not task.is_whole else 0.0
+            is_far = worst > _FAR_OFF * task.unit and not task.is_whole and cover == 1
+            share = _FAR_RHO if is_far else 0.0
             # Far from the optimum, later blocks are more likely to undo a step than to extend it.
             curvature = 1 / task.overshoot if worst < task.unit else 1.0
         error = travel = rho = 0.0
@@ -122,7 +127,7 @@ def ascend(
                 worst = max(_largest_product(weights, block.violations), pull)
             # A class may have no row in this block, and then nothing here stops its intercept.
             if task.is_whole or goal <= task.closes_at and spent or not radius:
-                radius = (2 if task.is_whole else 1) * trust_radius(worst, task.unit)
+                radius = (2 if task.is_whole else cover**2) * trust_radius(worst, task.unit)
                 for t in range(travelled.size):
                     travelled[t] = 0
             travel = max(radius, roam)
@@ -142,7 +147,9 @@ def ascend(
             aim <= goal,
             curvature,
             penalty,
-            max(travel, penalty * excess) if travel else 0.0,  # Or Σβ could grow for ever.
+            max(travel, penalty * excess * cover**2)
+            if travel
+            else 0.0,  # Or Σβ could grow for ever.
             0.0 if closes else error,  # Balancing takes away about what centring adds.
             _NUDGE * goal * closes,
         )
