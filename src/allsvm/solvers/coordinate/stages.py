@@ -127,7 +127,9 @@ def ascend(
                 worst = max(_largest_product(weights, block.violations), pull)
             # A class may have no row in this block, and then nothing here stops its intercept.
             if task.is_whole or goal <= task.closes_at and spent or not radius:
-                radius = (2 if task.is_whole else cover**2) * trust_radius(worst, task.unit)
+                radius = (2 if task.is_whole else 1) * trust_radius(worst, task.unit)
+                if cover < 1:
+                    radius = cover**2 * min(radius, worst)
                 for t in range(travelled.size):
                     travelled[t] = 0
             travel = max(radius, roam)
