@@ -15,7 +15,7 @@ _HOMES = {
     "NotSeparableError": "allsvm.errors",
     "TableEncoder": "allsvm.data.table_encoder",
 }
-_SUBMODULES = ("machines", "plots", "theory")
+_SUBMODULES = ("accel", "machines", "plots", "svm", "theory")
 
 __all__ = sorted(_HOMES)
 
