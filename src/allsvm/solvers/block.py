@@ -20,6 +20,8 @@ _ROUGHLY, _CLOSELY = 0.2, 0.04
 _OVERSHOOT = 1.2
 # Steps get this share of the price of Newton's method before it takes over, and less once it has.
 _PATIENCE, _PATIENCE_ONCE_CRAWLING = 3.0, 0.2
+# ρ is tripled at most so often, as steps become shorter.
+_MOST_DAMPINGS = 3
 # Less work than this is mostly the setting up of a stage.
 _LEAST_WORK = 1e7
 
@@ -31,6 +33,7 @@ class GramBlockSolver:
         self._steps_crawl = self._has_negative_diagonal = False
         self._spent = 0.0  # On steps, since a block was last solved or given to Newton's method.
         self._pace, self._to_centre = Pace(0.0, 0.0, 0.0, 0), np.empty(0)
+        self._overshoot, self._n_dampings = _OVERSHOOT, 0
         self._lines = np.empty(0)  # Kept, as fresh pages cost more than gathering into them.
 
     @property
@@ -51,10 +54,18 @@ class GramBlockSolver:
             self._solve_closely(sub, target, sub.is_whole or has_all_free)
         else:
             budget = min(_PATIENCE * price_of_newton(sub, len(sub.alpha)), WORK_BETWEEN_CHECKS)
-            left, goal, _ = self._take_steps(sub, _ROUGHLY, target / 2, budget, _OVERSHOOT, 0.0)
+            left, goal, _ = self._take_steps(
+                sub, _ROUGHLY, target / 2, budget, self._overshoot, 0.0
+            )
             self._steps_crawl = left > goal
         self._look_at_diagonal(sub)
         return sub
+
+    def damp(self) -> None:
+        """For blocks that throw Σβ back and forth: first no overshoot, then a larger ρ."""
+        if 0 < self._n_dampings <= _MOST_DAMPINGS:
+            self.penalty.least_rho = 3 * self.penalty.rho
+        self._overshoot, self._n_dampings = 1.0, self._n_dampings + 1
 
     def _look_at_diagonal(self, sub: Subproblem) -> None:
         diagonal = sub.gram.diagonal()

@@ -9,9 +9,9 @@ from allsvm.problem.problem import Problem
 from allsvm.problem.state import State
 from allsvm.solvers.settings import Round, Settings
 
-# After so many passes over the rows with no progress, float32 gives way to float64, and at last the
-# fit gives up.
-_PASSES_IN_FLOAT32, _PASSES_TO_STALL = 20, 100
+# After so many passes over the rows with no progress, blocks are taken to be undoing each other,
+# then float32 gives way to float64, and at last the fit gives up.
+_PASSES_TO_SWING, _PASSES_IN_FLOAT32, _PASSES_TO_STALL = 2, 20, 100
 
 
 class StallWatch:
@@ -19,12 +19,17 @@ class StallWatch:
 
     def __init__(self, rounds: int) -> None:
         self._lowest, self._lowest_at = np.inf, rounds
-        self.doubts_float32 = self.has_stalled = False
+        self.swings = self.doubts_float32 = self.has_stalled = False
+        self._swung_at = rounds
 
     def note(self, violation: float, rounds: int, rounds_a_pass: float) -> None:
         if violation < 0.9 * self._lowest:
             self._lowest, self._lowest_at = violation, rounds
         passes = (rounds - self._lowest_at) / rounds_a_pass
+        self.swings = rounds - max(self._lowest_at, self._swung_at) > max(
+            8, _PASSES_TO_SWING * rounds_a_pass
+        )
+        self._swung_at = rounds if self.swings else self._swung_at
         self.doubts_float32 = passes > _PASSES_IN_FLOAT32
         self.has_stalled = passes > _PASSES_TO_STALL and rounds > 3 * self._lowest_at
 

@@ -39,7 +39,7 @@ class Penalty:
         self._offsets, self.state = problem.offsets, state
         self.problem = problem if problem.offsets is None else replace(problem, offsets=None)
         self.imbalance = problem.imbalance(state.alpha)
-        self.rho = self.mean_kernel = self.least_rho = 0.0
+        self.rho = self.mean_kernel = self.least_rho = self._first_rho = 0.0
         self.unit = 1.0
         self.mean_cost = float(problem.row_costs.sum()) / np.count_nonzero(problem.row_costs)
         self.intercept_roams = False
@@ -88,6 +88,12 @@ class Penalty:
         if now > max(target, 2 * of_rows) and abs(now - before) < 0.01 * now:
             # No multiplier takes up Σβ, so the intercept has further to go than ρ takes it.
             self._raise_until(min(10 * now, _FORCEFUL * self.unit))
+        elif (
+            now > max(target, 100 * of_rows, before / 3) and self.least_rho < 100 * self._first_rho
+        ):
+            # Newton's method has settled the rows, and only the intercept is slow.
+            self._raise_to(4 * max(self.rho, self.least_rho))
+        self._first_rho = self._first_rho or self.rho
 
     def raise_for_light_classes(self, target: float) -> None:
         """A class of tiny weight cannot move the intercept while ρ suits the others."""
