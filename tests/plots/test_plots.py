@@ -99,6 +99,8 @@ def test_each_machines_regions_hold_its_predictions(machine):
     svc = SVC(machine=machine).fit(X, y)
     ax = regions(svc, X, y, resolution=150)
     filled = [c for c in ax.collections if isinstance(c, ContourSet) and c.filled]
+    second, best = np.sort(svc.decision_function(X))[:, -2:].T
+    X = X[best - second > 1e-3]  # A row on a boundary is finer than any contour.
     for region in (region for region in filled if region.levels[0] == 0):
         inside = region.get_paths()[0].contains_points(X)
         (predicted,) = set(svc.predict(X[inside]))
