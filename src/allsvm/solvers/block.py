@@ -61,12 +61,11 @@ class GramBlockSolver:
         self._look_at_diagonal(sub)
         return sub
 
-    def damp(self, violation: float) -> None:
-        """For blocks that undo each other: no overshoot, and a larger ρ if Σβ is much to blame."""
-        is_to_blame = self._overshoot == 1 and self.penalty.violation() > violation / 10
-        if is_to_blame and self._n_dampings < _MOST_DAMPINGS:
-            self.penalty.least_rho, self._n_dampings = 3 * self.penalty.rho, self._n_dampings + 1
-        self._overshoot = 1.0
+    def damp(self) -> None:
+        """For blocks that throw Σβ back and forth: first no overshoot, then a larger ρ."""
+        if 0 < self._n_dampings <= _MOST_DAMPINGS:
+            self.penalty.least_rho = 3 * self.penalty.rho
+        self._overshoot, self._n_dampings = 1.0, self._n_dampings + 1
 
     def _look_at_diagonal(self, sub: Subproblem) -> None:
         diagonal = sub.gram.diagonal()

@@ -130,7 +130,7 @@ class DualAscent:
         if watch.has_stalled:
             return "stall"
         if watch.swings and len(self.block.rows) < len(self.problem.labels):
-            self.solver.damp(self.block.violation)
+            self.solver.damp()
         if watch.doubts_float32 and self.precision.may_use_float64:
             self.switch_to_float64()
         return None
