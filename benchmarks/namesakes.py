@@ -41,11 +41,9 @@ def _time(library: str, seed: int, folder: Path, estimator: str, seconds: float)
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
 
+    points = np.random.default_rng(0).normal(size=(600, 5)).astype(X.dtype)
+    kind().fit(points, 1 * (points[:, 0] > 0))  # Loads libraries and compiled code.
     try:
-        # The warm-up loads libraries and compiled code.
-        kind(**({"kernel": "rbf"} if "kernel" in parameters else {})).fit(
-            X[:300], np.arange(300) % 2
-        )
         fit_seconds, model = best_time(fit, 3, 0, ONCE_AFTER_SECONDS)
     except ValueError as error:  # Such as a nu that leaves no margin.
         return {"refused": str(error)}
