@@ -1,4 +1,4 @@
-"""Runs allsvm beside scikit-learn and oneDAL, and prints the tables of docs/speed.md.
+"""Runs allsvm beside scikit-learn and oneDAL, on the nine workloads of docs/speed.md.
 
     python benchmarks/run.py FOLDER [--quick] [--only SECTION ...] [--limit SECONDS]
 
