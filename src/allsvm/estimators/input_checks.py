@@ -14,7 +14,7 @@ from sklearn.utils.validation import validate_data
 
 from allsvm.kernels.given import as_given, given_rows
 from allsvm.kernels.named import KERNEL_NAMES, kernel_class, make_kernel
-from allsvm.machines import resolve
+from allsvm.machines import LOSSES, resolve
 from allsvm.runtime.resources import thread_count
 from allsvm.runtime.threads import VALUES_A_TASK, Workers, tasks
 from allsvm.solvers.settings import Settings
@@ -37,6 +37,7 @@ _FLAG = (lambda value: isinstance(value, bool | np.bool_), "True or False")
 
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "C": (lambda value: isinstance(value, Real) and float(value) > 0, "above 0, or inf"),
+    "loss": (_one_of(*LOSSES), '"hinge" or "squared_hinge"'),
     "kernel": (
         lambda value: callable(value) or _one_of(*KERNEL_NAMES)(value),
         f"one of {', '.join(KERNEL_NAMES)}, or a callable",
@@ -92,7 +93,8 @@ def check_parameter(name: str, value: Any, error: type[ValueError] = ValueError)
 def request_of(estimator: BaseEstimator, X: Any, y: Any, weights: Any, began: float) -> Request:
     """Checks the data, and notes its columns on the estimator. `max_time` counts from `began`."""
     X = checked_features(estimator, X, reset=True)
-    targets = checked_targets(y, weights, estimator.class_weight, X.shape[0])
+    of_classes = estimator.costs, resolve(estimator.machine).needs_order
+    targets = checked_targets(y, weights, estimator.class_weight, X.shape[0], *of_classes)
     kernel = make_kernel(estimator.kernel, degree=estimator.degree, coef0=estimator.coef0)
     if kernel.is_precomputed and X.shape[0] != X.shape[1]:
         raise ValueError(f"A precomputed kernel must be a square matrix; found {X.shape}.")
@@ -103,6 +105,7 @@ def request_of(estimator: BaseEstimator, X: Any, y: Any, weights: Any, began: fl
         kernel,
         gamma=estimator.gamma,
         machine=estimator.machine,
+        loss=estimator.loss,
         C=float(estimator.C),
         fit_intercept=estimator.fit_intercept,
         n_components=estimator.n_components,

@@ -39,7 +39,13 @@ class SVC(ClassifierMixin, BaseEstimator):
     C : float
         The cost of a margin error. `inf` is the hard margin.
     machine : str or allsvm.machines.Machine
-        What is minimised: one of `allsvm.machines.NAMES`, or an object.
+        What is minimised: one of `allsvm.machines.NAMES`, or an object. "ordinal" takes its order
+        from y, which must be an ordered pandas category, or numbers.
+    loss : "hinge" or "squared_hinge"
+        The square is for the machines whose loss is a sum.
+    costs : None, array of shape (classes, classes), or DataFrame
+        `costs[true, predicted]` is the price of that mistake, and multiplies that rival's loss. An
+        array is in the order of `classes_`. A DataFrame is read by label, and may have more.
     kernel : "rbf", "linear", "poly", "laplacian", "sigmoid", "chi2", "precomputed" or callable
     gamma : "scale", "auto" or float
         "scale" is 1 / (features × their variance), counting sample weights; "auto" is 1 / features.
@@ -82,7 +88,9 @@ class SVC(ClassifierMixin, BaseEstimator):
 
     Attributes
     ----------
-    classes_ : (classes,)
+    classes_ : (classes,), sorted by label, whatever order y has
+    grades_ : the labels, lowest first, if y was an ordered category or the machine ordinal; or None
+    costs_ : (classes, classes) or None, `costs` in the order of `classes_`
     support_, support_vectors_, n_support_
         The support vectors' row numbers, grouped by class; their rows; their count in each class.
     dual_coef_ : (outputs, support vectors), sparse for pairwise machines
@@ -104,6 +112,8 @@ class SVC(ClassifierMixin, BaseEstimator):
         C: float = 1.0,
         *,
         machine: str | Machine = "unified",
+        loss: str = "hinge",
+        costs: Any = None,
         kernel: str | Callable[[Any, Any], Any] = "rbf",
         gamma: float | str = "scale",
         degree: int = 3,
@@ -128,6 +138,8 @@ class SVC(ClassifierMixin, BaseEstimator):
     ) -> None:
         self.C = C
         self.machine = machine
+        self.loss = loss
+        self.costs = costs
         self.kernel = kernel
         self.gamma = gamma
         self.degree = degree
@@ -190,6 +202,7 @@ class SVC(ClassifierMixin, BaseEstimator):
                     request, starts, checkpoint=checkpoint, callback=callback, verbose=self.verbose
                 )
             self.__dict__.update(fitted_attributes(trained), _starts=trained.starts)
+            self.grades_, self.costs_ = request.targets.grades, request.targets.costs
             warn_unless_optimal(trained)
             if self.probability:
                 self.calibration_ = calibrate(trained, groups)

@@ -1,16 +1,24 @@
 """What is minimised, and how scores become a class."""
 
 from allsvm.machines.base import MAX_CLASSES, Classes, Machine, Part
-from allsvm.machines.binary import KSVCR, NuOneVsOne, OneVsOne, OneVsRest, OutputCodes
+from allsvm.machines.binary import KSVCR, NuOneVsOne, OneVsOne, OneVsRest, Ordinal, OutputCodes
 from allsvm.machines.decoders import Argmax, CodeLoss, Decoder, Values, Votes
-from allsvm.machines.joint import CrammerSinger, LeeLinWahba, RobustLP, Unified
+from allsvm.machines.joint import CrammerSinger, RobustLP, Unified
+from allsvm.machines.losses import LOSSES
 from allsvm.machines.one_class import EpsilonRegression, NuRegression, OneClass
-from allsvm.machines.table import Codes, Table, own_minus_rival, rivals
+from allsvm.machines.sum_to_zero import ADM, ATM, ATS, MMR, LeeLinWahba, Reinforced
+from allsvm.machines.table import NO_RIVAL, Codes, Table, own_minus_rival, rivals
 
 __all__ = [
+    "ADM",
+    "ATM",
+    "ATS",
     "KSVCR",
+    "LOSSES",
     "MAX_CLASSES",
+    "MMR",
     "NAMES",
+    "NO_RIVAL",
     "Argmax",
     "Classes",
     "CodeLoss",
@@ -25,8 +33,10 @@ __all__ = [
     "OneClass",
     "OneVsOne",
     "OneVsRest",
+    "Ordinal",
     "OutputCodes",
     "Part",
+    "Reinforced",
     "RobustLP",
     "Table",
     "Unified",
@@ -46,8 +56,14 @@ _BY_NAME: dict[str, Machine] = {
     "bayes": Unified(0.5, 0.0, None),
     "crammer-singer": CrammerSinger(),
     "lee-lin-wahba": LeeLinWahba(),
+    "ats": ATS(),
+    "atm": ATM(),
+    "adm": ADM(),
+    "mmr": MMR(),
+    "reinforced": Reinforced(),
     "ovr": OneVsRest(),
     "ecoc": OutputCodes(),
+    "ordinal": Ordinal(),
     "ovo": OneVsOne(),
     "k-svcr": KSVCR(),
     "k-rlp": RobustLP(joint=False),

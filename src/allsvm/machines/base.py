@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -18,12 +18,14 @@ MAX_CLASSES = 1_000
 class Classes:
     """The classes of a fit, in sorted order: their labels and their total sample weights.
 
-    A regression has one class, and the `values` to predict, one for each row of X.
+    A regression has one class, and the `values` to predict, one for each row of X. Grades have
+    `ranks`, which rise with their order. That need not be the order of their labels.
     """
 
     labels: np.ndarray
     weights: np.ndarray
     values: np.ndarray | None = None
+    ranks: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -81,6 +83,8 @@ def distinct(parts: Sequence[Part]) -> Sequence[Part]:
 
 class Machine:
     """Subclass this as a frozen dataclass. A joint machine defines only `table`."""
+
+    needs_order: ClassVar = False  # Whether it refuses classes that have no `ranks`.
 
     def table(self, classes: Classes) -> Table:
         raise NotImplementedError(f"{type(self).__name__} must define `table` or `parts`.")

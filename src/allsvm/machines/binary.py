@@ -11,18 +11,18 @@ import numpy as np
 
 from allsvm.machines.base import Classes, EveryPair, Machine, Part, pairs_of
 from allsvm.machines.decoders import Argmax, CodeLoss, Decoder, Votes
-from allsvm.machines.table import Codes, Table
+from allsvm.machines.table import NO_RIVAL, Codes, Table, rivals, rivals_among_all
 
 _EXHAUSTIVE_UP_TO_CLASSES = 7
 _RANDOM_CODES_TRIED = 100
 
 
-def table_of_signs(signs: np.ndarray, cost: np.ndarray | float = 1.0) -> Table:
+def table_of_signs(signs: np.ndarray, rivals: np.ndarray | int = NO_RIVAL) -> Table:
     """Asks signs[y, t] · f_t ≥ 1 of class y, wherever that sign is not 0."""
     outputs = np.broadcast_to(np.arange(signs.shape[1]), signs.shape)
     values = np.where(signs < 0, -1.0, 1.0)
     codes = Codes(outputs[:, :, None], values[:, :, None], signs.shape[1])
-    return Table(codes=codes, margin=1.0, cost=cost * (signs != 0))
+    return Table(codes=codes, margin=1.0, cost=signs != 0, rivals=rivals)
 
 
 def one_vs_rest_signs(n_classes: int) -> np.ndarray:
@@ -31,8 +31,15 @@ def one_vs_rest_signs(n_classes: int) -> np.ndarray:
     return signs[:, 1:] if n_classes == 2 else signs
 
 
-BINARY = table_of_signs(one_vs_rest_signs(2))
-_FIRST_AGAINST_SECOND = table_of_signs(np.array([[1], [-1]]))
+BINARY = table_of_signs(one_vs_rest_signs(2), rivals(2))
+_FIRST_AGAINST_SECOND = table_of_signs(np.array([[1], [-1]]), rivals(2))
+_ONE_SPLIT = table_of_signs(one_vs_rest_signs(2))
+
+
+def one_vs_rest_table(n_classes: int) -> Table:
+    if n_classes == 2:
+        return BINARY
+    return table_of_signs(one_vs_rest_signs(n_classes), rivals_among_all(n_classes))
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ class OneVsRest(Machine):
     """
 
     def table(self, classes: Classes) -> Table:
-        return BINARY if len(classes) == 2 else table_of_signs(one_vs_rest_signs(len(classes)))
+        return one_vs_rest_table(len(classes))
 
     def decoder(self, classes: Classes) -> Decoder:
         return Argmax(1.0 if len(classes) == 2 else 2.0)
@@ -81,12 +88,35 @@ class OutputCodes(Machine):
 
     def table(self, classes: Classes) -> Table:
         code = self.matrix(len(classes))
-        return BINARY if len(classes) == 2 else table_of_signs(code)
+        return _ONE_SPLIT if len(classes) == 2 else table_of_signs(code)
 
     def decoder(self, classes: Classes) -> Decoder:
         if len(classes) == 2:
             return Argmax(1.0)
         return CodeLoss(self.matrix(len(classes)), self.decoding)
+
+
+@dataclass(frozen=True)
+class Ordinal(Machine):
+    """For classes that are grades. Output t asks whether a row lies above grade t.
+
+    min ½ Σ‖w_t‖² + C Σ_i [Σ_{t<y_i} max(0, 1 − f_t(x_i)) + Σ_{t≥y_i} max(0, 1 + f_t(x_i))]
+
+    A miss by three grades is on the wrong side of three outputs.
+    """
+
+    needs_order = True
+
+    def table(self, classes: Classes) -> Table:
+        return _ONE_SPLIT if len(classes) == 2 else table_of_signs(_above_each_grade(classes))
+
+    def decoder(self, classes: Classes) -> Decoder:
+        return Argmax(1.0) if len(classes) == 2 else CodeLoss(_above_each_grade(classes))
+
+
+def _above_each_grade(classes: Classes) -> np.ndarray:
+    ranks = np.arange(len(classes)) if classes.ranks is None else classes.ranks
+    return np.where(ranks[:, None] > np.sort(ranks)[:-1], 1, -1).astype(np.int8)
 
 
 def _checked(code: Any) -> np.ndarray:
@@ -226,6 +256,7 @@ class KSVCR(Machine):
             codes=[[[1], [-1]]] * K,
             margin=[[1, 1]] * 2 + [[-self.delta] * 2] * (K - 2),
             cost=[[1, 0], [0, 1]] + [[self.rest_cost] * 2] * (K - 2),
+            rivals=[[1, 1], [0, 0]] + [[NO_RIVAL] * 2] * (K - 2),
         )
         return [
             Part(table, (*pair, *(m for m in range(K) if m not in pair)))

@@ -8,9 +8,9 @@ from functools import lru_cache
 import numpy as np
 
 from allsvm.machines.base import Classes, Machine, Part
-from allsvm.machines.binary import one_vs_rest_signs, table_of_signs
+from allsvm.machines.binary import one_vs_rest_signs, one_vs_rest_table
 from allsvm.machines.decoders import Argmax, Decoder
-from allsvm.machines.table import Codes, Table, own_minus_rival, rivals
+from allsvm.machines.table import Table, own_minus_rival, rivals
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Unified(Machine):
 
 @lru_cache(maxsize=2)  # Building and compiling the table is a fifth of a tiny fit.
 def _each_rival(n_classes: int) -> Table:
-    return Table(codes=own_minus_rival(n_classes), margin=1.0, loss="sum")
+    return Table(codes=own_minus_rival(n_classes), margin=1.0, loss="sum", rivals=rivals(n_classes))
 
 
 @dataclass(frozen=True)
@@ -64,24 +64,8 @@ class CrammerSinger(Machine):
     """
 
     def table(self, classes: Classes) -> Table:
-        return Table(codes=own_minus_rival(len(classes)), margin=1.0, loss="max")
-
-
-@dataclass(frozen=True)
-class LeeLinWahba(Machine):
-    """Bounds each rival's score on its own, which makes it consistent with the Bayes rule.
-
-    min ½ Σ‖w_m‖² + C Σ_i Σ_{m≠y_i} max(0, 1/(K − 1) + f_m(x_i)),  with Σ f_m = 0
-    """
-
-    def table(self, classes: Classes) -> Table:
         K = len(classes)
-        outputs = rivals(K)[:, :, None]
-        codes = Codes(outputs, np.full(outputs.shape, -1.0), K, constant=1 / K)
-        return Table(codes=codes, margin=1 / (K - 1))
-
-    def decoder(self, classes: Classes) -> Decoder:
-        return Argmax(len(classes) / (len(classes) - 1))
+        return Table(codes=own_minus_rival(K), margin=1.0, loss="max", rivals=rivals(K))
 
 
 @dataclass(frozen=True)
@@ -97,10 +81,10 @@ class RobustLP(Machine):
     def table(self, classes: Classes) -> Table:
         K, shares = len(classes), classes.weights / classes.weights.sum()
         if self.joint:
-            return Table(codes=own_minus_rival(K), margin=1.0, cost=1 / (K * shares[:, None]))
+            return _each_rival(K).replaced(cost=1 / (K * shares[:, None]))
         signs = one_vs_rest_signs(K)
         share_of_side = np.where(signs > 0, shares @ (signs > 0), shares @ (signs < 0))
-        return table_of_signs(signs, cost=1 / (2 * share_of_side))
+        return one_vs_rest_table(K).replaced(cost=1 / (2 * share_of_side))
 
     def parts(self, classes: Classes) -> Sequence[Part]:
         return [Part(self.table(classes), penalty="l1")]

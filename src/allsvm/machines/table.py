@@ -1,24 +1,28 @@
 """A table of constraints: all that a solver knows of a machine."""
 
 from dataclasses import dataclass
-from typing import Literal, Self
+from inspect import signature
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+NO_RIVAL = -1
 
 
 @dataclass(frozen=True, eq=False)
 class Codes:
     """The codes of K classes with J constraints each, stored sparse.
 
-    Constraint j of class y has `values[y, j, p]` at output `outputs[y, j, p]`, plus `constant` at
-    every output. A code names no output twice with a non-zero value.
+    Constraint j of class y has `values[y, j, p]` at output `outputs[y, j, p]`. If they are
+    `centred`, each code then has its mean taken off every output, so that the outputs sum to zero.
+    A code names no output twice with a non-zero value.
     """
 
     outputs: np.ndarray
     values: np.ndarray
     n_outputs: int
-    constant: float = 0.0
+    centred: bool = False
 
     @classmethod
     def from_dense(cls, codes: ArrayLike) -> Self:
@@ -38,10 +42,10 @@ class Codes:
 
     def dense(self) -> np.ndarray:
         """The array of shape (classes, constraints, outputs)."""
-        dense = np.full((*self.outputs.shape[:2], self.n_outputs), self.constant)
+        dense = np.zeros((*self.outputs.shape[:2], self.n_outputs))
         y, j = np.arange(len(dense))[:, None, None], np.arange(dense.shape[1])[:, None]
         np.add.at(dense, (y, j, self.outputs), self.values)
-        return dense
+        return dense - dense.mean(axis=2, keepdims=True) if self.centred else dense
 
 
 class Table:
@@ -58,6 +62,8 @@ class Table:
         A cost of zero drops a constraint, so classes may differ in how many they have.
     loss : "sum" or "max"
         AGG: whether a row pays for all its constraints or only for the worst.
+    rivals : array of shape (classes, constraints)
+        The class that each constraint holds off, or `NO_RIVAL`. A user's `costs` price by it.
     squared : bool
         L is the square. It needs the loss "sum".
     offsets : None, or array of shape (rows of X, outputs)
@@ -75,6 +81,7 @@ class Table:
         cost: ArrayLike = 1.0,
         loss: Literal["sum", "max"] = "sum",
         *,
+        rivals: ArrayLike = NO_RIVAL,
         squared: bool = False,
         offsets: ArrayLike | None = None,
         balance: ArrayLike = 0.0,
@@ -89,11 +96,18 @@ class Table:
             raise ValueError(f'loss must be "sum" or "max"; found {loss!r}.')
         if not (np.isfinite(self.margin + self.cost).all() and (self.cost >= 0).all()):
             raise ValueError("A table's margins and costs must be finite, and no cost negative.")
+        self.rivals = np.full(shape, rivals, dtype=np.int16)
+        if not NO_RIVAL <= self.rivals.min() <= self.rivals.max() < self.n_classes:
+            raise ValueError(f"A table's rivals must be numbers of its classes, or {NO_RIVAL}.")
         self.squared, self.intercept_only = squared, intercept_only
         self.balance = np.full(self.n_outputs, balance, dtype=np.float64)
         self.offsets = None if offsets is None else np.asarray(offsets, np.float64)
         if not self.is_plain:
             self._check_terms()
+
+    def replaced(self, **changes: Any) -> "Table":
+        """A copy, with these of its arguments changed."""
+        return Table(**{name: getattr(self, name) for name in _ARGUMENTS} | changes)
 
     @property
     def n_weighted(self) -> int:
@@ -117,14 +131,22 @@ class Table:
             raise ValueError(f"offsets must be (rows, {self.n_outputs}); found {offsets.shape}.")
         if not (np.isfinite(offsets).all() and np.isfinite(self.balance).all()):
             raise ValueError("A table's offsets and balance must be finite.")
-        if self.codes.constant and (self.intercept_only or self.balance.any()):
-            raise ValueError("Codes with a constant take no balance and no intercept_only.")
+        if self.codes.centred and (self.intercept_only or self.balance.any()):
+            raise ValueError("Centred codes take no balance and no intercept_only.")
+
+
+_ARGUMENTS = tuple(signature(Table).parameters)
 
 
 def rivals(n_classes: int) -> np.ndarray:
     """For each class, the other classes in order: shape (K, K − 1)."""
     others = np.arange(n_classes - 1)
     return others + (others >= np.arange(n_classes)[:, None])
+
+
+def rivals_among_all(n_classes: int) -> np.ndarray:
+    """A table's `rivals` where constraint m is about class m: shape (K, K)."""
+    return np.where(np.eye(n_classes, dtype=bool), NO_RIVAL, np.arange(n_classes))
 
 
 def own_minus_rival(n_classes: int) -> Codes:

@@ -28,9 +28,8 @@ class Program:
 
     def __init__(self, table: Table) -> None:
         codes, is_max = table.codes, table.loss == "max"
-        sums = codes.values.sum(axis=2) + table.n_outputs * codes.constant
-        self.centred = codes.constant != 0 and not is_max and np.allclose(sums, 0, 0, 1e-12)
-        if codes.constant and not self.centred:
+        self.centred = codes.centred and not is_max and (codes.values.sum(axis=2) == -1).all()
+        if codes.centred and not self.centred:
             codes = Codes.from_dense(codes.dense())
         factor = table.cost if is_max else np.ones_like(table.cost)
         self._codes = replace(codes, values=codes.values * factor[:, :, None])
@@ -104,8 +103,8 @@ def _constraints_of(
     shared_outputs, shared_values = outputs[:, 0, is_shared], values[:, 0, is_shared]
     outputs, values = outputs[:, :, ~is_shared], values[:, :, ~is_shared]
     metric = np.ones(n_outputs)
-    if codes.constant:
-        metric = np.append(metric, -n_outputs * codes.constant**2)
+    if codes.centred:
+        metric = np.append(metric, -1 / n_outputs)
         shared_outputs = np.column_stack([shared_outputs, np.full(len(outputs), n_outputs)])
         shared_values = np.column_stack([shared_values, np.ones(len(outputs))])
     coupling = (shared_values**2 * metric[shared_outputs]).sum(axis=1)

@@ -159,7 +159,7 @@ def _settings_digest(plan: Plan) -> str:
     for table in dict.fromkeys(part.table for part in plan.parts):
         codes = table.codes
         described += [codes.outputs, codes.values, table.margin, table.cost]
-        described.append([codes.constant, table.loss == "max"])
+        described.append([codes.centred, table.loss == "max"])
         if not table.is_plain:
             described += [
                 [table.squared, table.intercept_only, *table.balance],

@@ -101,7 +101,7 @@ def _suits_shared_gram(table: Table, data: TrainingRows) -> bool:
     is_cheap = kernel.is_precomputed or (
         not kernel.is_given and row_width(data.X) <= _SHARED_GRAM_UP_TO_FEATURES
     )
-    # Steps on w need no Gram matrix. Codes with a constant, such as Lee–Lin–Wahba's, take tens of
+    # Steps on w need no Gram matrix. Centred codes, such as Lee–Lin–Wahba's, take tens of
     # times as long in one large block as in small ones.
-    has_better_way = kernel.is_linear or table.codes.constant != 0
+    has_better_way = kernel.is_linear or table.codes.centred
     return len(data.rows) <= _SHARED_GRAM_UP_TO_ROWS and is_cheap and not has_better_way

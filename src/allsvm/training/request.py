@@ -12,6 +12,7 @@ import numpy as np
 from allsvm.kernels.kernel import Kernel
 from allsvm.machines import Classes, Decoder, Machine, Part, resolve
 from allsvm.machines.base import distinct
+from allsvm.machines.losses import with_costs, with_squared_loss
 from allsvm.runtime.resources import cache_bytes, thread_count
 from allsvm.solvers.settings import Settings
 from allsvm.training.targets import Targets
@@ -51,6 +52,7 @@ class Formulation(NamedTuple):
     """What a machine makes of some classes: programs to solve, and a way to read their outputs."""
 
     machine: str | Machine
+    loss: str
     parts: Sequence[Part]
     decoder: Decoder
     unit: float  # That of the parts' violations.
@@ -76,6 +78,7 @@ class Request:
     settings: Settings = Settings(returns_model=True)
     max_time: float = math.inf  # What each fold may take of the time until `settings.deadline`.
     placement: Placement = Placement()
+    loss: str = "hinge"
 
     def for_fold(self, targets: Targets) -> Self:
         """A fit that begins now, and is wanted for its scores alone."""
@@ -84,15 +87,23 @@ class Request:
         return replace(self, targets=targets, settings=settings)
 
     def formulation(self) -> Formulation:
-        targets, found = self.targets, _formulations.get(self.targets)
-        if found is None or found.machine is not self.machine:
-            totals = np.bincount(targets.labels, targets.sample_weight[targets.rows])
-            classes = Classes(targets.classes[targets.present], totals, targets.values)
-            machine = resolve(self.machine)
-            parts, unit = in_own_unit(machine.parts(classes))
-            found = Formulation(self.machine, parts, machine.decoder(classes), unit)
-            _formulations[targets] = found
+        found = _formulations.get(self.targets)
+        if found is None or found.machine is not self.machine or found.loss != self.loss:
+            found = _formulations[self.targets] = self._formulate()
         return found
+
+    def _formulate(self) -> Formulation:
+        targets, present, machine = self.targets, self.targets.present, resolve(self.machine)
+        totals = np.bincount(targets.labels, targets.sample_weight[targets.rows])
+        ranks = None if (every := targets.ranks) is None else every[present]
+        classes = Classes(targets.classes[present], totals, targets.values, ranks)
+        parts = machine.parts(classes)
+        if self.loss == "squared_hinge":
+            parts = with_squared_loss(parts, repr(self.machine))
+        if targets.costs is not None:
+            parts = with_costs(parts, targets.costs[np.ix_(present, present)], repr(self.machine))
+        parts, unit = in_own_unit(parts)
+        return Formulation(self.machine, self.loss, parts, machine.decoder(classes), unit)
 
     @property
     def is_approximate(self) -> bool:

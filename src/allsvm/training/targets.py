@@ -9,6 +9,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
 from allsvm.machines import MAX_CLASSES
+from allsvm.runtime.messages import listed
+from allsvm.training.costs import checked_costs
 from allsvm.training.user_arrays import on_host
 
 
@@ -26,12 +28,23 @@ class Targets:
     weights: np.ndarray  # (rows of the fit,), their sample weight × class weight
     is_balanced: bool  # Whether `class_weight` follows from the sample weights.
     values: np.ndarray | None = None  # (rows of X,), what a regression is to predict
+    costs: np.ndarray | None = None  # (classes, classes), by true and then predicted class
+    grades: np.ndarray | None = None  # Labels, lowest first. It may have some that y lacks.
+
+    @property
+    def ranks(self) -> np.ndarray | None:
+        """Shape (classes,): each one's place among the `grades`."""
+        if self.grades is None:
+            return None
+        places = {grade: place for place, grade in enumerate(self.grades.tolist())}
+        return np.array([places[label] for label in self.classes.tolist()])
 
     def reweighted(self, sample_weight: np.ndarray) -> "Targets":
         if len(self.classes) == 1:
             return _of_one_class(self.values, sample_weight)
         class_weight = None if self.is_balanced else self.class_weight
-        return _weighted(self.classes, self.codes, sample_weight, class_weight)
+        targets = _weighted(self.classes, self.codes, sample_weight, class_weight)
+        return replace(targets, costs=self.costs, grades=self.grades)
 
     def padded_to(self, whole: "Targets") -> Self:
         """On all the rows of `whole`, which has the same classes. Those added have weight zero."""
@@ -40,13 +53,46 @@ class Targets:
         return replace(self, rows=whole.rows, labels=whole.labels, weights=weights[whole.rows])
 
 
-def checked_targets(y: Any, sample_weight: Any, class_weight: Any, n_rows: int) -> Targets:
-    """From a user's arrays, which are never changed. Rows of weight zero are left out."""
+def checked_targets(
+    y: Any,
+    sample_weight: Any,
+    class_weight: Any,
+    n_rows: int,
+    costs: Any = None,
+    needs_order: bool = False,
+) -> Targets:
+    """From a user's arrays, which are never changed. Rows of weight zero are left out.
+
+    The categories of an ordered y are always its grades, and numbers are if it `needs_order`.
+    """
     classes, codes = _classes_of(y, n_rows)
     weights = _checked_weights(sample_weight, n_rows)
     is_balanced = isinstance(class_weight, str)
     factors = None if is_balanced else _checked_class_weight(class_weight, classes)
-    return _weighted(classes, codes, weights, factors)
+    targets, grades = _weighted(classes, codes, weights, factors), ordered_categories(y)
+    if grades is None and needs_order:
+        grades = _numbers_as_grades(classes)
+    if costs is None and grades is None:
+        return targets
+    costs = None if costs is None else checked_costs(costs, classes)
+    return replace(targets, costs=costs, grades=grades)
+
+
+def ordered_categories(y: Any) -> np.ndarray | None:
+    """Those of an ordered pandas category or a Polars Enum, lowest first, or None."""
+    dtype = next(iter(y.dtypes), None) if hasattr(y, "columns") else getattr(y, "dtype", None)
+    is_ordered = getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum"
+    return dtype.categories.to_numpy() if dtype is not None and is_ordered else None
+
+
+def _numbers_as_grades(classes: np.ndarray) -> np.ndarray:
+    if classes.dtype.kind not in "biuf":
+        raise ValueError(
+            f"This machine needs the order of the classes, and the labels {listed(classes)} have "
+            "none. Pass y as pandas.Categorical(y, categories=[lowest, ..., highest], "
+            "ordered=True), or as numbers. On the command line, give --order lowest,...,highest."
+        )
+    return classes
 
 
 def checked_values(y: Any, sample_weight: Any, n_rows: int) -> Targets:

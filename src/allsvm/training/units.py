@@ -44,13 +44,8 @@ def _spread(table: Table) -> float:
 
 
 def _divided(table: Table, unit: float) -> Table:
-    return Table(
-        table.codes,
-        table.margin / unit,
-        table.cost,
-        table.loss,
-        squared=table.squared,
+    return table.replaced(
+        margin=table.margin / unit,
         offsets=None if table.offsets is None else table.offsets / unit,
         balance=table.balance / (unit if table.squared else 1.0),
-        intercept_only=table.intercept_only,
     )

@@ -82,7 +82,7 @@ class HingeTerms:
 def _code_matrix(table: Table) -> sparse.csr_array:
     """With J constraints a class, row y·J + j is the code of constraint j of class y."""
     codes = table.codes
-    if codes.constant:
+    if codes.centred:
         return sparse.csr_array(codes.dense().reshape(-1, table.n_outputs))
     places = (np.repeat(np.arange(table.cost.size), codes.outputs.shape[2]), codes.outputs.ravel())
     matrix = sparse.csr_array((codes.values.ravel(), places), (table.cost.size, table.n_outputs))

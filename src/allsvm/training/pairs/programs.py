@@ -96,7 +96,7 @@ class PairPrograms:
 
     def state_of(self, number: int) -> State:
         intercept, table = self.form.intercept_of(self.pairs.levels[number]), self.part.table
-        if table.codes.constant:
+        if table.codes.centred:
             intercept = program_of(table).working_of(intercept)
         return State(self._multipliers_of(number) / self.form.squared_code, intercept)
 
