@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import _safe_indexing
 
 from allsvm.kernels import loops
 from allsvm.kernels.kernel import Kernel
@@ -116,6 +115,8 @@ class GivenRows:
         return (len(self),)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "GivenRows":
+        from sklearn.utils import _safe_indexing  # A saved model predicts without scikit-learn.
+
         rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
         return GivenRows(_safe_indexing(self.data, rows))
 
