@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from allsvm.analysis.scores import commonest_confusions, confusion_counts
-from allsvm.analysis.wording import text_table
+from allsvm.analysis.text_table import text_table
 
 LABELS = ["b", "10", "2"]
 

@@ -21,6 +21,7 @@ from sklearn.utils.validation import column_or_1d
 from allsvm.analysis import report, wording
 from allsvm.analysis.experiment import Contestant, Experiment, fit_and_score, outer_folds
 from allsvm.analysis.results import Results
+from allsvm.analysis.text_table import text_table
 from allsvm.data.readers.label_copies import note_label_copies
 from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import DataNote
@@ -89,7 +90,7 @@ class Comparison(Results):
 
     def __repr__(self) -> str:
         rows = wording.cells(self)
-        table = wording.text_table(["", *rows.columns[1:]], rows.to_numpy())
+        table = text_table(["", *rows.columns[1:]], rows.to_numpy())
         paragraphs = self.verdict, wording.method(self), *self.notes
         first, *rest = (textwrap.fill(text, 100) for text in paragraphs)
         return "\n".join([first, "", *table, "", *rest])

@@ -1,7 +1,7 @@
 """A comparison in words and formatted cells, for the terminal, the notebook and the page alike."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from allsvm.analysis.experiment import INNER_FOLDS
 from allsvm.analysis.results import SHARES, Results
 from allsvm.analysis.scores import rare_classes
 from allsvm.machines import Unified
-from allsvm.runtime.messages import listed, printable, shortened
+from allsvm.runtime.messages import listed, shortened
 from allsvm.theory import equivalent_C
 from allsvm.tuning.copies import copies_note
 from allsvm.tuning.folds import keeps_whole
@@ -126,21 +126,6 @@ def cells(results: Results) -> pd.DataFrame:
 
     rows = results.table.loc[[entry.name for entry in results.ranked]]
     return pd.DataFrame([line(row) for row in rows.itertuples()], rows.index)
-
-
-def text_table(
-    header: Sequence[str], rows: Iterable[Iterable[object]], n_left: int = 1
-) -> list[str]:
-    """The lines of a table, with the first `n_left` columns to the left and the others right."""
-    frame = pd.DataFrame([header, *map(list, rows)], dtype=object).map(printable)
-    # The columns to the left are an index, which pandas parts by one space and never prints alone.
-    frame = frame + [" " * (at < n_left - 1) for at in range(len(header))]
-    frame["end"] = ""
-    with pd.option_context("display.unicode.east_asian_width", True):
-        text = frame.set_index(list(range(n_left))).to_string(
-            header=False, index_names=False, sparsify=False, max_colwidth=41
-        )
-    return [line.rstrip() for line in text.split("\n")]
 
 
 def figure(value: float) -> str:

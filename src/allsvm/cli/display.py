@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from allsvm.analysis.scores import commonest_confusions, mostly_missed
-from allsvm.analysis.wording import text_table
+from allsvm.analysis.text_table import text_table
 from allsvm.cli import terminal
 from allsvm.data.readers.dataset import Dataset, Schema
 from allsvm.data.readers.target_values import TARGET_UNITS

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
 
 from allsvm.machines import Decoder
 from allsvm.model.model import Model
@@ -35,7 +34,9 @@ class Calibration:
         logits = self.logits(model.decoder, outputs)
         ranking = logits if self.overrules else model.decoder.scores(outputs)
         probabilities = np.zeros((len(logits), len(model.present)))
-        probabilities[:, model.present] = softmax(lifted(logits, ranking.argmax(axis=1)), axis=1)
+        # SciPy's softmax takes longer to import than a small file takes to predict.
+        odds = np.exp(lifted(logits - logits.max(axis=1, keepdims=True), ranking.argmax(axis=1)))
+        probabilities[:, model.present] = odds / odds.sum(axis=1, keepdims=True)
         return probabilities
 
 

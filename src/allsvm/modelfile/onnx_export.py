@@ -10,12 +10,12 @@ from sklearn.base import is_classifier
 from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import InputError
 from allsvm.kernels.arrays import ArraySpace
+from allsvm.model.coupling import coupled_by_steps, pair_chances
 from allsvm.model.model import Model
 from allsvm.model.probabilities import LEAST_LEAD
 from allsvm.modelfile.onnx_graph import Graph, GraphArray
 from allsvm.svm import OneClassSVM
 from allsvm.svm.classifiers import OneVsOneFace
-from allsvm.svm.coupling import coupled_by_steps, pair_chances
 
 
 def onnx_model_of(encoder: TableEncoder | None, svc: Any, dtype: np.dtype) -> Any:
@@ -111,8 +111,8 @@ def _add_label(ranking: GraphArray, labels: np.ndarray) -> GraphArray:
 
 def _add_votes(svc: Any, outputs: Any, labels: np.ndarray) -> None:
     graph, model, shape = outputs.graph, svc.model_, ["rows", len(labels)]
-    _add_label(svc._ranking(outputs), labels[model.present])
-    graph.output("scores", svc._class_scores(outputs), shape)
+    _add_label(svc._readout.ranking(outputs), labels[model.present])
+    graph.output("scores", svc._readout.scores(outputs), shape)
     if svc._wants_probabilities and svc.probA_.size:
         shares = coupled_by_steps(pair_chances(outputs, svc._sigmoids), int(model.present.sum()))
         graph.output("probabilities", model.with_absent_classes(shares, 0.0), shape)

@@ -15,9 +15,9 @@ from allsvm.kernels.named import make_kernel
 from allsvm.machines import Argmax, Classes, CodeLoss, Machine, Table, Values, Votes
 from allsvm.model.model import Certificate, Model
 from allsvm.model.probabilities import Calibration
+from allsvm.model.support import Support
+from allsvm.model.votes import PlainVotes
 from allsvm.runtime.archive import ARRAY_KINDS, require
-from allsvm.svm.kernel_face import Support
-from allsvm.svm.votes import PlainVotes
 
 
 @dataclass(frozen=True, repr=False)

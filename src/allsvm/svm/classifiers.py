@@ -11,10 +11,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from allsvm.machines import Machine, NuOneVsOne, OneVsOne, Votes
-from allsvm.svm.coupling import coupled, fitted_sigmoids, pair_chances
+from allsvm.machines import Machine, NuOneVsOne, OneVsOne
+from allsvm.model.readout import VoteReadout
+from allsvm.model.votes import PlainVotes
 from allsvm.svm.kernel_face import KernelFace
-from allsvm.svm.votes import PlainVotes
+from allsvm.svm.sigmoids import fitted_sigmoids
 from allsvm.training.targets import Targets, checked_targets
 from allsvm.training.train import Trained
 
@@ -75,14 +76,11 @@ class OneVsOneFace(KernelFace):
         return self._evaluate(X, self._winners, is_as_fitted or len(self.model_.intercept) == 1)
 
     def _winners(self, outputs: np.ndarray) -> np.ndarray:
-        return self.classes_[self.model_.present][self._ranking(outputs).argmax(axis=1)]
+        return self.classes_[self._readout.winners(outputs)]
 
-    def _ranking(self, outputs: Any) -> Any:
-        """Shape (rows, classes that had weight). Its argmax wins. ONNX export runs this too."""
-        decoder: Any = self.model_.decoder
-        if decoder.pairs is None:
-            return (outputs >= 0) * np.array([-1.0, 2.0]) + np.array([1.0, 0.0])
-        return (Votes if self.break_ties else PlainVotes).scores(decoder, outputs)
+    @property
+    def _readout(self) -> VoteReadout:
+        return VoteReadout(self.model_, self.break_ties, self._sigmoids)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """For two classes a vector, positive for the second. For more, each class's votes plus
@@ -95,14 +93,7 @@ class OneVsOneFace(KernelFace):
             return outputs[:, 0]
         if self.decision_function_shape == "ovo":
             return self._sign * outputs
-        return self._class_scores(outputs)
-
-    def _class_scores(self, outputs: Any) -> Any:
-        decoder: Any = self.model_.decoder
-        scores = (
-            decoder.scores(outputs) if decoder.pairs is None else Votes.scores(decoder, outputs)
-        )
-        return self.model_.with_absent_classes(scores)
+        return self._readout.scores(outputs)
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -111,14 +102,7 @@ class OneVsOneFace(KernelFace):
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False."
             )
-        return self._evaluate(X, self._probabilities)
-
-    def _probabilities(self, outputs: np.ndarray) -> np.ndarray:
-        present = self.model_.present
-        chances = pair_chances(outputs, self._sigmoids)
-        probabilities = np.zeros((len(outputs), len(present)))
-        probabilities[:, present] = coupled(chances, int(present.sum()))
-        return probabilities
+        return self._evaluate(X, self._readout.probabilities)
 
     @available_if(_gives_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What the five estimators with a kernel share: LIBSVM's parameters, and its support vectors."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ from allsvm.kernels.given import values_of
 from allsvm.kernels.named import make_kernel
 from allsvm.machines import Machine
 from allsvm.model.model import Finish
+from allsvm.model.support import Support
 from allsvm.runtime.resources import thread_count
 from allsvm.svm.base import Face, without_negative
 from allsvm.training.plan import kernel_with_gamma
@@ -26,22 +27,6 @@ from allsvm.training.user_arrays import on_host
 
 _DEFAULT_CACHE_SIZE = 200
 _DERIVED = ("support_vectors_", "dual_coef_", "_coef")
-
-
-@dataclass(frozen=True, eq=False)
-class Support:
-    """What scikit-learn's attributes are derived from, when they are first read.
-
-    counts : (classes that had weight,), of the support vectors
-    vectors : (support vectors, features), or None in a linear model from a file
-    coefficients : (outputs, support vectors), dense or CSR
-    is_sparse : whether X was
-    """
-
-    counts: np.ndarray
-    vectors: Any
-    coefficients: Any
-    is_sparse: bool
 
 
 class KernelFace(Face):

@@ -14,8 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 from allsvm.estimators.fitted import evaluate
 from allsvm.estimators.input_checks import has_plain_columns
 from allsvm.kernels.named import make_kernel
-from allsvm.machines import Argmax, CrammerSinger, EpsilonRegression, Machine, Values
+from allsvm.machines import CrammerSinger, EpsilonRegression, Machine
 from allsvm.machines.liblinear import WeightedOneVsRest
+from allsvm.model.linear import linear_model
 from allsvm.model.model import Finish, Model
 from allsvm.svm.base import Face, without_negative
 from allsvm.svm.one_output import only_output
@@ -104,12 +105,7 @@ class LinearFace(Face):
     def model_(self) -> Model:
         """Of `coef_` and `intercept_` as they are now."""
         check_is_fitted(self)
-        coef, n_classes = self.coef_, len(vars(self).get("classes_", [0]))
-        weights = sparse.csr_array(coef) if sparse.issparse(coef) else np.atleast_2d(coef)
-        intercept = np.full(weights.shape[0], self.intercept_, np.float64)
-        model = Model.of_weights(_LINEAR, weights.astype(np.float64, copy=False), intercept)
-        decoder = Argmax() if n_classes > 1 else Values()
-        return replace(model, decoder=decoder, present=np.ones(n_classes, bool))
+        return linear_model(self.coef_, self.intercept_, len(vars(self).get("classes_", [0])))
 
     def _evaluate(self, X: Any, finish: Finish, finds_classes: bool = False) -> Any:
         coef = vars(self).get("coef_")

@@ -4,16 +4,12 @@ The coupling is the second method of Wu, Lin and Weng (2004). With r_st the chan
 against t, it finds the p that sums to 1 and minimises Σ_{s<t} (r_ts p_s − r_st p_t)².
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from allsvm.machines import Classes, NuOneVsOne, Part, Votes
+from allsvm.machines import Votes
 from allsvm.machines.base import pairs_of
-from allsvm.training.train import Trained
-from allsvm.tuning import calibration
 
 # A pair's chances stay within about 1e-7 of 0 and 1, as LIBSVM's do.
 _MOST_LOG_ODDS = 16.0
@@ -21,37 +17,14 @@ _MOST_LOG_ODDS = 16.0
 _MOST_STEPS = 24
 
 
-@dataclass(frozen=True)
-class _NuOfAFold(NuOneVsOne):
-    """A fold's classes may be a little less even than those for which `nu` was feasible."""
-
-    def parts(self, classes: Classes) -> Sequence[Part]:
-        lightest, heaviest = classes.weights.min(), classes.weights.max()
-        return NuOneVsOne(min(self.nu, 2 * lightest / (lightest + heaviest))).parts(classes)
-
-
-def fitted_sigmoids(final: Trained) -> np.ndarray:
-    """Shape (2, pairs): `probA_` and `probB_`, from the outputs at rows that folds hold out."""
-    request = replace(final.request, gamma=final.model.kernel.gamma)
-    if isinstance(request.machine, NuOneVsOne):
-        request = replace(request, machine=_NuOfAFold(request.machine.nu))
-    final, whole = replace(final, request=request), request.targets
-    rows, outputs, copies, _ = calibration.held_out(final)
-    if not len(rows):  # There are too few rows or seconds for any fold.
-        rows, outputs = whole.rows, final.evaluate(whole.rows, np.asarray)
-    pairs = pairs_of(int(whole.present.sum()))
-    sample = calibration.observed(rows, whole, copies)
-    return -calibration.pair_sigmoids(pairs, _for_first(outputs), sample)
-
-
-def _for_first(outputs: Any) -> Any:
+def for_first(outputs: Any) -> Any:
     """The one output of two classes is positive for the second."""
     return -outputs if outputs.shape[1] == 1 else outputs
 
 
 def pair_chances(outputs: Any, sigmoids: np.ndarray) -> Any:
     """Of each pair's first class, of shape (rows, pairs). ONNX export runs this too."""
-    against = _for_first(outputs) * sigmoids[0] + sigmoids[1]
+    against = for_first(outputs) * sigmoids[0] + sigmoids[1]
     return 1 / (1 + np.exp(against.clip(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)))
 
 
