@@ -13,6 +13,8 @@ n_components : int or None
     lacks it.
 certificate_
     `primal` and `dual` bounds on the optimum, their `gap`, the `violation`, and `converged`.
+familiarity(X), is_familiar(X)
+    Whether rows are like the training rows.
 
 `verbose` shows a progress bar. `max_iter` and `n_iter_` count rounds, each of many steps.
 """

@@ -15,6 +15,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_array
 from sklearn.utils._param_validation import InvalidParameterError, validate_parameter_constraints
 
+from allsvm.estimators.familiarity import KnowsFamiliarRows
 from allsvm.estimators.fitted import warn_unless_converged
 from allsvm.estimators.input_checks import check_parameter, checked_features, unchanged_on_error
 from allsvm.solvers.settings import Settings
@@ -33,7 +34,7 @@ _TOY_ROWS, _TOY_TOL, _TOY_ROUNDS = 16, 1e-12, 20
 _FEW_CELLS, _CELLS_A_VALUE = 2**15, 2
 
 
-class Face(BaseEstimator):
+class Face(KnowsFamiliarRows, BaseEstimator):
     """It comes first among an estimator's bases, before the class of `sklearn.svm`."""
 
     _namesake: ClassVar[Any]

@@ -125,6 +125,8 @@ class KernelFace(Face):
             self.__dict__.pop("_was_sparse"),
         )
         self.model_, self.certificate_ = trained.model, trained.certificate
+        if trained.request.settings.returns_model:
+            self._remember_rows(trained.request.X, targets)
         self.support_ = trained.support.astype(np.int32)
         self.intercept_ = trained.model.intercept.astype(np.float64)
         self.fit_status_ = int(not trained.certificate.converged)

@@ -12,7 +12,7 @@ from sklearn import svm
 from sklearn.utils.validation import check_is_fitted
 
 from allsvm.estimators.fitted import evaluate
-from allsvm.estimators.input_checks import has_plain_columns
+from allsvm.estimators.input_checks import checked_features, has_plain_columns
 from allsvm.kernels.named import make_kernel
 from allsvm.machines import CrammerSinger, EpsilonRegression, Machine
 from allsvm.machines.liblinear import WeightedOneVsRest
@@ -75,11 +75,14 @@ class LinearFace(Face):
             return self._fit(X, y, sample_weight, checkpoint, callback)
         self._namesake.fit(self, X, y, sample_weight)
         self.certificate_: Any = None
+        X = checked_features(self, X, reset=False)
+        self._remember_rows(X, self._program(y, without_negative(sample_weight), X.shape[0])[1])
         return self
 
     def _request(self, X: Any, y: Any, weights: Any, began: float) -> Request:
         X = self._training_rows(X)
         machine, targets = self._program(y, without_negative(weights), X.shape[0])
+        self._remember_rows(X, targets)
         return Request(
             with_constant(X, float(self.intercept_scaling)) if self.fit_intercept else X,
             targets,

@@ -1,0 +1,1 @@
+"""Learning a `FamiliarRegion` from a sample of the training rows."""
