@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from allsvm.estimators.familiarity import KnowsFamiliarRows
 from allsvm.estimators.fitted import evaluate, fitted_attributes, warn_unless_optimal
 from allsvm.estimators.input_checks import check_parameters, request_of, unchanged_on_error
 from allsvm.kernels.kernel import Kernel
@@ -29,7 +30,7 @@ def _gives_probabilities(estimator: "SVC") -> bool:
     return True
 
 
-class SVC(ClassifierMixin, BaseEstimator):
+class SVC(KnowsFamiliarRows, ClassifierMixin, BaseEstimator):
     """A support vector machine that trains on all classes at once, and certifies its optimum.
 
     A call written for `sklearn.svm.SVC` runs unchanged. With two classes the model is the same.
@@ -201,6 +202,7 @@ class SVC(ClassifierMixin, BaseEstimator):
                 trained = train(
                     request, starts, checkpoint=checkpoint, callback=callback, verbose=self.verbose
                 )
+                self._remember_rows(request.X, request.targets)
             self.__dict__.update(fitted_attributes(trained), _starts=trained.starts)
             self.grades_, self.costs_ = request.targets.grades, request.targets.costs
             warn_unless_optimal(trained)
@@ -248,7 +250,7 @@ class SVC(ClassifierMixin, BaseEstimator):
     def is_decided(self, X: Any, threshold: float = 1.0) -> np.ndarray:
         """False where the winner leads by less than `threshold` margins: "can't tell".
 
-        This finds rows that lie between classes, not rows of a class that training never saw.
+        This finds rows that lie between classes, and `is_familiar` those unlike any class.
         """
         least = threshold - self.tol
         return evaluate(

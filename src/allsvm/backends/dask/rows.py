@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -171,17 +172,22 @@ def take_ascending(X: Any, rows: np.ndarray) -> Any:
 
 
 def evaluate_by_chunk(X: Any, model: Model, finish: Finish, as_table: bool = False) -> Any:
-    """A lazy array of `model.evaluate`, chunk by chunk.
+    """`map_rows` of `model.evaluate`. A callable kernel reads the rows as given."""
+    none, as_given = finish(model.intercept[None])[:0], model.kernel.function is not None
+    return map_rows(X, partial(model.evaluate, finish=finish), none, as_table or as_given, as_given)
+
+
+def map_rows(
+    X: Any, function: Finish, none: np.ndarray, as_table: bool = False, as_given: bool = False
+) -> Any:
+    """A lazy array of `function`, chunk by chunk. `none` is its result for no rows.
 
     An array cannot be matched to the rows of a shuffled table, whose order changes each time that
-    it is computed. So that gets a table with its index, as any table does with `as_table` or
-    under a callable kernel, which reads its columns.
+    it is computed. So that gets a table with its index, as any table does with `as_table`.
     """
-    none = finish(model.intercept[None])[:0]
     # One task holds the model, so that it travels once to each worker and not with each chunk.
-    evaluation = _Evaluation(model, finish, none)
+    evaluation = _Evaluation(function, none, as_given)
     shared = dask.delayed(evaluation, traverse=False, pure=False)
-    as_table |= model.kernel.function is not None
     if _is_table(X) and (as_table or _shuffles_in(X)):
         return X.map_partitions(_as_table, shared, meta=_as_table(X._meta, evaluation))
     array = _whole_rows(X.astype(np.float64).to_dask_array() if _is_table(X) else X)
@@ -196,14 +202,13 @@ def evaluate_by_chunk(X: Any, model: Model, finish: Finish, as_table: bool = Fal
 
 
 class _Evaluation:
-    def __init__(self, model: Model, finish: Finish, none: np.ndarray) -> None:
-        self.model, self.finish, self.none = model, finish, none
+    def __init__(self, function: Finish, none: np.ndarray, as_given: bool) -> None:
+        self.function, self.none, self.as_given = function, none, as_given
 
     def of(self, chunk: Any) -> np.ndarray:
         if not chunk.shape[0]:
             return self.none
-        rows = _checked(chunk) if self.model.kernel.function is None else given_rows(chunk)
-        return self.model.evaluate(rows, self.finish)
+        return self.function(given_rows(chunk) if self.as_given else _checked(chunk))
 
 
 def _as_table(chunk: pd.DataFrame, evaluation: _Evaluation) -> Any:
