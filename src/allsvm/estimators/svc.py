@@ -18,7 +18,7 @@ from allsvm.estimators.input_checks import check_parameters, request_of, unchang
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.named import KERNEL_NAMES, kernel_class
 from allsvm.machines import Machine
-from allsvm.model.probabilities import deciding_scores, lead_of
+from allsvm.model.readout import ScoreReadout
 from allsvm.training.train import RoundListener, train
 from allsvm.training.user_arrays import cluster_kept_busy, in_one_order, is_lazy
 from allsvm.tuning.calibration import calibrate
@@ -215,8 +215,11 @@ class SVC(KnowsFamiliarRows, ClassifierMixin, BaseEstimator):
         return evaluate(self, X, self._winners, finds_classes=True)
 
     def _winners(self, outputs: np.ndarray) -> np.ndarray:
-        scores = deciding_scores(self.model_, self.calibration_, outputs)
-        return self.classes_[scores.argmax(axis=1)]
+        return self.classes_[self._readout.winners(outputs)]
+
+    @property
+    def _readout(self) -> ScoreReadout:
+        return ScoreReadout(self.model_, self.calibration_)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows, by weight, whose class `predict` gets right."""
@@ -252,19 +255,17 @@ class SVC(KnowsFamiliarRows, ClassifierMixin, BaseEstimator):
 
         This finds rows that lie between classes, and `is_familiar` those unlike any class.
         """
-        least = threshold - self.tol
         return evaluate(
-            self, X, lambda outputs: lead_of(self.model_, self.calibration_, outputs) >= least
+            self, X, lambda outputs: self._readout.is_decided(outputs, threshold, self.tol)
         )
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities of shape (rows, classes). The likeliest class is `predict`'s."""
         check_is_fitted(self)
-        calibration = self.calibration_
-        if calibration is None:
+        if self.calibration_ is None:
             raise ValueError("This model was fitted without probability=True. Fit it again.")
-        return evaluate(self, X, lambda outputs: calibration.probabilities(self.model_, outputs))
+        return evaluate(self, X, self._readout.probabilities)
 
     @available_if(_gives_probabilities)
     def predict_log_proba(self, X: Any) -> np.ndarray:
