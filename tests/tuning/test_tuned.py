@@ -64,7 +64,8 @@ def assert_matches_cold_fits(tuned, X, y):
     ids=lambda parameters: "-".join(getattr(v, "__name__", str(v)) for v in parameters.values()),
 )
 def test_fold_scores_are_those_of_cold_fits(parameters):
-    assert_matches_cold_fits(TunedSVC(SVC(tol=1e-6, **parameters), cv=3, **GRID).fit(X, y), X, y)
+    tuned = TunedSVC(SVC(tol=1e-6, **parameters), cv=3, scoring="accuracy", **GRID)
+    assert_matches_cold_fits(tuned.fit(X, y), X, y)
 
 
 @pytest.mark.parametrize("rows", [rbf_kernel(X), sparse.csr_array(X * (X > 0))], ids=type)

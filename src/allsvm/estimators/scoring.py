@@ -1,7 +1,8 @@
 """Scores a fold's fit with any of scikit-learn's scorers, or with a user's function."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from allsvm.estimators.input_checks import checked_features
 from allsvm.estimators.svc import SVC
 from allsvm.kernels.given import as_given
 from allsvm.kernels.matrices import as_floats
+from allsvm.machines import Machine, resolve
 from allsvm.training.pool import BackendPool
 from allsvm.training.targets import Targets
 from allsvm.training.train import Trained
@@ -21,29 +23,88 @@ from allsvm.tuning.folds import Fold
 from allsvm.tuning.search import FoldScorer
 
 Scorer = Callable[..., float]
+# Negated, as scikit-learn's errors are, so that a higher score is always the better one.
+NEG_MEAN_COST, NEG_MEAN_MISS = "neg_mean_cost", "neg_mean_miss"
 
 
-def fold_scorer(scoring: str | Scorer | None, svc: SVC, whole: Targets, groups: Any) -> FoldScorer:
-    """For folds of `whole`. A scorer that needs more than the class scores gets a copy of `svc`."""
-    scorer = None if scoring in (None, "accuracy") else get_scorer(scoring)
-    calibrates = needs_probabilities(scorer)
-    are_weighted = np.ptp(whole.sample_weight[whole.rows]) > 0
+class Judge:
+    """Scores a fit's answers for rows of `whole`, by a name or by one of scikit-learn's scorers.
+
+    Sample weights count, and class weights too if it `counts_class_weights`.
+    """
+
+    def __init__(
+        self, scoring: str | Scorer, whole: Targets, counts_class_weights: bool = False
+    ) -> None:
+        self._whole, self._gains = whole, _gains(scoring, whole)
+        self._scorer = get_scorer(scoring) if self._gains is None else None
+        self._calibrates = needs_probabilities(self._scorer)
+        factors = whole.class_weight[whole.codes] if counts_class_weights else 1.0
+        self._weights = whole.sample_weight * factors
+        self.is_weighted = bool(np.ptp(self._weights[whole.rows]) > 0)
+
+    def answers(
+        self, trained: Trained, rows: np.ndarray, groups: Any, pool: BackendPool | None = None
+    ) -> np.ndarray:
+        """What `score` needs of each row: its winner, class scores or probabilities."""
+        model = trained.model
+        if self._calibrates:
+            calibration = calibrate(trained, groups, pool)
+            return trained.evaluate(rows, partial(calibration.probabilities, model))
+        if self._scorer is not None:
+            return trained.evaluate(rows, model.class_scores)
+        return trained.evaluate(rows, lambda outputs: model.class_scores(outputs).argmax(axis=1))
+
+    def score(self, answers: np.ndarray, rows: np.ndarray) -> float:
+        classes, codes, weights = self._whole.classes, self._whole.codes[rows], self._weights[rows]
+        if self._gains is not None:  # scikit-learn's checks would take longer than a small fit.
+            return float(np.average(self._gains[codes, answers], weights=weights))
+        assert self._scorer is not None
+        model = (_FromProbabilities if self._calibrates else _FromScores)(classes)
+        given = weights if self.is_weighted else None
+        return _call(self._scorer, model, answers, classes[codes], given)
+
+
+def default_scoring(svc: SVC, machines: Iterable[str | Machine]) -> str:
+    """What these machines aim at, with the other parameters of `svc`."""
+    if svc.costs is not None:
+        return NEG_MEAN_COST
+    return NEG_MEAN_MISS if any(resolve(each).needs_order for each in machines) else "accuracy"
+
+
+def _gains(scoring: str | Scorer, whole: Targets) -> np.ndarray | None:
+    """By true and predicted class, what a row adds to a score that is a plain mean. Else None."""
+    if scoring == NEG_MEAN_COST:
+        if whole.costs is None:
+            raise ValueError(f"scoring={scoring!r} needs costs.")
+        return -whole.costs
+    if scoring == NEG_MEAN_MISS:
+        if (ranks := whole.ranks) is None:
+            raise ValueError(
+                f"scoring={scoring!r} needs grades: y as an ordered pandas category, or numbers."
+            )
+        return -np.abs(ranks[:, None] - ranks)
+    return np.eye(len(whole.classes), dtype=bool) if scoring == "accuracy" else None
+
+
+def fold_scorer(scoring: str | Scorer, svc: SVC, whole: Targets, groups: Any) -> FoldScorer:
+    """For folds of `whole`. A user's function gets a copy of `svc` that holds the fold's fit."""
+    if isinstance(scoring, str) or _is_scikit_learns(scoring):
+        judge = Judge(scoring, whole)
+        return lambda trained, fold, pool: judge.score(
+            judge.answers(trained, fold.test, groups, pool), fold.test
+        )
+    function, are_weighted = get_scorer(scoring), np.ptp(whole.sample_weight[whole.rows]) > 0
 
     def score(trained: Trained, fold: Fold, pool: BackendPool) -> float:
-        codes, weights = whole.codes[fold.test], whole.sample_weight[fold.test]
-        if scorer is None or (_is_scikit_learns(scorer) and not calibrates):
-            X = trained.evaluate(fold.test, trained.model.class_scores)
-            if scorer is None:  # scikit-learn's checks would take longer than a small fit.
-                return float(np.average(X.argmax(axis=1) == codes, weights=weights))
-            model = _FromScores(whole.classes)
-        else:
-            X = as_given(as_floats(trained.request.X[fold.test]))
-            model = clone(svc).set_params(C=trained.request.C, gamma=trained.request.gamma)
-            checked_features(model, X, reset=True)
-            vars(model).update(fitted_attributes(trained))
-            if calibrates or svc.probability:
-                model.probability, model.calibration_ = True, calibrate(trained, groups, pool)
-        return _call(scorer, model, X, whole.classes[codes], weights if are_weighted else None)
+        request, weights = trained.request, whole.sample_weight[fold.test]
+        X, y = as_given(as_floats(request.X[fold.test])), whole.classes[whole.codes[fold.test]]
+        model = clone(svc).set_params(C=request.C, gamma=request.gamma, machine=request.machine)
+        checked_features(model, X, reset=True)
+        vars(model).update(fitted_attributes(trained))
+        if svc.probability:
+            model.calibration_ = calibrate(trained, groups, pool)
+        return _call(function, model, X, y, weights if are_weighted else None)
 
     return score
 
@@ -122,6 +183,11 @@ class _FromScores(ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: np.ndarray) -> np.ndarray:
         return X[:, 1] - X[:, 0] if len(self.classes_) == 2 else X
+
+
+class _FromProbabilities(_FromScores):
+    def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        return X
 
 
 class _FromValues(RegressorMixin, BaseEstimator):

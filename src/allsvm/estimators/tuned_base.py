@@ -21,7 +21,7 @@ from allsvm.training.user_arrays import cluster_kept_busy, in_one_order
 from allsvm.tuning.copies import copies_note, find_copies
 from allsvm.tuning.folds import Split, checked_groups, folds_of, keeps_whole, splits_apart
 from allsvm.tuning.grid import Grid
-from allsvm.tuning.search import FoldScorer, Search
+from allsvm.tuning.search import FoldScorer, Search, results_table
 
 
 def of_best_estimator(method: Callable[..., Any]) -> Any:
@@ -54,7 +54,9 @@ class TunedEstimator(MetaEstimatorMixin, BaseEstimator):
         """Checks the data, and the parameters of a copy of the template, which it may change."""
         raise NotImplementedError
 
-    def _search_of(self, estimator: Any, request: Request, groups: Any) -> tuple[Grid, FoldScorer]:
+    def _search_of(
+        self, estimator: Any, request: Request, groups: Any
+    ) -> tuple[list[Grid], FoldScorer]:
         raise NotImplementedError
 
     def _refit(self, best: Any, X: Any, y: Any, weights: Any, groups: Any) -> Any:
@@ -85,15 +87,21 @@ class TunedEstimator(MetaEstimatorMixin, BaseEstimator):
         X, y, sample_weight, groups = in_one_order(X, y, sample_weight, groups, backend=backend)
         request = self._request(estimator, X, y, sample_weight, began)
         deadline = began + (self.max_time or math.inf)  # The estimator's own is for each fit.
-        request = replace(request, settings=replace(request.settings, deadline=deadline))
-        folds = folds_of(request, self._checked_splits(request, groups))
-        grid, score = self._search_of(estimator, request, groups)
-        search = Search(request, folds, grid, score, self.verbose)
+        splits = self._checked_splits(request, groups)
+        grids, score = self._search_of(estimator, request, groups)
+        for grid in grids:  # The folds that every machine can be trained on.
+            folds = folds_of(grid.request_at(grid.guess, request), splits)
+            splits = [(fold.train, fold.test) for fold in folds]
+        searches = []
         # A poor point makes metrics and fits warn, hundreds of times. `cv_results_` tells of it.
         quietly = warnings.catch_warnings(action="ignore", category=UserWarning)
         with quietly, cluster_kept_busy(backend):
-            search.run()
-        self._choose(search)
+            for n_done, grid in enumerate(grids):
+                own_deadline = (now := time.monotonic()) + (deadline - now) / (len(grids) - n_done)
+                timed = replace(request, settings=replace(request.settings, deadline=own_deadline))
+                searches.append(Search(timed, folds, grid, score, self.verbose))
+                searches[-1].run()
+        self._choose(searches)
         for name in ("best_estimator_", "refit_time_", "feature_names_in_", "n_features_in_"):
             self.__dict__.pop(name, None)
             if hasattr(estimator, name):
@@ -147,22 +155,25 @@ class TunedEstimator(MetaEstimatorMixin, BaseEstimator):
         y = whole.classes[whole.codes] if whole.values is None else whole.values
         return cv.split(X, y, groups)
 
-    def _choose(self, search: Search) -> None:
-        grid, points = search.grid, sorted(search.results)
-        ranked = grid.ranked(search.means)
-        errors = [error for point in points if (error := search.results[point].error)]
-        if errors and not ranked:
+    def _choose(self, searches: list[Search]) -> None:
+        """A tie between searches goes to the earlier."""
+        tried = [(search, point) for search in searches for point in sorted(search.results)]
+        leaders = [(s, point) for s in searches for point in s.grid.ranked(s.means)[:1]]
+        errors = [error for search, point in tried if (error := search.results[point].error)]
+        if errors and not leaders:
             raise errors[0]
-        best = ranked[0] if ranked else grid.guess
+        guess, timed_out = (searches[0], searches[0].grid.guess), any(s.timed_out for s in searches)
+        search, best = max(leaders, key=lambda at: at[0].results[at[1]].mean, default=guess)
+        parameters = search.grid.parameters(best)
         if errors:
-            failed = f"{len(errors)} of {len(points)} points failed, and score NaN: {errors[0]}"
+            failed = f"{len(errors)} of {len(tried)} points failed, and score NaN: {errors[0]}"
             warnings.warn(failed, stacklevel=3)
-        if not ranked:
+        if not leaders:
             cause = "there are too few rows or groups to score a fold"
-            cause = "max_time was reached first" if search.timed_out else cause
-            warnings.warn(f"{grid.parameters(best)} is a guess, as {cause}.", stacklevel=3)
-        self.cv_results_ = search.table()
-        self.best_params_, self.best_score_ = grid.parameters(best), search.means.get(best, np.nan)
-        self.best_index_ = points.index(best) if ranked else None
+            cause = "max_time was reached first" if timed_out else cause
+            warnings.warn(f"{parameters} is a guess, as {cause}.", stacklevel=3)
+        self.cv_results_ = results_table(searches)
+        self.best_params_, self.best_score_ = parameters, search.means.get(best, np.nan)
+        self.best_index_ = tried.index((search, best)) if leaders else None
         self.splits_ = [(fold.train, fold.test) for fold in search.folds]
-        self.n_splits_, self.timed_out_ = len(search.folds), search.timed_out
+        self.n_splits_, self.timed_out_ = len(search.folds), timed_out

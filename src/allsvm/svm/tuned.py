@@ -78,10 +78,12 @@ class TunedSVR(RegressorMixin, TunedEstimator):
         estimator.tol *= target_scale(request.targets)
         return replace(request, settings=replace(request.settings, tol=estimator.tol))
 
-    def _search_of(self, estimator: SVR, request: Request, groups: Any) -> tuple[Grid, FoldScorer]:
+    def _search_of(
+        self, estimator: SVR, request: Request, groups: Any
+    ) -> tuple[list[Grid], FoldScorer]:
         grid = grid_for(request, self.Cs, self.gammas, self.epsilons)
         fitted = partial(_fitted_copy, estimator)
-        return grid, regression_fold_scorer(self.scoring, request.targets, fitted)
+        return [grid], regression_fold_scorer(self.scoring, request.targets, fitted)
 
     def _seed(self, request: Request) -> Any:
         return self.random_state

@@ -12,7 +12,7 @@ import numpy as np
 from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.matrices import SAMPLE_ROWS, as_floats
-from allsvm.machines import EpsilonRegression
+from allsvm.machines import EpsilonRegression, Machine
 from allsvm.runtime.threads import Workers
 from allsvm.training.plan import kernel_with_gamma, typical_gamma
 from allsvm.training.request import Request
@@ -67,11 +67,12 @@ _NOT_SEARCHED = Axis.given([None])
 
 @dataclass(frozen=True)
 class Grid:
-    """An axis that is not searched has the one value None."""
+    """An axis that is not searched has the one value None. Each machine has a grid of its own."""
 
     Cs: Axis
     gammas: Axis
     epsilons: Axis = _NOT_SEARCHED
+    machine: str | Machine | None = None  # None where only the request's is searched.
 
     @property
     def axes(self) -> tuple[Axis, Axis, Axis]:
@@ -83,7 +84,7 @@ class Grid:
 
     def parameters(self, point: GridPoint) -> dict[str, Any]:
         values = (axis.values[at] for axis, at in zip(self.axes, point, strict=True))
-        named = zip(point._fields, values, strict=True)
+        named = (*zip(point._fields, values, strict=True), ("machine", self.machine))
         return {name: value for name, value in named if value is not None}
 
     def request_at(self, point: GridPoint, request: Request) -> Request:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -71,27 +72,6 @@ class Search:
                 ends = workers.map(partial(self._run_path, placement.shared_among(at_once)), paths)
             self._starts.update(zip((path[0].gamma for path in paths), ends, strict=True))
 
-    def table(self) -> dict[str, Any]:
-        """The columns of `GridSearchCV.cv_results_`, with a row for each point tried, in order."""
-        points = sorted(self.results)
-        results = [self.results[point] for point in points]
-        scores = np.full((len(points), len(self.folds)), np.nan)
-        for row, result in zip(scores, results, strict=True):
-            row[: len(result.scores)] = result.scores
-        means = np.array([result.mean for result in results])
-        table: dict[str, Any] = {"params": [self.grid.parameters(point) for point in points]}
-        for name in self.grid.parameters(self.grid.guess):
-            values = [row[name] for row in table["params"]]
-            table[f"param_{name}"] = np.array(values, object if str in map(type, values) else float)
-        return table | {
-            **{f"split{fold}_test_score": column for fold, column in enumerate(scores.T)},
-            "mean_test_score": means,
-            "std_test_score": np.ma.masked_invalid(scores).std(axis=1).filled(np.nan),
-            "rank_test_score": rankdata(np.nan_to_num(-means, nan=np.inf), "min").astype(np.int32),
-            "mean_fit_time": np.array([np.mean(result.seconds or 0.0) for result in results]),
-            "converged": np.array([result.converged for result in results], bool),
-        }
-
     def _paths_of(self, points: list[GridPoint]) -> list[list[GridPoint]]:
         """The likeliest gamma first, in case the time runs out."""
         guess = self.grid.gammas.guess
@@ -141,3 +121,29 @@ class Search:
             result.seconds.append(time.monotonic() - began)
             result.converged &= trained.is_optimal
         return result
+
+
+def results_table(searches: Sequence[Search]) -> dict[str, Any]:
+    """The columns of `GridSearchCV.cv_results_`, with a row for each point tried, in order.
+
+    The searches have the same folds.
+    """
+    tried = [(search, point) for search in searches for point in sorted(search.results)]
+    results, first = [search.results[point] for search, point in tried], searches[0]
+    scores = np.full((len(tried), len(first.folds)), np.nan)
+    for row, result in zip(scores, results, strict=True):
+        row[: len(result.scores)] = result.scores
+    means = np.array([result.mean for result in results])
+    table: dict[str, Any] = {"params": [search.grid.parameters(point) for search, point in tried]}
+    for name in first.grid.parameters(first.grid.guess):
+        values = [row[name] for row in table["params"]]
+        are_numbers = all(isinstance(value, Real) for value in values)
+        table[f"param_{name}"] = np.array(values, float if are_numbers else object)
+    return table | {
+        **{f"split{fold}_test_score": column for fold, column in enumerate(scores.T)},
+        "mean_test_score": means,
+        "std_test_score": np.ma.masked_invalid(scores).std(axis=1).filled(np.nan),
+        "rank_test_score": rankdata(np.nan_to_num(-means, nan=np.inf), "min").astype(np.int32),
+        "mean_fit_time": np.array([np.mean(result.seconds or 0.0) for result in results]),
+        "converged": np.array([result.converged for result in results], bool),
+    }
