@@ -57,7 +57,9 @@ def test_the_saved_model_is_fitted_on_all_rows_with_the_given_settings(run):
 
 @pytest.mark.parametrize("machine", allsvm.machines.NAMES)
 def test_every_machine_runs_from_the_command_line(run, machine):
-    report = run(f"train train.csv --machine {machine} -c 10 --test test.csv -o model --json").json
+    order = "--order van,bus,saab,opel" * (machine == "ordinal")
+    command = f"train train.csv --machine {machine} {order} -c 10 --test test.csv -o model --json"
+    report = run(command).json
     assert report["machine"] == machine
     assert report["accuracy"] > 0.5
     assert run("evaluate model test.csv --json").json["accuracy"] == report["accuracy"]

@@ -3,11 +3,21 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from decimal import ROUND_CEILING, Context
 from typing import Any
 
 from allsvm.analysis.scores import commonest_confusions, mostly_missed
 from allsvm.analysis.text_table import text_table
 from allsvm.cli import terminal
+from allsvm.cli.plain_words import (
+    KERNEL_MEANINGS,
+    SETTING_MEANINGS,
+    explained,
+    machine_meaning,
+    percent,
+    score_name,
+    size,
+)
 from allsvm.data.readers.dataset import Dataset, Schema
 from allsvm.data.readers.target_values import TARGET_UNITS
 from allsvm.runtime.messages import counted, first_few, listed, shown
@@ -63,14 +73,33 @@ def target_place(schema: Schema) -> str:
 
 
 def show_model(summary: dict[str, Any]) -> None:
-    parts = [f"{summary['machine']} machine", f"{summary['kernel']} kernel"]
-    names = ("C", "gamma", "degree", "coef0", "epsilon", "nu", "n_components")
-    parts += [f"{name} = {summary[name]:.6g}" for name in names if summary.get(name) is not None]
+    machine, kernel, classes = summary["machine"], summary["kernel"], summary.get("classes", ())
+    parts = [explained(f"{machine} machine", machine_meaning(machine, len(classes)))]
+    parts.append(explained(f"{kernel} kernel", KERNEL_MEANINGS.get(kernel)))
+    parts += ["squared hinge loss (large errors count more)"] * (
+        summary.get("loss") == "squared_hinge"
+    )
     parts += ["class weights"] * bool(summary.get("class_weight"))
     parts += ["probabilities"] * bool(summary.get("probability"))
     features = f"{counted(summary['features'], 'feature')}, {_SCALINGS[summary['scale']]}"
     target = "; target standardised" * bool(summary.get("target_scale"))
     terminal.field("Model", f"{', '.join(parts)}; {features}{target}")
+    terminal.field(
+        "Settings",
+        ", ".join(
+            explained(f"{name} = {summary[name]:.6g}", meaning)
+            for name, meaning in SETTING_MEANINGS.items()
+            if summary.get(name) is not None
+        ),
+    )
+    if grades := summary.get("grades"):
+        terminal.field("Grades", f"lowest first: {listed(grades, 20)}")
+    if costs := summary.get("costs"):
+        mistakes = [(c, t, p) for t, row in costs.items() for p, c in row.items() if t != p]
+        (least, *_), (most, true, predicted) = min(mistakes), max(mistakes)
+        dearest = f", for predicting {shown(predicted)} when it is {shown(true)}"
+        span = f"from {size(least)} up to {size(most)}{dearest}" if least < most else size(most)
+        terminal.field("Costs", f"a mistake costs {span}")
 
 
 def training_rows(summary: dict[str, Any]) -> str | None:
@@ -79,27 +108,41 @@ def training_rows(summary: dict[str, Any]) -> str | None:
     return f"holds {counted(n_rows, 'training row')}" if n_rows else None
 
 
+def show_size(summary: dict[str, Any]) -> None:
+    held = training_rows(summary) or "holds no training rows"
+    terminal.field("Size", f"{_support(summary)}; the file {held}")
+
+
+def _support(summary: dict[str, Any]) -> str:
+    if summary["kernel"] == "linear" or summary["support_vectors"] is None:
+        return "the model is a weighted sum of the features"
+    rows = counted(summary["support_vectors"], "row")
+    return f'the model predicts by likeness to {rows}, its "support vectors"'
+
+
 def show_certificate(summary: dict[str, Any]) -> None:
     proof = summary["certificate"]
-    verdict = "converged" if proof["converged"] else "NOT converged"
+    text = "converged" if proof["converged"] else "NOT converged, as it stopped early"
     if math.isfinite(proof["dual"]) and math.isfinite(proof["primal"]):
-        bounds = f"optimum in [{proof['dual']:.7g}, {proof['primal']:.7g}], gap {proof['gap']:.1e}"
-    else:
-        bounds = f"objective {proof['primal']:.7g}, no bound on the gap"
-    approximate = ", for the approximate kernel" if proof["approximate"] else ""
-    violation = f"KKT violation {proof['violation']:.1e}"
-    violation += " in the target's units" * ("target_scale" in summary)
-    terminal.field("Certificate", f"{verdict}: {bounds}, {violation}{approximate}")
+        # Rounded up, so that it stays a bound.
+        gap = Context(2, ROUND_CEILING).create_decimal(max(100 * proof["gap"], 1e-4))
+        text += f": proven within {gap.normalize():f}% of the best fit that these settings allow"
+    terminal.field("Training", text + ", for the approximate kernel" * proof["approximate"])
 
 
 def show_fit(report: dict[str, Any]) -> None:
+    if (choice := report["machine_choice"]) and len(report["classes"]) > 2:
+        name = {"ovo": "one-vs-one (-m ovo)"}.get(choice["machine"], choice["machine"])
+        terminal.field("Chose", f"{name}, as {choice['reason']}")
     if found := report["tuning"]:
         best = " ".join(f"{_FLAGS[name]} {v:.6g}" for name, v in found["best_params"].items())
-        terminal.field("Tuned", f"{best}, the best {found['scoring']} of {found['points']} tried")
+        judged = f"the best {score_name(found['scoring'])} of {found['points']} tried"
+        terminal.field("Tuned", f"{best}, {judged}")
     show_model(report)
-    vectors = counted(report["support_vectors"], "support vector")
     seconds = f"{report['fit_seconds']:.2f} s" + " with the search" * bool(found)
-    terminal.field("Fitted", f"all {counted(report['rows'], 'row')} in {seconds}; {vectors}")
+    terminal.field(
+        "Fitted", f"all {counted(report['rows'], 'row')} in {seconds}; {_support(report)}"
+    )
     show_certificate(report)
     if report["model"] is not None:
         held = training_rows(report)
@@ -118,27 +161,34 @@ def _show_errors(scores: dict[str, Any]) -> None:
     if math.isnan(scores["r2"]):
         terminal.field("R2", "undefined, as these rows have one value")
     else:
-        terminal.field("R2", f"{_r2(scores['r2'])} ({interval}{words} {_r2(guessing['r2'])})")
-    for name in ("mae", "rmse"):
-        error, guessed = _size(scores[name]), _size(guessing[name])
-        terminal.field(name.upper(), f"{error} ({words} {guessed})")
+        share = f"{_r2(scores['r2'])}, the share of the variation that it explains"
+        terminal.field("R2", f"{share} ({interval}{words} {_r2(guessing['r2'])})")
+    for name, meaning in (("mae", "the mean error"), ("rmse", "in which large errors count more")):
+        error, guessed = size(scores[name]), size(guessing[name])
+        terminal.field(name.upper(), f"{error}, {meaning} ({words} {guessed})")
 
 
 def _show_accuracy(scores: dict[str, Any]) -> None:
-    low, high = map(_percent, scores["accuracy_interval"])
+    low, high = map(percent, scores["accuracy_interval"])
     terminal.field(
         "Accuracy",
-        f"{_percent(scores['accuracy'])} (95% interval {low} to {high}; always naming the "
-        f"commonest class gives {_percent(scores['majority_share'])})",
+        f"{percent(scores['accuracy'])} (95% interval {low} to {high}; always naming the "
+        f"commonest class gives {percent(scores['majority_share'])})",
     )
-    terminal.field("Balanced", f"{_percent(scores['balanced_accuracy'])} (the mean of the recalls)")
+    balanced = percent(scores["balanced_accuracy"])
+    terminal.field("Balanced", f"{balanced} (the accuracy if all classes were equally common)")
+    for name, unit in (("mean_cost", "a row"), ("mean_miss", "grades")):
+        if name in scores:
+            guessed = size(scores[f"{name}_of_guessing"])
+            text = f"{size(scores[name])} {unit} (always naming the safest class gives {guessed})"
+            terminal.field(name.replace("_", " ").capitalize(), text)
     if (share := scores.get("share_decided")) is not None:
-        on_those = f", with accuracy {_percent(scores['accuracy_decided'])} on those" * bool(share)
-        terminal.field("Decided", f"{_percent(share)} of the rows{on_those}")
+        on_those = f", with accuracy {percent(scores['accuracy_decided'])} on those" * bool(share)
+        terminal.field("Decided", f"{percent(share)} of the rows{on_those}")
     if missed := mostly_missed(scores):
         rows = scores["per_class"]
         parts = [
-            f"{label} ({_percent(rows[label]['recall'])} of {counted(rows[label]['rows'], 'row')})"
+            f"{label} ({percent(rows[label]['recall'])} of {counted(rows[label]['rows'], 'row')})"
             for label in missed
         ]
         terminal.field("Missed", f"mostly missed, with the share found: {first_few(parts)}")
@@ -147,10 +197,13 @@ def _show_accuracy(scores: dict[str, Any]) -> None:
 def show_classes(scores: dict[str, Any], whole: bool) -> None:
     """Each class's scores, then the confusions. `whole` asks for their matrix, however large."""
     rows = (
-        [label, f"{row['rows']:,}", _percent(row["precision"]), _percent(row["recall"])]
+        [label, f"{row['rows']:,}", percent(row["precision"]), percent(row["recall"])]
         for label, row in scores["per_class"].items()
     )
     terminal.say()
+    terminal.say(
+        "Precision: how often that prediction is right. Recall: the share of its rows found."
+    )
     show_table(["class", "rows", "precision", "recall"], rows)
     labels, counts = scores["confusion_matrix"]["labels"], scores["confusion_matrix"]["counts"]
     terminal.say()
@@ -177,15 +230,3 @@ def _r2(score: float) -> str:
     if 0.999 < score < 1:  # Only a perfect score may read 1.
         return f"{min(score, 0.99999):.5f}"
     return f"{score:z.3f}"
-
-
-def _size(error: float) -> str:
-    return f"{error:,.0f}" if 1e3 <= error < 1e12 else f"{error:.4g}"
-
-
-def _percent(share: float | None) -> str:
-    if share is None or math.isnan(share):
-        return "-"
-    if 0.999 < share < 1:  # Only a perfect score may read 100%.
-        return f"{min(100 * share, 99.99):.2f}%"
-    return f"{100 * share:.1f}%"

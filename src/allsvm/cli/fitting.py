@@ -2,20 +2,23 @@
 
 import json
 import warnings
-from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from statistics import median_low
+from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
-from sklearn.base import clone, is_regressor
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from allsvm.analysis.scores import rare_classes, score_predictions
 from allsvm.cli import terminal
+from allsvm.cli.machine_choice import choose_machine, set_aside_other_machine
+from allsvm.cli.stakes import Stakes
 from allsvm.data.feature_encoding import FeatureMatrix
 from allsvm.data.readers.dataset import Dataset
 from allsvm.data.table_encoder import TableEncoder
@@ -84,7 +87,15 @@ class Journal:
             self._path.unlink(missing_ok=True)
 
 
-@dataclass(frozen=True)
+class Fitted(NamedTuple):
+    """A model, and what was chosen on the way to it, as --json gives that."""
+
+    model: Pipeline
+    tuning: dict[str, Any] | None
+    machine_choice: dict[str, Any] | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
     """Everything that is learned from rows, so that a fold can learn it from its own.
 
@@ -93,50 +104,75 @@ class Recipe:
 
     encoder: TableEncoder
     estimator: Any
-    search: dict[str, Any] | None  # the parameters of TunedSVC or TunedSVR
+    scoring: str  # of the search, and of the choice of a machine
+    search: dict[str, Any] | None  # the other parameters of TunedSVC or TunedSVR
     journal: Journal
+    stakes: Stakes = field(default_factory=Stakes)
+    chooses_machine: bool = False
 
-    def fit(self, rows: Dataset, step: str = "") -> tuple[Pipeline, dict[str, Any] | None]:
-        """The model, and what the search found. `step` names a fold, and is empty for all rows."""
+    def fit(self, rows: Dataset, step: str = "") -> Fitted:
+        """`step` names a fold, and is empty for all rows."""
         encoder, estimator = clone(self.encoder), self._suited(clone(self.estimator), rows)
         X = encoder.fit_transform(rows.X)
         if step:
             estimator.set_params(verbose=False)
-        found = None
+        found = choice = None
+        if self.chooses_machine:
+            choose = partial(self._choose_machine, estimator, X, rows)
+            choice = self.journal.remembered(f"machine {step}", choose)
+            estimator.set_params(machine=choice["machine"])
         if self.search is not None:
             search = partial(self._search, estimator, X, rows)
             found = self.journal.remembered(f"search {step}", search)
             estimator.set_params(**found["best_params"])
         name, fitted = self._fitted(estimator, encoder, X, rows, step)
-        return Pipeline([("encoder", encoder), (name, fitted.set_params(verbose=False))]), found
+        model = Pipeline([("encoder", encoder), (name, fitted.set_params(verbose=False))])
+        return Fitted(model, found, choice)
 
     def _suited(self, svc: Any, rows: Dataset) -> Any:
-        if isinstance(svc.class_weight, dict):  # A fold can lack a class.
-            svc.class_weight = {label: svc.class_weight[label] for label in np.unique(rows.y)}
-        return svc
+        classes = np.unique(rows.y)  # A fold can lack some.
+        if isinstance(svc.class_weight, dict):
+            svc.class_weight = {label: svc.class_weight[label] for label in classes}
+        return svc.set_params(costs=self.stakes.cost_matrix(classes))
+
+    def _choose_machine(self, svc: Any, X: FeatureMatrix, rows: Dataset) -> dict[str, Any]:
+        """Before any search, as one for each machine would take twice as long."""
+        grids = self.search or {}
+        middle = {
+            name: median_low(grids[f"{name}s"]) for name in ("C", "gamma") if f"{name}s" in grids
+        }
+        svc = clone(svc).set_params(**middle)
+        with _status(svc, "Trying two machines"):
+            return choose_machine(svc, X, self.stakes.graded(rows.y), rows.groups, self.scoring)
 
     def _fitted(
         self, svc: Any, encoder: TableEncoder, X: FeatureMatrix, rows: Dataset, step: str
     ) -> tuple[str, Any]:
         """The last step of the model's pipeline."""
-        checkpoint = self.journal.checkpoint(step)
-        return "svc", svc.fit(X, rows.y, groups=rows.groups, checkpoint=checkpoint)
+        checkpoint, y = self.journal.checkpoint(step), self.stakes.graded(rows.y)
+        fit = partial(svc.fit, X, y, groups=rows.groups, checkpoint=checkpoint)
+        try:
+            return "svc", fit()
+        except InputError:
+            if self.chooses_machine and set_aside_other_machine(checkpoint, svc, X, y):
+                return "svc", fit()
+            raise
 
     def _search(self, estimator: Any, X: FeatureMatrix, rows: Dataset) -> dict[str, Any]:
-        with terminal.status("Searching for C and gamma") if estimator.verbose else nullcontext():
+        with _status(estimator, "Searching for the best settings"):
             search, best = self._searched(clone(estimator).set_params(verbose=False), X, rows)
         return {
             "best_params": best,
             "best_score": float(search.best_score_),
-            "scoring": search.scoring or ("r2" if is_regressor(search) else "accuracy"),
+            "scoring": self.scoring,
             "points": len(search.cv_results_["params"]),
         }
 
     def _searched(self, svc: Any, X: FeatureMatrix, rows: Dataset) -> tuple[Any, dict[str, Any]]:
         """The finished search, and its best point as the options would give it."""
         assert self.search is not None
-        search = TunedSVC(svc, refit=False, **self.search).fit(X, rows.y, groups=rows.groups)
-        return search, search.best_params_
+        search = TunedSVC(svc, scoring=self.scoring, refit=False, **self.search)
+        return search, search.fit(X, self.stakes.graded(rows.y), groups=rows.groups).best_params_
 
     def for_scoring(self, fitted: Any) -> "Recipe":
         """Without the cost of probabilities, unless the `fitted` SVC predicts by them."""
@@ -144,50 +180,65 @@ class Recipe:
         estimator = clone(self.estimator).set_params(probability=bool(overrules))
         return replace(self, estimator=estimator)
 
-    def held_out_scores(self, dataset: Dataset, seed: int) -> dict[str, Any]:
-        """Those of models that never saw the rows that they predict, and how those were chosen."""
-        classes = np.unique(dataset.y)
+    def predict_fold(self, training: Dataset, tested: Dataset, fit: "FoldFit") -> list[Any]:
+        """As JSON can hold them."""
+        if len(set(training.y)) == 1:
+            return [str(training.y[0])] * len(tested.y)
+        return fit().predict(tested.X).tolist()
 
-        def predict(training: Dataset, tested: Dataset, step: str) -> list[int]:
-            if len(set(training.y)) == 1:
-                return [int(np.searchsorted(classes, training.y[0]))] * len(tested.y)
-            return np.searchsorted(classes, self.fit(training, step)[0].predict(tested.X)).tolist()
-
-        found = held_out(self, dataset, seed, predict)
-        if rare := rare_classes(dataset.y, found.units, found.n_folds):
-            unit = "distinct rows" if dataset.groups is None else "groups"
+    def scores_of(self, found: "HeldOut") -> dict[str, Any]:
+        """Under the names that --json gives them."""
+        if rare := rare_classes(found.dataset.y, found.units, found.n_folds):
+            unit = "distinct rows" if found.dataset.groups is None else "groups"
             note(
                 f"The score is unreliable for {counted(len(rare), 'class', 'classes')} with fewer "
                 f"{'rows' if found.units is None else unit} than the {found.n_folds} folds: "
                 f"{listed(rare)}."
             )
-        y, predicted = dataset.y[found.rows], classes[found.predicted]
-        return score_predictions(y, predicted, found.units_of_rows) | {"validation": found.how}
+        return score_predictions(found.y, found.predicted, found.units_of_rows)
+
+
+def _status(estimator: Any, text: str) -> AbstractContextManager[object]:
+    return terminal.status(text) if estimator.verbose else nullcontext()
+
+
+# Gives the model of a fold's training rows.
+FoldFit = Callable[[], Pipeline]
 
 
 @dataclass(frozen=True)
 class HeldOut:
     """Predictions of rows by models that never saw them."""
 
+    dataset: Dataset
     splits: list[Split]  # those that were scored: all of `n_folds`, or the first
     n_folds: int
-    predicted: list[Any]  # for the `rows`
+    predicted: np.ndarray  # for the `rows`
     units: np.ndarray | None  # (rows of the data set,), the groups or copies that no split parts
     how: dict[str, str]
+    fits: list[FoldFit]  # of the `splits`
 
     @property
     def rows(self) -> np.ndarray:
         return np.concatenate([test for _, test in self.splits])
 
     @property
+    def y(self) -> np.ndarray:
+        return self.dataset.y[self.rows]
+
+    @property
     def units_of_rows(self) -> np.ndarray | None:
         return None if self.units is None else self.units[self.rows]
 
+    def models_and_rows(self) -> Iterator[tuple[Pipeline, Dataset]]:
+        """Each split's model, and the rows that it never saw. One that was not kept is refitted."""
+        for fit, (training, test) in zip(self.fits, self.splits, strict=True):
+            if len(set(self.dataset.y[training])) > 1:
+                yield fit(), self.dataset.rows(test)
 
-def held_out(
-    recipe: Recipe, dataset: Dataset, seed: int, predict: Callable[[Dataset, Dataset, str], Any]
-) -> HeldOut:
-    """`predict` takes the rows to train on, those to predict and the step, and gives a list."""
+
+def held_out(recipe: Recipe, dataset: Dataset, seed: int, keeps_models: bool = False) -> HeldOut:
+    """Repeats the recipe on parts of the rows, to predict the others."""
     targets = dataset.targets()
     copies = find_copies_in_table(dataset.X, dataset.schema.kinds, targets)
     splits = splits_apart(targets, dataset.groups, copies, N_FOLDS, seed)
@@ -199,16 +250,21 @@ def held_out(
     n_folds, use_folds = len(splits), len(dataset.y) <= MOST_ROWS_FOR_FOLDS or few_groups
     splits = splits[: n_folds if use_folds else 1]
 
-    def predict_fold(split: Split, step: str) -> Any:
-        return predict(dataset.rows(split[0]), dataset.rows(split[1]), step)
+    def fit_fold(training: np.ndarray, step: str) -> Pipeline:
+        with _without_notes():
+            return recipe.fit(dataset.rows(training), step).model
 
-    predicted = []
+    def predict_fold(split: Split, fit: FoldFit) -> list[Any]:
+        with _without_notes():
+            return recipe.predict_fold(dataset.rows(split[0]), dataset.rows(split[1]), fit)
+
+    predicted, fits = [], list[FoldFit]()
     for fold, split in enumerate(splits, 1):
-        step = f"fold{fold}"
+        fit = partial(fit_fold, split[0], step := f"fold{fold}")
+        fits.append(cache(fit) if keeps_models else fit)
         doing = "Checking on " + (f"fold {fold} of {n_folds}" if use_folds else "a hold-out")
-        # A note would be of categories that only this fold lacks.
-        with terminal.status(doing), warnings.catch_warnings(action="ignore", category=DataNote):
-            predicted += recipe.journal.remembered(step, partial(predict_fold, split, step))
+        with terminal.status(doing):
+            predicted += recipe.journal.remembered(step, partial(predict_fold, split, fits[-1]))
 
     if use_folds:
         nested = "nested " if recipe.search is not None else ""
@@ -217,4 +273,9 @@ def held_out(
         method, words = "hold-out", f"a hold-out of {counted(len(splits[0][1]), 'row')}"
     by = "by group, " if dataset.groups is not None else "stratified, " * (targets.values is None)
     how = {"method": method, "description": f"{words} (shuffled, {by}seed {seed})"}
-    return HeldOut(splits, n_folds, predicted, units, how)
+    return HeldOut(dataset, splits, n_folds, np.array(predicted), units, how, fits)
+
+
+def _without_notes() -> AbstractContextManager[object]:
+    """A note would be of categories that only this fold lacks."""
+    return warnings.catch_warnings(action="ignore", category=DataNote)

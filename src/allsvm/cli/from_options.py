@@ -1,5 +1,6 @@
 """From options to a data set and an estimator. Import this inside a command: it is slow to load."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -8,17 +9,26 @@ from sklearn.metrics import get_scorer_names
 
 from allsvm import machines
 from allsvm.cli import display, terminal
-from allsvm.cli.options import ColumnOptions, FileOptions, LabelOptions, MachineOptions, SVMOptions
+from allsvm.cli.options import (
+    ColumnOptions,
+    FileOptions,
+    LabelOptions,
+    MachineOptions,
+    StakeOptions,
+    SVMOptions,
+)
+from allsvm.cli.stakes import Stakes
 from allsvm.data import read_as
 from allsvm.data.cells import match_values
 from allsvm.data.kinds import NUMERIC_KINDS, as_numbers
 from allsvm.data.readers.batches import Batch, read_test_set
 from allsvm.data.readers.dataset import Dataset, Schema, read_dataset
 from allsvm.data.readers.formats import Dialect
+from allsvm.data.readers.grades import numbers_in_order
 from allsvm.data.readers.roles import Roles
 from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import InputError
-from allsvm.estimators.scoring import scores_values
+from allsvm.estimators.scoring import NEG_MEAN_COST, NEG_MEAN_MISS, scores_values
 from allsvm.estimators.svc import SVC
 from allsvm.kernels.named import kernel_class
 from allsvm.runtime.messages import listed, shown
@@ -79,20 +89,47 @@ def encoder_of(dataset: Dataset, scale: str, svm: SVC | SVR) -> TableEncoder:
     return dataset.schema.encoder(scale)
 
 
-def machine_of(options: MachineOptions) -> str | machines.Machine:
-    name = options.machine.lower().replace("_", "-")
-    machines.resolve(name)
-    given = {key: value for key in "ABD" if (value := getattr(options, key)) is not None}
-    if given and name != "unified":
-        raise InputError(f"-A, -B and -D define a unified machine. Leave out --machine {name}.")
-    return machines.Unified(**given) if given else name
+def machine_of(
+    options: MachineOptions, stakes: StakeOptions
+) -> tuple[str | machines.Machine | None, str | None]:
+    """The machine, or None if the options leave it open; and why, if they only imply it."""
+    name = options.machine and options.machine.lower().replace("_", "-")
+    if name is not None:
+        machines.resolve(name)
+    if given := {key: value for key in "ABD" if (value := getattr(options, key)) is not None}:
+        if name not in (None, "unified"):
+            raise InputError(f"-A, -B and -D define a unified machine. Leave out --machine {name}.")
+        return machines.Unified(**given), None if name else "-A, -B and -D define a unified machine"
+    if name is None and stakes.order is not None and stakes.costs is None:
+        return "ordinal", "--order says that the classes are grades"
+    return name, None
 
 
-def machine_names(given: list[str] | None) -> list[str]:
-    names = [name for w in words(given) for name in (machines.NAMES if w == "all" else [w])]
+def machine_names(given: list[str] | None, has_order: bool = False) -> list[str]:
+    """The word "all" stands for those that need no order, unless the classes have one."""
+    every = [name for name in machines.NAMES if has_order or not machines.resolve(name).needs_order]
+    names = [name for word in words(given) for name in (every if word == "all" else [word])]
     for name in names:
         machines.resolve(name)
     return list(dict.fromkeys(names))
+
+
+def stakes_of(
+    options: StakeOptions,
+    dataset: Dataset,
+    reading: FileOptions,
+    chosen: Iterable[str | machines.Machine | None],
+    scoring: str | None = None,
+) -> Stakes:
+    """Labels that are numbers give the order, if the `chosen` machines or the score need one."""
+    classes = np.unique(dataset.y).tolist()
+    stakes = Stakes().with_options(options, classes, dialect_of(reading))
+    if scoring == NEG_MEAN_COST and stakes.costs is None:
+        raise InputError("--scoring mean_cost needs --costs.")
+    needs_order = any(machines.resolve(machine).needs_order for machine in chosen if machine)
+    if stakes.grades is None and (needs_order or scoring == NEG_MEAN_MISS):
+        return replace(stakes, grades=numbers_in_order(classes))
+    return stakes
 
 
 def words(given: list[str] | None) -> list[str]:
@@ -115,6 +152,7 @@ def _parameters(options: SVMOptions, dataset: Dataset) -> dict[str, Any]:
     if not 0 <= options.seed < 2**32:
         raise InputError(f"--seed takes a whole number from 0 to {2**32 - 1}.")
     parameters = asdict(options)
+    parameters["loss"] = options.loss.replace("-", "_")
     parameters["random_state"] = parameters.pop("seed")
     has_text = "text" in dataset.schema.kinds.values()
     parameters["kernel"] = options.kernel or ("linear" if has_text else "rbf")
@@ -134,9 +172,12 @@ def scoring_of(name: str, regress: bool = False) -> str:
                 f"--scoring {name} is no score of a regression. Use r2, mae, rmse or the name of "
                 "one of scikit-learn's."
             )
+    if (negated := f"neg_{scoring.removeprefix('neg_')}") in (NEG_MEAN_COST, NEG_MEAN_MISS):
+        return negated
     if scoring not in get_scorer_names():
         raise InputError(
-            f"Unknown --scoring {name}. Use accuracy, balanced_accuracy, f1_macro, "
+            f"Unknown --scoring {name}. Use accuracy, balanced_accuracy, f1_macro, mean_cost, "
+            "mean_miss, "
             "matthews_corrcoef or another name of a scikit-learn scorer."
         )
     return scoring

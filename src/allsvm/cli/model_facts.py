@@ -6,6 +6,7 @@ from typing import Any
 
 from sklearn.base import is_classifier, is_regressor
 
+from allsvm.cli.stakes import Stakes
 from allsvm.data.table_encoder import TableEncoder
 from allsvm.estimators.svc import SVC
 
@@ -25,6 +26,7 @@ def summarise(estimator: Any, encoder: TableEncoder | None) -> dict[str, Any]:
     if is_classifier(estimator):
         facts["class_weight"], facts["classes"] = estimator.class_weight, estimator.classes_
         facts["probability"] = hasattr(estimator, "predict_proba")
+        facts |= {"loss": parameters.get("loss", "hinge"), **asdict(Stakes.of(estimator))}
     elif is_regressor(estimator):
         facts |= {name: target_fact(encoder, name) for name in ("target_mean", "target_scale")}
         facts["C"] = unscaled(facts["C"], facts["target_scale"] or 1.0)

@@ -64,9 +64,10 @@ def _parameter(name: str, kind: Any, made: Field[Any]) -> Parameter:
     return Parameter(name, Parameter.KEYWORD_ONLY, default=made.default, annotation=annotation)
 
 
-_file, _column, _svm, _solver = map(panel, ("Reading the file", "Columns", "The SVM", "Solver"))
+MODEL_PANEL, SPEED_PANEL = "The model", "Time and memory"
+_file, _column, _stakes = map(panel, ("Reading the file", "Columns", "Costs and grades"))
+_svm, _solver = panel(MODEL_PANEL), panel(SPEED_PANEL)
 
-_KERNELS = ", ".join(FORMULA_NAMES)
 KernelName = Literal[FORMULA_NAMES]  # type: ignore[valid-type]
 DataPath = Annotated[
     str,
@@ -123,7 +124,8 @@ class ColumnOptions(LabelOptions):
         "--numeric COLUMN", "Keep a number or date that is left out."
     )
     group: str | None = _column(
-        "--group COLUMN", "Such as the patient. No split parts a group. Not a feature."
+        "--group COLUMN",
+        "Such as the patient. Rows of one group are never both trained on and scored.",
     )
     label_case: Literal["merge", "keep"] | None = _column(
         "--label-case merge|keep", 'Whether "Van" and "van" are one class or two.'
@@ -131,9 +133,25 @@ class ColumnOptions(LabelOptions):
     as_classes: bool = _column("--as-classes", "The labels are classes, though they look measured.")
     scale: Literal["auto", "standard", "range", "max", "none"] = _column(
         "--scale HOW",
-        "standard, range (-1 to 1), max (zeros stay) or none. auto is standard, but none for a "
-        "sparse file and max for the chi2 kernel.",
+        "How columns are put on one scale: standard (mean 0, deviation 1), range (-1 to 1), max "
+        "(zeros stay) or none. auto is standard, but none for a sparse file and "
+        "max for the chi2 kernel.",
         default="auto",
+    )
+
+
+@dataclass(frozen=True)
+class StakeOptions:
+    costs: str | None = _stakes(
+        "--costs FILE",
+        "A table of what each mistake costs, with a row for each true class and a column for each "
+        "predicted one.",
+    )
+    costs_sheet: str | None = _stakes("--costs-sheet NAME", "That workbook's sheet.")
+    order: str | None = _stakes(
+        "--order LIST",
+        "The classes are grades, lowest first, as in low,medium,high. A near miss is then better "
+        "than a far one.",
     )
 
 
@@ -142,34 +160,55 @@ class SVMOptions:
     """All that defines a fit but the machine, which `compare` takes in the plural."""
 
     C: float | None = _svm(
-        "-c -C --cost C", "The cost of an error; inf is the hard margin. Default: 1."
+        "-c -C --cost C",
+        "How hard the model tries to get every training row right. Higher fits them more tightly, "
+        "and inf allows no error. Default: 1.",
     )
     kernel: KernelName | None = _svm(
-        "--kernel -k NAME", f"{_KERNELS}. Default: rbf, but linear with --text."
+        "--kernel -k NAME",
+        "The shape of the boundaries: rbf (smooth curves), linear (straight), poly, laplacian, "
+        "sigmoid, or chi2 (for counts). Default: rbf, but linear with --text.",
     )
-    gamma: str | None = _svm("--gamma -g GAMMA", "A number, scale or auto. Default: scale.")
-    degree: int = _svm("--degree N", "Of the poly kernel.", default=3)
-    coef0: float = _svm("--coef0 X", "Of the poly and sigmoid kernels.", default=0.0)
+    gamma: str | None = _svm(
+        "--gamma -g GAMMA",
+        "How sharply the boundaries may bend: a number, scale (from the data's spread) or auto "
+        "(1 / features). Default: scale.",
+    )
+    degree: int = _svm("--degree N", "The highest power in the poly kernel.", default=3)
+    coef0: float = _svm("--coef0 X", "The constant in the poly and sigmoid kernels.", default=0.0)
     fit_intercept: bool = _svm(
-        "--intercept/--no-intercept", "Whether each output has an intercept.", default=True
+        "--intercept/--no-intercept", "Whether each score has a constant term.", default=True
     )
     class_weight: str | None = _svm(
-        "--class-weight WEIGHTS", "balanced, or a list such as van=2,bus=1."
+        "--class-weight WEIGHTS",
+        "How much each class's rows count: balanced, which lifts the rare classes, or a list such "
+        "as van=2,bus=1.",
+    )
+    loss: Literal["hinge", "squared_hinge", "squared-hinge"] = _svm(
+        "--loss NAME",
+        "How a training row's error counts: by its size (hinge), or by the square of that "
+        "(squared_hinge).",
+        default="hinge",
     )
     n_components: int | None = _solver(
-        "--n-components M", "Approximate the kernel with M rows, for very large files."
+        "--n-components M",
+        "For very large files: build an approximate model on M of the rows, such as 1000.",
     )
-    tol: float = _solver("--tol X", "The largest KKT violation to accept.", default=1e-3)
+    tol: float = _solver(
+        "--tol X", "How near to the best fit training must come. Smaller is slower.", default=1e-3
+    )
     max_iter: int = _solver(
         "--max-iter N", "Stop each fit after N rounds.", default=-1, show_default=False
     )
     max_time: float | None = _solver("--max-time SECONDS", "Stop each fit after this long.")
-    cache_size: float | None = _solver("--cache-size MB", "Default: a quarter of the memory.")
+    cache_size: float | None = _solver(
+        "--cache-size MB", "Memory that training may use to go faster. Default: a quarter of all."
+    )
     precision: Literal["auto", "float32", "float64"] = _solver(
-        "--precision TYPE", "Of kernel values: auto, float32 or float64.", default="auto"
+        "--precision TYPE", "Of the arithmetic: auto, float32 or float64.", default="auto"
     )
     shrinking: bool = _solver(
-        "--shrinking/--no-shrinking", "Set aside rows that have settled.", default=True
+        "--shrinking/--no-shrinking", "Go faster by skipping rows that have settled.", default=True
     )
     n_jobs: int | None = JOBS
     seed: int = _solver("--seed N", "Of the splits and any sampling.", default=0)
@@ -177,24 +216,38 @@ class SVMOptions:
 
 @dataclass(frozen=True)
 class MachineOptions:
-    machine: str = _svm(
+    machine: str | None = _svm(
         "--machine -m NAME",
-        "unified, weston-watkins, vapnik, guermeur, bredensteiner-bennett, bayes, "
-        "crammer-singer, lee-lin-wahba, ovr, ovo, ecoc, k-svcr, k-rlp or m-rlp.",
-        default="unified",
+        "How the classes are told apart: unified (all at once), ovo (one-vs-one: pair by pair), "
+        "ovr (one-vs-rest: each against all others) or ordinal (for grades). Default: unified, "
+        "unless ovo is clearly better on your data; ordinal with --order. Variants from the "
+        "literature: weston-watkins, vapnik, guermeur, bredensteiner-bennett, bayes, "
+        "crammer-singer, lee-lin-wahba, ats, atm, adm, mmr, reinforced, ecoc, k-svcr, k-rlp, "
+        "m-rlp.",
     )
-    A: float | None = _svm("-A --A A", "Unified machine: the penalty on each w. Default: 1.")
-    B: float | None = _svm("-B --B B", "Unified machine: on their differences. Default: 0.")
-    D: float | None = _svm("-D --D D", "Unified machine: margin. Default: 1.")
+    A: float | None = _svm(
+        "-A --A A", "Unified machine: the penalty on each class's weights. Default: 1."
+    )
+    B: float | None = _svm(
+        "-B --B B", "Unified machine: the penalty on their differences. Default: 0."
+    )
+    D: float | None = _svm(
+        "-D --D D", "Unified machine: the lead that a row's class should have. Default: 1."
+    )
 
 
 @dataclass(frozen=True)
 class Doubt:
     """When a model is to say "can't tell"."""
 
-    abstain: bool = option("--abstain", 'Say "can\'t tell" for rows inside the margin.')
+    abstain: bool = option(
+        "--abstain", 'Say "can\'t tell" for close calls, and for rows unlike the training data.'
+    )
     threshold: float | None = option(
-        "--threshold MARGINS", "The lead that --abstain demands, in margins. Default: 1.", min=0
+        "--threshold X",
+        "How clearly a class must win for --abstain. 1, the default, is the lead that training "
+        "aims for; less answers more rows.",
+        min=0,
     )
     min_proba: float | None = option(
         "--min-proba P", 'Say "can\'t tell" below this probability.', min=0, max=1

@@ -21,7 +21,7 @@ from allsvm.svm.tuned import TunedSVR
 from allsvm.tuning.grid import USUAL_EPSILON, target_scale
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RegressionRecipe(fitting.Recipe):
     """Its estimator and search have the C and tol of a target whose standard deviation is 1."""
 
@@ -53,19 +53,17 @@ class RegressionRecipe(fitting.Recipe):
         if "Cs" in given:
             given["Cs"] = [C * scale for C in given["Cs"]]
         epsilons = None if self.epsilon is None else [self.epsilon]
-        search = TunedSVR(svr, epsilons=epsilons, refit=False, random_state=self.seed, **given)
+        given |= {"epsilons": epsilons, "scoring": self.scoring, "random_state": self.seed}
+        search = TunedSVR(svr, refit=False, **given)
         best = search.fit(X, rows.y, groups=rows.groups).best_params_
         return search, best | {"C": unscaled(best["C"], scale)}
 
     def for_scoring(self, fitted: SVR) -> "RegressionRecipe":
         return self
 
-    def held_out_scores(self, dataset: Dataset, seed: int) -> dict[str, Any]:
-        def predict(training: Dataset, tested: Dataset, step: str) -> list[float]:
-            return self.fit(training, step)[0].predict(tested.X).tolist()
+    def predict_fold(self, training: Dataset, tested: Dataset, fit: fitting.FoldFit) -> list[Any]:
+        return fit().predict(tested.X).tolist()
 
-        found = fitting.held_out(self, dataset, seed, predict)
-        means = [np.full(len(test), dataset.y[kept].mean()) for kept, test in found.splits]
-        y, units = dataset.y[found.rows], found.units_of_rows
-        scores = score_values(y, np.array(found.predicted), np.concatenate(means), units)
-        return scores | {"validation": found.how}
+    def scores_of(self, found: fitting.HeldOut) -> dict[str, Any]:
+        means = [np.full(len(test), found.dataset.y[kept].mean()) for kept, test in found.splits]
+        return score_values(found.y, found.predicted, np.concatenate(means), found.units_of_rows)

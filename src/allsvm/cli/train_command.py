@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,17 +13,24 @@ from allsvm.cli.options import option
 from allsvm.errors import InputError
 from allsvm.runtime.messages import counted
 
-_regression, _tuning, _solver = map(options.panel, ("Regression", "Tuning", "Solver"))
+_regression, _tuning, _solver = map(options.panel, ("Regression", "Tuning", options.SPEED_PANEL))
 
 
 @dataclass(frozen=True)
 class TuningOptions:
-    tune: bool = _tuning("--tune", "Search for C and gamma. One given by -c or -g stays fixed.")
-    scoring: str | None = _tuning(
-        "--scoring NAME", "What to judge by: accuracy, balanced_accuracy, f1_macro, r2, mae..."
+    tune: bool = _tuning(
+        "--tune",
+        "Search for the best -c and -g. Slower, and often more accurate. One that you give stays.",
     )
-    c_grid: str | None = _tuning("--c-grid LIST", "Such as 1,10,100. Default: fits the data.")
-    gamma_grid: str | None = _tuning("--gamma-grid LIST", "Likewise for gamma.")
+    scoring: str | None = _tuning(
+        "--scoring NAME",
+        "What to judge by: accuracy, balanced_accuracy, f1_macro, mean_cost, mean_miss, r2, mae... "
+        "Default: mean_cost with --costs, mean_miss for grades, else accuracy or r2.",
+    )
+    c_grid: str | None = _tuning(
+        "--c-grid LIST", "The values of -c to try, such as 1,10,100. Default: suited to the data."
+    )
+    gamma_grid: str | None = _tuning("--gamma-grid LIST", "Likewise for -g.")
 
 
 @dataclass(frozen=True)
@@ -44,15 +52,19 @@ def train(
     validate: bool = option(
         "--validate/--no-validate", "Whether to fit again, to score on held-out rows.", default=True
     ),
-    probability: bool = option("--probability --proba", "Calibrate probabilities as well."),
+    probability: bool = option(
+        "--probability --proba", "Learn probabilities too, for predict --proba."
+    ),
     json: bool = options.JSON,
     regression: RegressionOptions,
     tuning: TuningOptions,
     columns: options.ColumnOptions,
+    stakes: options.StakeOptions,
     machine: options.MachineOptions,
     svm: options.SVMOptions,
     backend: str | None = _solver(
-        "--backend NAME", "cpu, torch, torch:cuda:1 or dask. Default: cpu."
+        "--backend NAME",
+        "Where to train: cpu, torch (a GPU; torch:cuda:1 names one) or dask. Default: cpu.",
     ),
     scheduler: str | None = _solver("--scheduler ADDRESS", "Fit on this Dask scheduler's workers."),
     checkpoint: str | None = _solver(
@@ -64,12 +76,13 @@ def train(
     from allsvm.analysis.scores import mostly_missed
     from allsvm.cli import display, fitting, from_options
     from allsvm.cli.digest import keep_digest
+    from allsvm.cli.machine_choice import without_trial
     from allsvm.cli.model_facts import summarise
     from allsvm.cli.predictor import predictor_of
     from allsvm.cli.regression import RegressionRecipe
     from allsvm.data.readers.label_copies import note_label_copies, note_target_copies
 
-    sources = [data, test, columns.labels, test_labels]
+    sources = [data, test, columns.labels, test_labels, stakes.costs]
     options.check_output(output, *sources, checkpoint)
     options.check_output(checkpoint, *sources)
     if output == "-":
@@ -81,8 +94,10 @@ def train(
     if scheduler and backend not in (None, "dask"):
         raise InputError(f"--scheduler means --backend dask. Leave out --backend {backend}.")
     regress = regression.regress
-    _check_regression(regression, probability, columns, machine, svm)
-    chosen, search = from_options.machine_of(machine), _search_parameters(tuning, svm, regress)
+    _check_regression(regression, probability, columns, stakes, machine, svm)
+    chosen, reason = from_options.machine_of(machine, stakes)
+    search = _search_parameters(tuning, svm, regress)
+    scoring = tuning.scoring and from_options.scoring_of(tuning.scoring, regress)
 
     dataset = from_options.load_dataset(data, reading, columns, not json, regress)
     note_copies = note_target_copies if regress else note_label_copies
@@ -93,22 +108,29 @@ def train(
         labels = replace(columns, labels=test_labels, target=target)
         test_batch, test_y = from_options.load_test_set(test, dataset.schema, reading, labels)
     backend = "dask" if scheduler else backend or "cpu"
-    more = {"machine": chosen, "probability": probability, "backend": backend}
+    more = {"machine": chosen or "unified", "probability": probability, "backend": backend}
     estimator_of = from_options.svr_of if regress else from_options.svc_of
     estimator = estimator_of(svm, dataset, verbose=terminal.is_interactive(), **more)
     encoder = from_options.encoder_of(dataset, columns.scale, estimator)
-    own = (regression.epsilon, svm.seed)
-    journal = fitting.Journal(
-        checkpoint, dataset, encoder, estimator, (search, own) if regress else search
-    )
-    parts = encoder, estimator, search, journal
-    recipe = RegressionRecipe(*parts, *own) if regress else fitting.Recipe(*parts)
+    recipe_of: Callable[..., fitting.Recipe] = RegressionRecipe if regress else fitting.Recipe
+    own: dict[str, Any] = {
+        "scoring": scoring or "r2",
+        "epsilon": regression.epsilon,
+        "seed": svm.seed,
+    }
+    if not regress:
+        at_stake = from_options.stakes_of(stakes, dataset, reading, [chosen], scoring)
+        own = {"scoring": scoring or at_stake.scoring, "stakes": at_stake}
+        own["chooses_machine"] = chosen is None
+    journal = fitting.Journal(checkpoint, dataset, encoder, estimator, (search, own))
+    recipe = recipe_of(encoder=encoder, estimator=estimator, search=search, journal=journal, **own)
 
     with _cluster(scheduler):
         start = time.perf_counter()
-        model, found = recipe.fit(dataset)
+        model, found, choice = recipe.fit(dataset)
         report = {"rows": len(dataset.y), **summarise(model[-1], model[0])}
         report |= {"fit_seconds": time.perf_counter() - start, "tuning": found, "model": output}
+        report["machine_choice"] = without_trial(report["machine"], reason) if reason else choice
         if output or test:
             keep_digest(model[0], dataset)
         if output is not None:
@@ -121,14 +143,15 @@ def train(
             where = f"{counted(len(test_y), 'row')} of {test_batch.table.source}"
             report["validation"] = {"method": "test file", "description": where}
         elif validate:
-            report |= recipe.for_scoring(model[-1]).held_out_scores(dataset, svm.seed)
+            held_out = fitting.held_out(recipe.for_scoring(model[-1]), dataset, svm.seed)
+            report |= recipe.scores_of(held_out) | {"validation": held_out.how}
         else:
             scores = ("r2", "mae", "rmse") if regress else ("accuracy", "balanced_accuracy")
             report |= dict.fromkeys((*scores, "validation"))
     journal.close()
 
     if report["validation"] and not regress:
-        report["mostly_missed"] = mostly_missed(report)
+        report |= recipe.stakes.scores(report) | {"mostly_missed": mostly_missed(report)}
     if json:
         terminal.print_json(report)
         return
@@ -144,6 +167,7 @@ def _check_regression(
     regression: RegressionOptions,
     probability: bool,
     columns: options.ColumnOptions,
+    stakes: options.StakeOptions,
     machine: options.MachineOptions,
     svm: options.SVMOptions,
 ) -> None:
@@ -154,8 +178,9 @@ def _check_regression(
     options.refuse_for_regression(
         probability and "--probability",
         *options.given_flags(columns, "label_case", "as_classes"),
+        *options.given_flags(stakes),
         *options.given_flags(machine),
-        *options.given_flags(svm, "class_weight", "fit_intercept", "precision"),
+        *options.given_flags(svm, "loss", "class_weight", "fit_intercept", "precision"),
     )
     if svm.kernel in ("laplacian", "chi2"):
         raise InputError(
@@ -172,13 +197,13 @@ def _check_regression(
 def _search_parameters(
     tuning: TuningOptions, svm: options.SVMOptions, regress: bool
 ) -> dict[str, Any] | None:
-    from allsvm.cli.from_options import number, scoring_of
+    from allsvm.cli.from_options import number
 
     if not tuning.tune:
         if tuning != TuningOptions():
             raise InputError("--scoring, --c-grid and --gamma-grid need --tune.")
         return None
-    search: dict[str, Any] = {"scoring": tuning.scoring and scoring_of(tuning.scoring, regress)}
+    search: dict[str, Any] = {}
     for name, flag, grid, fixed in (
         ("Cs", "c", tuning.c_grid, svm.C),
         ("gammas", "gamma", tuning.gamma_grid, svm.gamma),
