@@ -13,18 +13,20 @@ LEAST_LEAD = 1e-5
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """probabilities = softmax(evidence / temperature + offsets), with the predicted class on top.
+    """probabilities = softmax(evidence / temperature + offsets).
 
     temperature, offsets : one number, or one for each class that is present
     sigmoids : (2, pairs), for a pairwise machine
         The slope and intercept that turn each output into the log odds of its two classes.
     overrules : whether the likeliest class is predicted, in place of the decoder's winner
+    lifts : whether the predicted class is put on top. With costs it need not be the likeliest.
     """
 
     temperature: float | np.ndarray
     offsets: float | np.ndarray = 0.0
     sigmoids: np.ndarray | None = None
     overrules: bool = False
+    lifts: bool = True
 
     def logits(self, decoder: Decoder, outputs: np.ndarray) -> np.ndarray:
         return evidence(decoder, outputs, self.sigmoids) / self.temperature + self.offsets
@@ -35,7 +37,8 @@ class Calibration:
         ranking = logits if self.overrules else model.decoder.scores(outputs)
         probabilities = np.zeros((len(logits), len(model.present)))
         # SciPy's softmax takes longer to import than a small file takes to predict.
-        odds = np.exp(lifted(logits - logits.max(axis=1, keepdims=True), ranking.argmax(axis=1)))
+        logits = logits - logits.max(axis=1, keepdims=True)
+        odds = np.exp(lifted(logits, ranking.argmax(axis=1)) if self.lifts else logits)
         probabilities[:, model.present] = odds / odds.sum(axis=1, keepdims=True)
         return probabilities
 
