@@ -10,6 +10,7 @@ _HOMES = {
     "TunedSVR": "allsvm.svm.tuned",
     "export_onnx": "allsvm.modelfile.model_file",
     "load": "allsvm.modelfile.model_file",
+    "register_skl2onnx": "allsvm.modelfile.model_file",
     "save": "allsvm.modelfile.model_file",
     "compare": "allsvm.analysis.comparison",
     "NotSeparableError": "allsvm.errors",

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from allsvm import TableEncoder
+from allsvm.data import read_as
 from allsvm.errors import DataNote, InputError
 
 UNITS = st.sampled_from(["s", "ms", "us", "ns"])
@@ -205,3 +206,17 @@ def test_any_read_as_gives_finite_numbers_or_our_error(text, cells):
         assert "--read-as" in str(error) or "row" in str(error)
     else:
         assert np.isfinite(found).all()
+
+
+@pytest.mark.parametrize(
+    ("cell", "option"),
+    [
+        ("0-5", "0-5=2.5"),
+        ("2 to 3", "'2 to 3=2.5'"),
+        ("12 m2", "'X m2=X'"),
+        ("1/2", ""),
+        ("B12", ""),
+    ],
+)
+def test_a_range_is_offered_its_middle_and_a_code_no_pattern(cell, option):
+    assert read_as.advice([cell], in_python=False).partition("--read-as ")[2] == option

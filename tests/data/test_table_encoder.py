@@ -13,6 +13,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
 from allsvm import TableEncoder
+from allsvm.data.encoding_state import encoding_of, state_of
 from allsvm.errors import DataNote, InputError
 
 PLANTS = pd.DataFrame(
@@ -125,8 +126,9 @@ def test_too_many_categories_are_refused():
 )
 def test_state_pickle_and_clone_give_the_same_features(encoder, X):
     expected = dense(encoder.fit_transform(X))
-    meta, arrays = encoder.to_state()
-    restored = TableEncoder.from_state(json.loads(json.dumps(meta, sort_keys=True)), arrays)
+    meta, arrays = state_of(encoder.encoding_, encoder.origin)
+    meta = json.loads(json.dumps(meta, sort_keys=True))
+    restored = TableEncoder.of(encoding_of(meta, arrays), meta["origin"])
     assert restored.origin == encoder.origin
     for twin in (restored, pickle.loads(pickle.dumps(encoder)), clone(restored).fit(X)):
         assert_allclose(dense(twin.transform(X)), expected)
@@ -142,14 +144,14 @@ JSON = st.recursive(
 @settings(derandomize=True, deadline=None, max_examples=100)
 @given(st.data())
 def test_a_damaged_state_is_a_value_error_or_still_works(data):
-    meta, arrays = TableEncoder(text=["notes"]).fit(PLANTS).to_state()
+    meta, arrays = state_of(TableEncoder(text=["notes"]).fit(PLANTS).encoding_, None)
     key = data.draw(st.sampled_from([*meta, *arrays]))
     if key in meta:
         meta[key] = data.draw(JSON)
     else:
         arrays[key] = data.draw(st.sampled_from([arrays[key][1:], np.array(["a"]), np.zeros(2)]))
     try:
-        encoder = TableEncoder.from_state(meta, arrays)
+        encoder = TableEncoder.of(encoding_of(meta, arrays), None)
     except ValueError:
         return
     assert np.isfinite(dense(encoder.transform(PLANTS))).all()

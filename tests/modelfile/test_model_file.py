@@ -13,7 +13,7 @@ from scipy import sparse
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import PolynomialFeatures
 
 import allsvm
 from allsvm import SVC, TableEncoder, machines
@@ -132,8 +132,8 @@ def test_what_cannot_be_saved_is_refused_by_name_and_the_earlier_file_stays(path
     path.write_bytes(b"earlier")
     with pytest.raises(InputError, match="callable kernel"):
         allsvm.save(SVC(kernel=lambda a, b: a @ b.T).fit(X, y), path)
-    with pytest.raises(InputError, match="StandardScaler"):
-        allsvm.save(make_pipeline(StandardScaler(), SVC()).fit(X, y), path)
+    with pytest.raises(InputError, match="PolynomialFeatures"):
+        allsvm.save(make_pipeline(PolynomialFeatures(), SVC()).fit(X, y), path)
     with pytest.raises(NotFittedError):
         allsvm.save(SVC(), path)
     assert path.read_bytes() == b"earlier"

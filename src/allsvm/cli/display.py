@@ -81,7 +81,10 @@ def show_model(summary: dict[str, Any]) -> None:
     )
     parts += ["class weights"] * bool(summary.get("class_weight"))
     parts += ["probabilities"] * bool(summary.get("probability"))
-    features = f"{counted(summary['features'], 'feature')}, {_SCALINGS[summary['scale']]}"
+    made = _SCALINGS[summary["scale"]]
+    if steps := ", ".join(summary["steps"]):
+        made = f"made by {steps}" if summary["scale"] == "none" else f"{made}, then through {steps}"
+    features = f"{counted(summary['features'], 'feature')}, {made}"
     target = "; target standardised" * bool(summary.get("target_scale"))
     terminal.field("Model", f"{', '.join(parts)}; {features}{target}")
     terminal.field(
@@ -121,7 +124,8 @@ def _support(summary: dict[str, Any]) -> str:
 
 
 def show_certificate(summary: dict[str, Any]) -> None:
-    proof = summary["certificate"]
+    if (proof := summary["certificate"]) is None:
+        return
     text = "converged" if proof["converged"] else "NOT converged, as it stopped early"
     if math.isfinite(proof["dual"]) and math.isfinite(proof["primal"]):
         # Rounded up, so that it stays a bound.

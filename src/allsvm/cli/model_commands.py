@@ -1,7 +1,7 @@
 """The commands that take a saved model: `predict`, `evaluate`, `info` and `export`."""
 
 # ruff: noqa: B008 (an option is declared as its default)
-from typing import Literal
+from typing import Any, Literal
 
 import allsvm
 from allsvm.cli import options, terminal
@@ -13,10 +13,13 @@ def predict(
     model: options.ModelPath,
     data: options.DataPath,
     *,
-    output: str | None = option("--output -o FILE", "Default: standard output."),
+    output: str | None = option(
+        "--output -o FILE", "A .csv, .tsv or .xlsx file. Default: standard output."
+    ),
     keep: list[str] | None = option("--keep COLUMN", "Copy a column, such as an id."),
     proba: bool = option("--proba", "Add each class's probability."),
     top: int | None = option("--top N", "Add the N likeliest classes.", min=1),
+    familiarity: bool = option("--familiarity", "Add how like the training rows each row is."),
     doubt: options.Doubt,
     unknown_label: str = option(
         "--unknown-label TEXT", 'What to write for "can\'t tell". Default: nothing.', default=""
@@ -25,43 +28,43 @@ def predict(
     reading: options.FileOptions,
     n_jobs: int | None = options.JOBS,
 ) -> None:
-    """Write CSV with a prediction for each row of a file, in order."""
-    from allsvm.cli import from_options
-    from allsvm.cli.prediction_columns import ClassColumns, ValueColumns
+    """Write a prediction for each row of a file, in order, and count the unusual rows."""
+    from allsvm.cli.dialect import dialect_of
+    from allsvm.cli.prediction_columns import ClassColumns, familiarity_columns, value_columns
     from allsvm.cli.predictor import ValuePredictor, load_predictor
+    from allsvm.cli.tables import table_writer
+    from allsvm.cli.unfamiliar_rows import UnfamiliarRows
     from allsvm.data.raw_table import find_columns
     from allsvm.data.readers.batches import read_batches
 
     output = None if output == "-" else output
     options.check_output(output, model, data)
     predictor = load_predictor(model, n_jobs, doubt)
-    guard = terminal.FormulaGuard(terminal.is_file(output), verbatim)
-    columns: ClassColumns | ValueColumns
+    columns: Any = value_columns
     if isinstance(predictor, ValuePredictor):
         given = {"--proba": proba, "--top": top, "--unknown-label": unknown_label}
         options.refuse_for_regression(*(flag for flag in given if given[flag]))
-        columns = ValueColumns(predictor)
     else:
-        columns = ClassColumns(predictor, guard, proba, top, unknown_label)
+        columns = ClassColumns(predictor, proba, top, unknown_label)
 
-    n_rows, size = 0, 2**21 // (len(predictor.schema.classes) + 1)
-    with terminal.row_writer(output) as write:
-        batches = read_batches(data, predictor.schema, from_options.dialect_of(reading))
+    unfamiliar, size = UnfamiliarRows(predictor), 2**21 // (len(predictor.schema.classes) + 1)
+    with table_writer(output, verbatim) as write:
+        batches = read_batches(data, predictor.schema, dialect_of(reading))
         for batch in (part for whole in batches for part in whole.parts(size)):
-            result = columns.of(batch)
+            answers = predictor.answers(batch)
+            result = columns(answers) | (familiarity_columns(answers) if familiarity else {})
             kept = {}
             for name in find_columns(batch.table, keep or []):
                 heading = f"input_{name}" if name in result else name
-                kept[heading] = guard(batch.table.text(name).to_pylist())
-            if not n_rows:
-                write([guard([*kept, *result])])
-            write(zip(*kept.values(), *result.values(), strict=True))
-            n_rows += len(batch.table)
+                kept[heading] = batch.table.text(name).to_pylist()
+            write(kept | result)
+            unfamiliar.count(answers)
+    unfamiliar.note(doubt.abstain, can_decline=predictor.parts.estimator.is_own)
     if output is not None:
         undecided = ""
         if doubt and isinstance(columns, ClassColumns):
             undecided = f", {columns.n_undecided:,} of them undecided,"
-        written = counted(n_rows, "prediction")
+        written = counted(unfamiliar.n_rows, "prediction")
         terminal.say(f"Wrote {written}{undecided} to {output}.", stderr=True)
 
 
@@ -72,6 +75,7 @@ def evaluate(
     doubt: options.Doubt,
     confusion: bool = option("--confusion", "Print the confusion matrix, however large."),
     json: bool = options.JSON,
+    stakes: options.StakeOptions,
     columns: options.LabelOptions,
     reading: options.FileOptions,
     n_jobs: int | None = options.JOBS,
@@ -79,13 +83,17 @@ def evaluate(
     """Score a model on labelled rows: accuracy and confusions, or a regression's errors."""
     from allsvm.cli import display, from_options
     from allsvm.cli.predictor import ValuePredictor, load_predictor
+    from allsvm.cli.stakes import Stakes
 
     predictor = load_predictor(model, n_jobs, doubt)
     if is_regression := isinstance(predictor, ValuePredictor):
-        options.refuse_for_regression(confusion and "--confusion")
+        options.refuse_for_regression(confusion and "--confusion", *options.given_flags(stakes))
+    classes, dialect = predictor.schema.classes, from_options.dialect_of(reading)
+    at_stake = Stakes.of(predictor.estimator).with_options(stakes, classes, dialect)
     with terminal.status(f"Scoring {data}"):
         batch, y = from_options.load_test_set(data, predictor.schema, reading, columns)
         report = predictor.score(batch, y)
+    report |= at_stake.scores(report)
     if json:
         terminal.print_json(report)
     else:
@@ -98,25 +106,26 @@ def info(model: options.ModelPath, json: bool = options.JSON) -> None:
     """Describe a saved model: its settings, what it predicts and the columns that it needs."""
     from allsvm.analysis.scores import natural_order
     from allsvm.cli import display
-    from allsvm.cli.model_facts import summarise
+    from allsvm.cli.model_facts import facts_of
     from allsvm.cli.predictor import load_predictor
 
     predictor = load_predictor(model)
-    schema, encoder, estimator = predictor.schema, predictor.encoder, predictor.estimator
-    report = summarise(estimator, encoder)
-    if hasattr(estimator, "support_vectors_"):  # A linear model's file of version 1 has them.
-        report["training_rows"] = estimator.support_vectors_.shape[0]
+    schema, encoding, estimator = (
+        predictor.schema,
+        predictor.parts.encoding,
+        predictor.parts.estimator,
+    )
+    # A linear model's file of version 1 holds rows too.
+    report = facts_of(predictor.parts) | {"training_rows": estimator.training_rows}
+    report["familiarity"] = estimator.region is not None
     if json:
         report |= {"label": schema.label, "columns": schema.kinds}
-        report["categories"] = encoder.categories_ if encoder else {}
-        terminal.print_json(report | {"parameters": estimator.get_params(deep=False)})
+        report["categories"] = encoding.categories if encoding else {}
+        terminal.print_json(report | {"parameters": estimator.parameters})
         return
 
     display.show_model(report)
-    count = report["support_vectors"]
-    size = "one weight for each feature" if count is None else counted(count, "support vector")
-    held = display.training_rows(report) or "holds no training rows"
-    terminal.field("Size", f"{size}; the file {held}")
+    display.show_size(report)
     display.show_certificate(report)
     if schema.target_kind:
         mean, scale = report["target_mean"], report["target_scale"]
@@ -135,9 +144,9 @@ def info(model: options.ModelPath, json: bool = options.JSON) -> None:
         return
 
     details = {}
-    if encoder is not None:
-        details = {name: listed(values, 5) for name, values in encoder.categories_.items()}
-        details |= {name: f"{len(weights):,} terms" for name, weights in encoder.idf_.items()}
+    if encoding is not None:
+        details = {name: listed(values, 5) for name, values in encoding.categories.items()}
+        details |= {name: f"{len(weights):,} terms" for name, weights in encoding.idf.items()}
     terminal.say()
     names = list(schema.kinds)
     rows = ([name, schema.kinds[name], details.get(name, "")] for name in names[:40])
@@ -158,20 +167,21 @@ def export(
 ) -> None:
     """Write a saved model as ONNX, with its scaling and labels, to run without Python."""
     from allsvm.cli import display
-    from allsvm.cli.model_facts import summarise
-    from allsvm.modelfile.model_file import encoder_and_svc
+    from allsvm.cli.model_facts import facts_of
+    from allsvm.modelfile.pipelines import parts_of
 
     options.check_output(output, model)
     loaded = allsvm.load(model)
     graph = allsvm.export_onnx(loaded, output, precision=precision).graph
-    encoder, svc = encoder_and_svc(loaded)
-    kinds = {} if encoder is None else encoder.kinds_
+    parts = parts_of(loaded)
+    kinds = dict.fromkeys(parts.number_names, "number")
+    kinds = kinds if parts.encoding is None else parts.encoding.kinds
     units = {
         "date": " (days since 1970)",
         "duration": " (in seconds)",
         "percent": " (as a fraction)",
     }
-    held = display.training_rows(summarise(svc, encoder))
+    held = display.training_rows(facts_of(parts))
     terminal.field("Wrote", f"{output}, which {held}" if held else output)
     for entry in graph.input:
         is_text = entry.name == "categories"

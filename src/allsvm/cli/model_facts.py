@@ -2,46 +2,58 @@
 
 import math
 from dataclasses import asdict
+from types import SimpleNamespace
 from typing import Any
 
-from sklearn.base import is_classifier, is_regressor
-
 from allsvm.cli.stakes import Stakes
-from allsvm.data.table_encoder import TableEncoder
-from allsvm.estimators.svc import SVC
+from allsvm.modelfile.parts import Parts
 
 
-def summarise(estimator: Any, encoder: TableEncoder | None) -> dict[str, Any]:
-    kernel, parameters = estimator.model_.kernel, estimator.get_params(deep=False)
-    scale = "none" if encoder is None or not len(encoder.scale_) else encoder.scale
-    n_support = len(estimator.support_) if hasattr(estimator, "support_") else None
-    facts = {
-        "machine": str(estimator.machine) if type(estimator) is SVC else type(estimator).__name__,
+def summarise(estimator: Any, encoder: Any) -> dict[str, Any]:
+    from sklearn.pipeline import make_pipeline
+
+    from allsvm.modelfile.pipelines import parts_of
+
+    return facts_of(parts_of(make_pipeline(encoder, estimator)))
+
+
+def facts_of(parts: Parts) -> dict[str, Any]:
+    """It must not import scikit-learn, which `info` does without."""
+    estimator, encoding = parts.estimator, parts.encoding
+    kernel, parameters, fitted = estimator.model.kernel, estimator.parameters, estimator.fitted
+    scale = "none" if encoding is None or not len(encoding.scale) else encoding.scaling
+    n_support = None if estimator.keeps_only_weights else len(fitted["support_"])
+    machine = parameters.get("machine") if estimator.is_own else estimator.kind.removeprefix("svm.")
+    facts: dict[str, Any] = {
+        "machine": str(machine),
         "kernel": kernel.name,
         "C": parameters.get("C"),
         **{name: getattr(kernel, name) for name in kernel.parameters},
         **{name: parameters[name] for name in ("epsilon", "nu") if name in parameters},
         "n_components": parameters.get("n_components"),
     }
-    if is_classifier(estimator):
-        facts["class_weight"], facts["classes"] = estimator.class_weight, estimator.classes_
-        facts["probability"] = hasattr(estimator, "predict_proba")
-        facts |= {"loss": parameters.get("loss", "hinge"), **asdict(Stakes.of(estimator))}
-    elif is_regressor(estimator):
-        facts |= {name: target_fact(encoder, name) for name in ("target_mean", "target_scale")}
+    if estimator.task == "classes":
+        facts["class_weight"], facts["classes"] = parameters.get("class_weight"), estimator.labels
+        facts["probability"] = estimator.has_probabilities
+        stakes = Stakes.of(SimpleNamespace(**fitted))
+        facts |= {"loss": parameters.get("loss", "hinge"), **asdict(stakes)}
+    elif estimator.task == "values":
+        facts |= {name: target_fact(parts.origin, name) for name in ("target_mean", "target_scale")}
         facts["C"] = unscaled(facts["C"], facts["target_scale"] or 1.0)
+    proof = fitted["certificate_"]  # None where scikit-learn's own code made the fit
     return facts | {
         "scale": "standard" if scale == "auto" else scale,
-        "features": estimator.n_features_in_,
+        "steps": [type(step).__name__ for step in parts.steps],
+        "features": estimator.width,
         "support_vectors": n_support,
         "training_rows": 0 if kernel.is_linear or kernel.is_precomputed else n_support,
-        "certificate": asdict(estimator.certificate_),
+        "certificate": proof and asdict(proof),
     }
 
 
-def target_fact(encoder: TableEncoder | None, name: str) -> float | None:
+def target_fact(origin: dict[str, Any] | None, name: str) -> float | None:
     """One that `train --regress` kept. A model that was saved from Python has none."""
-    value = (getattr(encoder, "origin", None) or {}).get(name)
+    value = (origin or {}).get(name)
     return value if isinstance(value, float) and math.isfinite(value) else None
 
 

@@ -1,24 +1,42 @@
-"""The columns that `predict` writes for a batch of rows, as text."""
+"""The columns that `predict` writes for a batch of rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from allsvm.cli.predictor import ClassPredictor, ValuePredictor
-from allsvm.cli.terminal import FormulaGuard
-from allsvm.data.readers.batches import Batch
+from allsvm.cli.predictor import Answers, ClassAnswers, ClassPredictor, ValueAnswers
 from allsvm.errors import InputError
 
-Columns = dict[str, list[str]]
+
+@dataclass(frozen=True)
+class Figures:
+    """A column of numbers. Any other column is text, whatever it looks like."""
+
+    values: np.ndarray
+    digits: int
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def as_text(self) -> list[str]:
+        return [f"{value:.{self.digits}g}" for value in self.values.tolist()]
 
 
-@dataclass
-class ValueColumns:
-    predictor: ValuePredictor
+Columns = dict[str, list[str] | Figures]
+TableWriter = Callable[[Columns], None]
 
-    def of(self, batch: Batch) -> Columns:
-        # In full, as a target far from zero may vary only in its later digits.
-        return {"prediction": [f"{value:.15g}" for value in self.predictor.values(batch).tolist()]}
+
+def value_columns(answers: ValueAnswers) -> Columns:
+    # In full, as a target far from zero may vary only in its later digits.
+    return {"prediction": Figures(answers.values, 15)}
+
+
+def familiarity_columns(answers: Answers) -> Columns:
+    if answers.familiarity is None:
+        raise InputError("This model has no familiarity to write. Leave out --familiarity.")
+    familiar = np.where(answers.is_unfamiliar, "no", "yes").tolist()
+    return {"familiar": familiar, "familiarity": Figures(answers.familiarity, 8)}
 
 
 @dataclass
@@ -26,7 +44,6 @@ class ClassColumns:
     """The fields are `predict`'s options."""
 
     predictor: ClassPredictor
-    guard: FormulaGuard
     proba: bool
     top: int | None
     unknown_label: str
@@ -38,23 +55,19 @@ class ClassColumns:
         if self.predictor.doubt and self.unknown_label in self.predictor.classes:
             raise InputError(f"--unknown-label {self.unknown_label} is one of the model's classes.")
 
-    def of(self, batch: Batch) -> Columns:
-        answers, classes, guard = self.predictor.answers(batch), self.predictor.classes, self.guard
+    def __call__(self, answers: ClassAnswers) -> Columns:
+        classes = self.predictor.classes
         labels = np.array([*classes.tolist(), self.unknown_label], dtype=object)
         self.n_undecided += int((~answers.decided).sum())
         named = labels[np.where(answers.decided, answers.winners, -1)]
-        columns = {"prediction": guard(named.tolist())}
+        columns = {"prediction": named.tolist()}
         if self.top:
             measure = "probability" if self.predictor.has_probabilities else "score"
             positions, values = answers.ranked(self.top)
             for at in range(positions.shape[1]):
-                columns[f"top_{at + 1}"] = guard(labels[positions[:, at]].tolist())
-                columns[f"top_{at + 1}_{measure}"] = _figures(values[:, at])
+                columns[f"top_{at + 1}"] = labels[positions[:, at]].tolist()
+                columns[f"top_{at + 1}_{measure}"] = Figures(values[:, at], 8)
         if self.proba:
             for label, column in zip(classes, answers.probabilities.T, strict=True):
-                columns[f"probability_{label}"] = _figures(column)
+                columns[f"probability_{label}"] = Figures(column, 8)
         return columns
-
-
-def _figures(values: np.ndarray) -> list[str]:
-    return [f"{value:.8g}" for value in values.tolist()]

@@ -1,116 +1,124 @@
-"""A fitted model applied to rows from a file."""
+"""A fitted model's answers for rows from a file, and their scores."""
 
-import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.sparse.linalg import norm
-from sklearn.base import is_regressor
 
-from allsvm.analysis.regression_scores import score_values
-from allsvm.analysis.scores import score_predictions
-from allsvm.cli.digest import note_training_rows
-from allsvm.cli.model_facts import target_fact
 from allsvm.cli.options import Doubt, given_flags, refuse_for_regression
+from allsvm.cli.saved_model import Rows, SavedModel
 from allsvm.data.kinds import TypedRows
 from allsvm.data.readers.batches import Batch
-from allsvm.data.readers.dataset import Schema, labels_of
 from allsvm.data.readers.labels import spelled_as_known
 from allsvm.errors import InputError
-from allsvm.modelfile.model_file import encoder_and_svc, load
+from allsvm.model.familiar_region import LEAST_FAMILIAR
+from allsvm.model.model import Finish
+from allsvm.model.readout import classes_at
+from allsvm.modelfile.contents import read_parts
+from allsvm.modelfile.parts import Parts
+from allsvm.runtime.messages import note
+from allsvm.runtime.resources import thread_count
 
 _NO_DOUBT = Doubt()
 
 
-def predictor_of(model: Any, doubt: Doubt = _NO_DOUBT) -> "ClassPredictor | ValuePredictor":
-    if not is_regressor(model):
-        return ClassPredictor(model, doubt)
-    refuse_for_regression(*given_flags(doubt))
-    return ValuePredictor(model)
+def predictor_of(model: Any) -> "ClassPredictor | ValuePredictor":
+    """Of an estimator or a pipeline."""
+    from allsvm.modelfile.pipelines import parts_of
+
+    parts = parts_of(model)
+    return _predictor(parts, parts.estimator.parameters["n_jobs"], _NO_DOUBT)
 
 
 def load_predictor(
     path: str, n_jobs: int | None = None, doubt: Doubt = _NO_DOUBT
 ) -> "ClassPredictor | ValuePredictor":
-    predictor = predictor_of(load(path), doubt)
-    predictor.estimator.set_params(n_jobs=n_jobs)
-    if hasattr(predictor.estimator, "decision_function_shape"):
-        predictor.estimator.set_params(decision_function_shape="ovr")
-    return predictor
+    if n_jobs == 0:
+        raise InputError("--n-jobs takes a count of cores, or -1 for all.")
+    return _predictor(read_parts(path), n_jobs, doubt)
 
 
-class _Predictor:
-    """An estimator, with or without a table encoder before it."""
+def _predictor(parts: Parts, n_jobs: int | None, doubt: Doubt) -> "ClassPredictor | ValuePredictor":
+    kind = ValuePredictor if parts.estimator.task == "values" else ClassPredictor
+    return kind(parts, n_jobs, doubt)
 
-    def __init__(self, model: Any) -> None:
-        self.model, (self.encoder, self.estimator) = model, encoder_and_svc(model)
-        self.schema = Schema.of(self.encoder, self.estimator)
 
-    def named(self, X: TypedRows) -> TypedRows:
-        """Under the very names that a bare estimator was fitted with, which a schema tidies."""
-        if self.encoder is None and isinstance(X, pd.DataFrame):
-            return X.set_axis(self.estimator.feature_names_in_, axis="columns")
-        return X
-
-    def _ready_for(self, batch: Batch) -> tuple[Any, TypedRows]:
-        """An estimator, and the batch's rows as it takes them."""
-        kernel = self.estimator.model_.kernel
-        X = self.named(batch.X) if self.encoder is None else self.encoder.transform(batch.X)
-        if batch.extra is None or not kernel.is_distance:
-            return self.estimator, X
-        # Features that are zero in all training rows add the same to each distance, so one
-        # column, of their norm, stands for them all. Other kernels multiply them by zero.
-        length = norm(batch.extra, kernel.power, axis=1)
-        return self._one_feature_wider, sparse.hstack([X, length[:, None]], format="csr")
+class _Predictor(SavedModel):
+    def __init__(self, parts: Parts, n_jobs: int | None, doubt: Doubt) -> None:
+        super().__init__(parts)
+        self.n_jobs, self.threads, self.doubt = n_jobs, thread_count(n_jobs), doubt
 
     @cached_property
-    def _one_feature_wider(self) -> Any:
-        wider = copy.copy(self.estimator)
-        vectors = sparse.csr_array(wider.model_.vectors, copy=True)
-        vectors.resize(vectors.shape[0], vectors.shape[1] + 1)
-        wider.model_ = replace(wider.model_, vectors=vectors)
-        if wider.model_.centre is not None:
-            wider.model_ = replace(wider.model_, centre=np.append(wider.model_.centre, 0.0))
-        wider.n_features_in_ += 1
-        return wider
+    def model(self) -> Any:
+        """The estimator or the pipeline, for the commands that need scikit-learn anyway."""
+        from allsvm.modelfile.pipelines import model_of
+
+        model = model_of(self.parts)
+        estimator = model[-1] if self.parts.names else model
+        estimator.set_params(n_jobs=self.n_jobs)
+        if hasattr(estimator, "decision_function_shape"):
+            estimator.set_params(decision_function_shape="ovr")
+        return model
+
+    @property
+    def estimator(self) -> Any:
+        return self.model[-1] if self.parts.names else self.model
+
+    def named(self, X: TypedRows) -> TypedRows:
+        """For `model`: under the very names that it was fitted with, which a schema tidies."""
+        if self.parts.encoding is None and isinstance(X, pd.DataFrame):
+            return X.set_axis(self.parts.number_names, axis="columns")
+        return X
+
+    def _note_training_rows(self, batch: Batch, y: np.ndarray) -> None:
+        from allsvm.cli.digest import note_training_rows
+
+        parts: Any = self.parts
+        note_training_rows(parts, batch.X, y, batch.table.source)
 
 
 class ValuePredictor(_Predictor):
-    def values(self, batch: Batch) -> np.ndarray:
-        estimator, X = self._ready_for(batch)
-        return estimator.predict(X)
+    def __init__(self, parts: Parts, n_jobs: int | None, doubt: Doubt) -> None:
+        refuse_for_regression(*given_flags(doubt))
+        super().__init__(parts, n_jobs, doubt)
+
+    def answers(self, batch: Batch) -> "ValueAnswers":
+        return ValueAnswers(self, self.rows_of(batch))
 
     def score(self, batch: Batch, y: np.ndarray) -> dict[str, Any]:
-        note_training_rows(self.encoder, batch.X, y, batch.table.source)
-        mean = target_fact(self.encoder, "target_mean")
-        return score_values(y, self.values(batch), y.mean() if mean is None else mean)
+        from allsvm.analysis.regression_scores import score_values
+        from allsvm.cli.model_facts import target_fact
+
+        self._note_training_rows(batch, y)
+        mean = target_fact(self.parts.origin, "target_mean")
+        return score_values(y, self.answers(batch).values, y.mean() if mean is None else mean)
 
 
 class ClassPredictor(_Predictor):
-    def __init__(self, model: Any, doubt: Doubt) -> None:
-        super().__init__(model)
-        self.classes, self.doubt = np.array(self.schema.classes), doubt
+    def __init__(self, parts: Parts, n_jobs: int | None, doubt: Doubt) -> None:
+        super().__init__(parts, n_jobs, doubt)
+        self.classes = np.array(self.schema.classes)
+        self.has_probabilities = parts.estimator.has_probabilities
         if doubt.min_proba is not None:
             self.require_probabilities("--min-proba")
         by_margin = given_flags(doubt, "abstain", "threshold")
-        if by_margin and not hasattr(self.estimator, "is_decided"):
+        if by_margin and not parts.estimator.is_own:
             raise InputError(f"{by_margin[0]} needs an allsvm.SVC, not an estimator of allsvm.svm.")
-
-    @property
-    def has_probabilities(self) -> bool:
-        return hasattr(self.estimator, "predict_proba")
 
     def require_probabilities(self, option: str) -> None:
         if not self.has_probabilities:
             raise InputError(f"{option} needs probabilities. Train again with --probability.")
 
+    def answers(self, batch: Batch) -> "ClassAnswers":
+        return ClassAnswers(self, self.rows_of(batch))
+
     def score(self, batch: Batch, y: np.ndarray) -> dict[str, Any]:
+        from allsvm.analysis.scores import score_predictions
+
         y, answers = spelled_as_known(y, self.schema.classes), self.answers(batch)
-        note_training_rows(self.encoder, batch.X, y, batch.table.source)
+        self._note_training_rows(batch, y)
         predicted = self.classes[answers.winners]
         scores = score_predictions(y, predicted)
         if self.doubt:
@@ -119,46 +127,83 @@ class ClassPredictor(_Predictor):
             scores["accuracy_decided"] = (y == predicted)[decided].mean() if decided.any() else None
         return scores
 
-    def answers(self, batch: Batch) -> "Answers":
-        return Answers(*self._ready_for(batch), self.doubt)
-
 
 @dataclass(frozen=True)
 class Answers:
     """What the model says of some rows. Each part is computed when first asked for."""
 
-    svc: Any
-    X: TypedRows
-    doubt: Doubt
+    predictor: _Predictor
+    rows: Rows
+
+    def _evaluate(self, finish: Finish) -> np.ndarray:
+        return self.rows.model.evaluate(self.rows.X, finish, self.predictor.threads)
+
+    @cached_property
+    def familiarity(self) -> np.ndarray | None:
+        """None, with a note, if the model cannot tell."""
+        estimator = self.predictor.parts.estimator
+        if estimator.region is not None:
+            return estimator.region.familiarity(self.rows.features)
+        cause = "an earlier version of allsvm saved it. Train it again to have rows checked"
+        if estimator.model.kernel.is_precomputed:
+            cause = "its kernel is precomputed"
+        note(f"This model cannot tell which rows are unlike its training rows, as {cause}.")
+        return None
+
+    @cached_property
+    def is_unfamiliar(self) -> np.ndarray:
+        if self.familiarity is None:
+            return np.zeros(self.rows.X.shape[0], bool)
+        return self.familiarity < LEAST_FAMILIAR
+
+
+class ValueAnswers(Answers):
+    @cached_property
+    def values(self) -> np.ndarray:
+        return self._evaluate(np.ravel)
+
+
+class ClassAnswers(Answers):
+    @property
+    def _readout(self) -> Any:
+        return self.predictor.parts.estimator.readout
 
     @cached_property
     def winners(self) -> np.ndarray:
         """Positions among the model's classes."""
-        return pd.Index(labels_of(self.svc)).get_indexer(self.svc.predict(self.X))
+        model, readout = self.rows.model, self._readout
+        if not (readout.follows_decoder and model.decoder.finds_sure_winners):
+            return self._evaluate(readout.winners)
+        positions = np.arange(len(model.present))
+        return classes_at(model, self.rows.X, positions, readout.winners, self.predictor.threads)
 
     @cached_property
     def scores(self) -> np.ndarray:
-        scores = self.svc.decision_function(self.X)
-        return scores if scores.ndim == 2 else np.column_stack([-scores, scores])
+        """With two classes, each one's lead over the other, as in `decision_function`."""
+        scores = self._evaluate(self._readout.scores)
+        return scores - scores[:, ::-1] if scores.shape[1] == 2 else scores
 
     @cached_property
     def probabilities(self) -> np.ndarray:
-        return self.svc.predict_proba(self.X)
+        return self._evaluate(self._readout.probabilities)
 
     def ranked(self, most: int) -> tuple[np.ndarray, np.ndarray]:
         """The likeliest classes' positions, (rows, most), and their probabilities or scores."""
-        values = self.probabilities if hasattr(self.svc, "predict_proba") else self.scores
+        has_probabilities = self.predictor.parts.estimator.has_probabilities
+        values = self.probabilities if has_probabilities else self.scores
         # Scores settle the order where probabilities round to one value.
         order = np.lexsort((-self.scores, -values), axis=1)[:, :most]
         return order, np.take_along_axis(values, order, axis=1)
 
     @cached_property
     def decided(self) -> np.ndarray:
-        decided, doubt = np.ones(self.X.shape[0], bool), self.doubt
+        decided, doubt = np.ones(self.rows.X.shape[0], bool), self.predictor.doubt
         if doubt.abstain or doubt.threshold is not None:
-            decided &= self.svc.is_decided(
-                self.X, 1 if doubt.threshold is None else doubt.threshold
-            )
+            threshold = 1 if doubt.threshold is None else doubt.threshold
+            tol = self.predictor.parts.estimator.parameters["tol"]
+            decided &= self._evaluate(lambda found: self._readout.is_decided(found, threshold, tol))
+        if doubt.abstain:
+            decided &= ~self.is_unfamiliar
         if doubt.min_proba is not None:
             decided &= self.probabilities.max(axis=1) >= doubt.min_proba
         return decided

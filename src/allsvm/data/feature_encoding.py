@@ -1,26 +1,23 @@
 """Imputing and scaling numbers, one-hot encoding categories, and weighing words by TF-IDF."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.preprocessing import StandardScaler
 
 from allsvm.data.cells import distinct_categories, match_categories
 from allsvm.data.kinds import NUMERIC_KINDS, ColumnValues, as_numbers, read_values
-from allsvm.data.raw_table import CellRules, RawTable, match_columns, match_positions
+from allsvm.data.raw_table import CellRules, RawTable, match_columns, match_positions, table_of
+from allsvm.data.terms import learn_terms, weigh_terms
 from allsvm.errors import InputError
 from allsvm.runtime.messages import listed, note, shown
 
 FeatureMatrix: TypeAlias = np.ndarray | sparse.csr_matrix
 SCALINGS = ("auto", "standard", "range", "max", "none")
-MAX_TERMS = 2_000_000
 # Up to this many one-hot columns, or as many as there are numeric ones, dense tiles are faster.
 _DENSE_ONE_HOT = 256
 _FAR_DEVIATIONS = 4
@@ -54,6 +51,14 @@ class FeatureEncoding:
         groups = [self.numeric_columns, *self.categories.values(), *self.vocabularies.values()]
         return sum(map(len, groups)) if self.kinds else self.n_features_in
 
+    def column_of(self, feature: int) -> str:
+        """The table's column from which that feature comes."""
+        sizes = dict.fromkeys(self.numeric_columns, 1)
+        sizes |= {
+            name: len(values) for name, values in (self.categories | self.vocabularies).items()
+        }
+        return list(sizes)[np.searchsorted(np.cumsum(list(sizes.values())), feature, "right")]
+
     def fit_table(self, table: RawTable, kinds: Mapping[str, str]) -> FeatureMatrix:
         """Learn from the columns that `kinds` names, and return these rows' features."""
         self.columns, self.kinds = list(table.columns), dict(kinds)
@@ -73,6 +78,12 @@ class FeatureEncoding:
                 terms.append(self._fit_text(name, values[name]))
         return self._assemble(numbers, values, terms)
 
+    def encode(self, X: Any) -> FeatureMatrix:
+        """The features of a frame, an array or a sparse matrix."""
+        if not self.kinds:
+            return self.encode_sparse(sparse.csr_matrix(X))
+        return self.encode_table(table_of(X.toarray() if sparse.issparse(X) else X, self.rules))
+
     def encode_table(self, table: RawTable) -> FeatureMatrix:
         values = read_values(self._matched(table), self.kinds)
         terms = [self._weigh_terms(name, values[name]) for name in self.vocabularies]
@@ -84,6 +95,8 @@ class FeatureEncoding:
         """A sparse matrix is only divided, so that its zeros stay."""
         self.n_features_in = X.shape[1]
         if self.scaling == "standard":
+            from sklearn.preprocessing import StandardScaler  # Prediction does without it.
+
             self.scale = StandardScaler(with_mean=False).fit(X).scale_
         elif self.scaling in ("range", "max"):
             largest = abs(X).max(axis=0).toarray().ravel()
@@ -148,27 +161,14 @@ class FeatureEncoding:
                     )
 
     def _fit_text(self, name: str, text: pa.Array) -> sparse.csr_matrix:
-        vectorizer = _vectorizer()
         try:
-            weights = vectorizer.fit_transform(text.to_pylist())
+            self.vocabularies[name], self.idf[name], weights = learn_terms(text.to_pylist())
         except ValueError:
             raise InputError(f"Text column {shown(name)} has no words.") from None
-        self.vocabularies[name] = vectorizer.get_feature_names_out().tolist()
-        self.idf[name] = vectorizer.idf_
         return weights
 
-    @cached_property
-    def _vectorizers(self) -> dict[str, TfidfVectorizer]:
-        """Kept, as indexing a large vocabulary costs more than encoding a batch of rows."""
-        vectorizers = {name: _vectorizer(terms) for name, terms in self.vocabularies.items()}
-        for name, vectorizer in vectorizers.items():
-            vectorizer.idf_ = self.idf[name]
-        return vectorizers
-
     def _weigh_terms(self, name: str, text: pa.Array) -> sparse.csr_matrix:
-        if not len(text):  # scikit-learn refuses a batch without rows.
-            return sparse.csr_matrix((0, len(self.idf[name])))
-        return self._vectorizers[name].transform(text.to_pylist())
+        return weigh_terms(text.to_pylist(), self.vocabularies[name], self.idf[name])
 
     def _one_hot(self, name: str, values: pa.Array) -> sparse.csr_matrix:
         distinct = values.dictionary_encode()
@@ -196,9 +196,3 @@ class FeatureEncoding:
         if terms or sum(part.shape[1] for part in hot) > max(_DENSE_ONE_HOT, numbers.shape[1]):
             return sparse.hstack([sparse.csr_matrix(numbers), *hot, *terms], format="csr")
         return np.hstack([numbers, *(part.toarray() for part in hot)]) if hot else numbers
-
-
-def _vectorizer(vocabulary: Sequence[str] | None = None) -> TfidfVectorizer:
-    return TfidfVectorizer(
-        ngram_range=(1, 2), sublinear_tf=True, max_features=MAX_TERMS, vocabulary=vocabulary
-    )

@@ -19,6 +19,7 @@ NUMERIC_KINDS = ("number", "percent", "date", "duration")
 KINDS = (*NUMERIC_KINDS, "category", "text")
 # By column: NumPy's floats or times, with NaN or NaT where missing, or Arrow's strings, with "".
 ColumnValues = dict[str, np.ndarray | pa.Array]
+BY_MEDIAN = "with the training median"
 
 _SAMPLE_ROWS = 2_000
 # A measurement with something attached that we cannot read: "12 kg", "<0.5", "1:30".
@@ -142,10 +143,16 @@ def typed_frame(table: RawTable, kinds: dict[str, str], *, training: bool = Fals
 
 
 def count_missing(X: TypedRows, kinds: dict[str, str]) -> int:
+    if isinstance(X, np.ndarray):
+        return int(np.count_nonzero(np.isnan(X)))
     numeric = [name for name, kind in kinds.items() if kind in NUMERIC_KINDS]
     return int(np.count_nonzero(pd.isna(X[numeric]))) if numeric else 0
 
 
-def note_missing(count: int) -> None:
+def note_missing(count: int, filling: str | None = BY_MEDIAN) -> None:
     if count:
-        note(f"{counted(count, 'missing number')} filled in with the training median.")
+        note(f"{counted(count, 'missing number')} filled in {filling}.")
+
+
+def rows_of(X: TypedRows, chosen: np.ndarray | slice) -> TypedRows:
+    return X.iloc[chosen] if isinstance(X, pd.DataFrame) else X[chosen]

@@ -16,6 +16,9 @@ from allsvm.runtime.messages import shown
 _X = re.compile(r"(?<![^\W\d])[Xx](?![^\W\d])")
 _NUMBER = r"[-+−]?[.,]?\d(?:[\d.,]*\d)?(?:[eE][-+]?\d+)?(?: ?%)?"
 _SPACE = r"[\s\pZ]*"
+_RANGE = re.compile(
+    r"((?:0|[1-9]\d{0,2})(?:\.\d+)?) ?(?:[-–]|to) ?([1-9]\d{0,2}(?:\.\d+)?)(?: \D{1,12})?"
+)
 
 
 def checked(read_as: Mapping[str, float | str | None] | None) -> dict[str, str]:
@@ -105,7 +108,11 @@ def advice(faulty: Iterable[str], in_python: bool) -> str:
     for cell in map(tidy, faulty):
         text = re.sub(rf"{_NUMBER}( ?)", r"X\1", cell, count=1)
         text = re.sub(r"X(?=[^\W\d])", "X ", text) if text != cell else text
-        if len(cell) <= 30 and text != "X" and not re.search(r"\d\D*$", text.rstrip("23")):
+        # Digits after the number make a date or a code, unless they are a unit's power, as in m2.
+        has_digits = re.search(r"\d", re.sub(r"(?<=[^\W\dx]|\^)[23]$", "", text))
+        if ends := _RANGE.fullmatch(cell):
+            examples[cell] = f"{(float(ends[1]) + float(ends[2])) / 2:.12g}"
+        elif len(cell) <= 30 and not has_digits and (text == cell or _has_x(text)):
             examples[text] = "0" if text == cell else "X/2" if text[0] in "<≤" else "X"
     if not examples:
         return ""

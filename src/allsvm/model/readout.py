@@ -4,16 +4,44 @@ Each method takes outputs of shape (rows, outputs). `winners` gives positions am
 and `scores` and `probabilities` have a column for each class.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from allsvm.machines import Votes
+from allsvm.machines.winners import IN_DOUBT
 from allsvm.model.coupling import coupled, pair_chances
-from allsvm.model.model import Model
+from allsvm.model.model import Finish, Model
 from allsvm.model.probabilities import Calibration, deciding_scores, lead_of
 from allsvm.model.votes import PlainVotes
+from allsvm.runtime.threads import tasks
+
+
+def classes_at(
+    model: Model,
+    X: Any,
+    classes: np.ndarray,
+    finish: Finish,
+    threads: int,
+    checked: Callable[[Any], Any] | None = None,
+) -> np.ndarray:
+    """Each row's class, where `finish` gives it only for the rows that `sure_winners` leaves.
+
+    Those rows are `checked` first, if X has not been.
+    """
+    winners = model.sure_winners(X, threads)
+    found = classes.take(winners)
+    if len(in_doubt := np.flatnonzero(winners == IN_DOUBT)):
+        width = X.nnz / X.shape[0] if sparse.issparse(X) else X.shape[-1]
+        for some in tasks(len(in_doubt), width / (4 * threads)):
+            rows = X[in_doubt[some]]
+            found[in_doubt[some]] = model.evaluate(
+                checked(rows) if checked else rows, finish, threads
+            )
+    return found
 
 
 @dataclass(eq=False)
@@ -22,6 +50,11 @@ class ScoreReadout:
 
     model: Model
     calibration: Calibration | None = None
+
+    @property
+    def follows_decoder(self) -> bool:
+        """Whether the winner is the argmax of the decoder's scores."""
+        return self.calibration is None or not self.calibration.overrules
 
     def winners(self, outputs: np.ndarray) -> np.ndarray:
         return deciding_scores(self.model, self.calibration, outputs).argmax(axis=1)
@@ -45,6 +78,12 @@ class VoteReadout:
     model: Model
     break_ties: bool
     sigmoids: np.ndarray  # (2, pairs), or (2, 0) without probabilities
+
+    @property
+    def follows_decoder(self) -> bool:
+        """It does not if `break_ties` has changed since the fit."""
+        is_as_fitted = isinstance(self.model.decoder, PlainVotes) != bool(self.break_ties)
+        return is_as_fitted or len(self.model.intercept) == 1
 
     def winners(self, outputs: np.ndarray) -> np.ndarray:
         return self.model.present.nonzero()[0][self.ranking(outputs).argmax(axis=1)]

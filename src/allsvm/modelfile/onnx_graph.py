@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from onnx import helper, numpy_helper
+from onnx import compose, helper, numpy_helper
 from scipy import sparse
 
 from allsvm.errors import InputError
@@ -67,15 +67,25 @@ class GraphArray(NDArrayOperatorsMixin):
     def clip(self: Any, lowest: float, highest: float, out: Any = None) -> Any:
         return np.minimum(np.maximum(self, lowest), highest, out=out)
 
+    def columns(self, places: Any) -> "GraphArray":
+        return self.graph("Gather", self, np.asarray(places, np.int64), axis=1)
+
+    def is_nan(self) -> "GraphArray":
+        """As booleans. `IsNaN` is missing for float64 in older runtimes."""
+        return self.graph("Not", self.graph("Equal", self, self))
+
     def reshape(self, *shape: int) -> "GraphArray":
         return self.graph("Reshape", self, shape)
 
     def _reduce(self, operator: str, axis: int, keepdims: bool = False) -> "GraphArray":
+        if self.graph.opset < 18 and operator != "ReduceSum":
+            return self.graph(operator, self, axes=[axis], keepdims=int(keepdims))
         return self.graph(operator, self, [axis], keepdims=int(keepdims))
 
     sum = partialmethod(_reduce, "ReduceSum")
     mean = partialmethod(_reduce, "ReduceMean")
     min = partialmethod(_reduce, "ReduceMin")
+    max = partialmethod(_reduce, "ReduceMax")
 
 
 def _as_float(value: Any) -> Any:
@@ -86,8 +96,8 @@ def _as_float(value: Any) -> Any:
 class Graph:
     """Call it to add a node. Numbers, arrays and sparse matrices become constants when used."""
 
-    def __init__(self, dtype: np.dtype, prefix: str = "") -> None:
-        self.dtype, self.prefix = dtype, prefix
+    def __init__(self, dtype: np.dtype, prefix: str = "", opset: int = OPSET) -> None:
+        self.dtype, self.prefix, self.opset = dtype, prefix, opset
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self.inputs: list[onnx.ValueInfoProto] = []
@@ -110,17 +120,29 @@ class Graph:
             return self._stored[id(value)][1]
         value = value if sparse.issparse(value) else np.asarray(value)
         dtype = self.dtype if value.dtype.kind == "f" and not keep_dtype else value.dtype
-        self.n_bytes += dtype.itemsize * math.prod(map(int, value.shape))
-        if self.n_bytes > MAX_BYTES:
-            raise InputError(
-                f"As dense arrays this model takes {self.n_bytes / 1e9:,.1f} GB or more, and an "
-                f"ONNX file holds {MAX_BYTES / 1e9:g} GB."
-            )
+        self._count(dtype.itemsize * math.prod(map(int, value.shape)))
         array = value.astype(dtype).toarray() if sparse.issparse(value) else value.astype(dtype)
         constant = GraphArray(self, f"{self.prefix}constant{len(self.constants)}")
         self.constants.append(numpy_helper.from_array(array, constant.name))
         self._stored[id(value)] = value, constant
         return constant
+
+    def include(self, other: onnx.GraphProto, X: GraphArray) -> GraphArray:
+        """The one output of another graph, whose one input is X."""
+        other = compose.add_prefix_graph(other, f"{self.prefix}part{len(self.nodes)}.")
+        self.nodes.append(helper.make_node("Identity", [X.name], [other.input[0].name]))
+        self.nodes += other.node
+        self.constants += other.initializer
+        self._count(sum(constant.ByteSize() for constant in other.initializer))
+        return GraphArray(self, other.output[0].name)
+
+    def _count(self, n_bytes: int) -> None:
+        self.n_bytes += n_bytes
+        if self.n_bytes > MAX_BYTES:
+            raise InputError(
+                f"As dense arrays this model takes {self.n_bytes / 1e9:,.1f} GB or more, and an "
+                f"ONNX file holds {MAX_BYTES / 1e9:g} GB."
+            )
 
     def as_number(self, condition: GraphArray) -> GraphArray:
         return self("Cast", condition, to=helper.np_dtype_to_tensor_dtype(self.dtype))

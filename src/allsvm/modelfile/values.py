@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from allsvm import machines
@@ -13,6 +14,7 @@ from allsvm.errors import InputError
 from allsvm.kernels.kernel import Kernel
 from allsvm.kernels.named import make_kernel
 from allsvm.machines import Argmax, Classes, CodeLoss, Machine, Table, Values, Votes
+from allsvm.model.familiar_region import Clusters, FamiliarRegion
 from allsvm.model.model import Certificate, Model
 from allsvm.model.probabilities import Calibration
 from allsvm.model.support import Support
@@ -38,9 +40,12 @@ class AbsentMachine(Machine):
 
 # These classes' names and fields are part of the file format.
 _PARTS = (Model, Argmax, CodeLoss, Votes, Certificate, Calibration, AbsentMachine)
+_PARTS_OF_REGIONS = (FamiliarRegion, Clusters)
 _PARTS_OF_FACES = (Values, PlainVotes, Support)
 _MACHINES = (type(machines.resolve(name)) for name in machines.NAMES)
-_RECORDS: dict[str, Any] = {kind.__name__: kind for kind in (*_PARTS, *_PARTS_OF_FACES, *_MACHINES)}
+_RECORDS: dict[str, Any] = {
+    kind.__name__: kind for kind in (*_PARTS, *_PARTS_OF_REGIONS, *_PARTS_OF_FACES, *_MACHINES)
+}
 
 
 class Packer:
@@ -72,6 +77,11 @@ class Packer:
             matrix = value.tocsr()
             parts = {part: getattr(matrix, part) for part in ("data", "indices", "indptr")}
             return {"csr": self.pack_all(parts | {"shape": list(matrix.shape)}, name)}
+        if value is pd.NA:
+            return {"NA": None}
+        if isinstance(value, pd.DataFrame):
+            labels = {"index": value.index.tolist(), "columns": value.columns.tolist()}
+            return {"DataFrame": self.pack_all(labels | {"data": value.to_numpy(float)}, name)}
         if isinstance(value, np.random.RandomState):
             return {"RandomState": self.pack(list(value.get_state())[1:], name)}
         if isinstance(value, Kernel):
@@ -123,9 +133,11 @@ def unpack(packed: Any, arrays: Mapping[str, np.ndarray]) -> Any:
             return np.fromiter(unpack(content, arrays), object)
         case "strings":
             return np.array([str(item) for item in content], "T")
+        case "NA":
+            return pd.NA
         case "RandomState":
             return _random_state(*unpack(content, arrays))
-    builders: dict[str, Any] = _RECORDS | {"csr": _csr, "Kernel": _kernel}
+    builders: dict[str, Any] = _RECORDS | {"csr": _csr, "Kernel": _kernel, "DataFrame": _frame}
     require(tag in builders, f"it names the unknown type {tag}")
     return builders[tag](**unpack_all(content, arrays))
 
@@ -146,6 +158,12 @@ def _csr(data: Any, indices: Any, indptr: Any, shape: Any) -> sparse.csr_array:
         "a sparse matrix is inconsistent",
     )
     return sparse.csr_array((data, indices, indptr), shape=(n_rows, n_columns))
+
+
+def _frame(index: Any, columns: Any, data: Any) -> pd.DataFrame:
+    are_lists = isinstance(index, list) and isinstance(columns, list)
+    require(are_lists and isinstance(data, np.ndarray), "a table is invalid")
+    return pd.DataFrame(data, index, columns)
 
 
 def _kernel(name: Any, gamma: Any, degree: Any, coef0: Any, function: Any) -> Kernel:

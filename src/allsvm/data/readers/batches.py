@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
-from sklearn.utils import _safe_indexing
 
 from allsvm.data.cells import name_key
-from allsvm.data.kinds import TypedRows, count_missing, note_missing, typed_frame
+from allsvm.data.kinds import TypedRows, count_missing, note_missing, rows_of, typed_frame
 from allsvm.data.raw_table import RawTable, find_column, match_columns, match_positions
 from allsvm.data.readers.dataset import Schema
 from allsvm.data.readers.formats import Dialect, read_chunks, read_whole
@@ -34,7 +34,7 @@ class Batch:
         for start in range(0, len(self.table), size):
             span = slice(start, start + size)
             extra = None if self.extra is None else self.extra[span]
-            yield Batch(_safe_indexing(self.X, span), self.table.rows(span), self.label, extra)
+            yield Batch(rows_of(self.X, span), self.table.rows(span), self.label, extra)
 
 
 def read_batches(path: str, schema: Schema, dialect: Dialect) -> Iterator[Batch]:
@@ -49,7 +49,7 @@ def read_batches(path: str, schema: Schema, dialect: Dialect) -> Iterator[Batch]
         n_filled += count_missing(batch.X, schema.kinds)
     if not n_rows:
         raise InputError(f"{path} has no rows of data.")
-    note_missing(n_filled)
+    note_missing(n_filled, schema.filling)
 
 
 def read_test_set(
@@ -79,7 +79,7 @@ def read_test_set(
         y = read_labels(*column)
         labelled = labelled_rows(y, table, marks, schema.classes)
     batch = _as_batch(table.rows(labelled), schema)
-    note_missing(count_missing(batch.X, schema.kinds))
+    note_missing(count_missing(batch.X, schema.kinds), schema.filling)
     return batch, y[labelled]
 
 
@@ -108,7 +108,7 @@ def _as_batch(table: RawTable, schema: Schema) -> Batch:
             unnamed = table.source if schema.has_header else "The training file"
             note(f"{unnamed} has no column names, so columns are matched by position.")
     # Converted under the file's own names, which an error must show.
-    X = typed_frame(table, {found[name]: kind for name, kind in schema.kinds.items()})
+    X = _typed(table, {found[name]: kind for name, kind in schema.kinds.items()}, schema)
     return Batch(X.set_axis(list(schema.kinds), axis="columns"), table, label)
 
 
@@ -121,10 +121,16 @@ def _positional_batch(table: RawTable, schema: Schema) -> Batch:
             "columns of numbers, in the order of training, and optionally the label after them."
         )
     features = names[: schema.width]
-    X = typed_frame(table, dict.fromkeys(features, "number")).to_numpy()
-    for name, missing in zip(features, np.isnan(X).T, strict=True):
-        table.refuse_any(name, missing, "this model cannot fill in a missing number.")
+    X = _typed(table, dict.fromkeys(features, "number"), schema).to_numpy()
     return Batch(X, table, names[-1] if len(names) > schema.width else None)
+
+
+def _typed(table: RawTable, kinds: dict[str, str], schema: Schema) -> pd.DataFrame:
+    X = typed_frame(table, kinds)
+    if schema.filling is None:
+        for name, missing in zip(kinds, X.isna().to_numpy().T, strict=True):
+            table.refuse_any(name, missing, "this model cannot fill in a missing number.")
+    return X
 
 
 def _sparse_batch(table: RawTable, matrix: sparse.csr_matrix, schema: Schema) -> Batch:

@@ -2,19 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from scipy import sparse
-from sklearn.base import BaseEstimator, is_outlier_detector, is_regressor
-from sklearn.utils import _safe_indexing
 
 from allsvm.data import cells
 from allsvm.data.cells import distinct_categories, loose, spelled_alike, tidy
 from allsvm.data.feature_choice import choose_features
-from allsvm.data.kinds import TypedRows, count_missing, note_missing, typed_frame
+from allsvm.data.feature_encoding import FeatureEncoding
+from allsvm.data.kinds import (
+    BY_MEDIAN,
+    TypedRows,
+    count_missing,
+    note_missing,
+    rows_of,
+    typed_frame,
+)
 from allsvm.data.raw_table import CellRules, RawTable, column_names, find_column
 from allsvm.data.readers import libsvm
 from allsvm.data.readers.formats import Dialect, read_whole
@@ -27,10 +33,12 @@ from allsvm.data.readers.labels import (
 from allsvm.data.readers.layout import check_samples_are_rows, transposed_hint
 from allsvm.data.readers.roles import Roles, label_cells, label_column, with_declared
 from allsvm.data.readers.target_values import TARGET_UNITS, check_varies, read_target
-from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import InputError
 from allsvm.runtime.messages import listed, note, shown
-from allsvm.training.targets import Targets, checked_targets, checked_values
+
+if TYPE_CHECKING:  # These import scikit-learn, which a saved model predicts without.
+    from allsvm.data.table_encoder import TableEncoder
+    from allsvm.training.targets import Targets
 
 # Dates are judged by classifiers, to which a regression's target is so many bands of equal size.
 _BANDS = 4
@@ -50,9 +58,12 @@ class Schema:
     unlabelled: Sequence[str] | None = None  # the labels that mean "none", if the user named them
     classes: Sequence[str] = ()  # of a fitted model
     target_kind: str | None = None  # of a regression: one of `TARGET_UNITS`
+    filling: str | None = BY_MEDIAN  # how a missing number is filled in, if it can be
 
-    def encoder(self, scale: str = "auto") -> TableEncoder:
+    def encoder(self, scale: str = "auto") -> "TableEncoder":
         """An unfitted encoder for these columns, which carries this schema into the model."""
+        from allsvm.data.table_encoder import TableEncoder
+
         names = ("columns", "label", "has_header", "index_base", "unlabelled")
         more = {"target_kind": self.target_kind} if self.target_kind else {}
         return TableEncoder(
@@ -72,30 +83,26 @@ class Schema:
         return replace(self, rules=rules), replace(dialect, read_as=rules.read_as, names=names)
 
     @classmethod
-    def of(cls, encoder: TableEncoder | None, estimator: BaseEstimator) -> Self:
-        """The schema of a fitted estimator, and of the encoder before it if it has one."""
-        kind = "number" if is_regressor(estimator) else None
-        classes = [] if kind else [str(label) for label in labels_of(estimator).tolist()]
-        if encoder is None:
-            names = [str(name) for name in getattr(estimator, "feature_names_in_", [])]
-            kinds = dict.fromkeys(column_names(names, "The model"), "number")
-            width = estimator.n_features_in_
-            return cls(
-                kinds, width, list(kinds), None, bool(kinds), classes=classes, target_kind=kind
-            )
-        origin = {"columns": encoder.columns_} | (encoder.origin or {})
-        unnamed = column_names([""] * len(encoder.columns_), "The model")
+    def of_numbers(cls, names: Sequence[str], width: int, filling: str | None) -> Self:
+        """That of a model without an encoder. `names` may be empty."""
+        kinds = dict.fromkeys(column_names(names, "The model"), "number")
+        return cls(kinds, width, list(kinds), has_header=bool(kinds), filling=filling)
+
+    @classmethod
+    def of_encoding(cls, encoding: FeatureEncoding, origin: dict[str, Any]) -> Self:
+        """That of a model with an encoder, whose `origin` may come from a file."""
+        unnamed = column_names([""] * len(encoding.columns), "The model")
         schema = cls(
-            encoder.kinds_,
-            len(encoder.kinds_) or encoder.n_features_in_,
-            origin["columns"],
+            encoding.kinds,
+            len(encoding.kinds) or encoding.n_features_in,
+            origin.get("columns", encoding.columns),
             origin.get("label"),
-            bool(origin.get("has_header", encoder.columns_ != unnamed)),
+            bool(origin.get("has_header", encoding.columns != unnamed)),
             0 if origin.get("index_base") == 0 else 1,
-            encoder.rules_,
+            encoding.rules,
             origin.get("unlabelled"),
-            classes,
-            kind and origin.get("target_kind", kind),
+            target_kind=origin.get("target_kind"),
+            filling=BY_MEDIAN if encoding.kinds else None,
         )
         if not (
             isinstance(schema.columns, list)
@@ -108,11 +115,6 @@ class Schema:
         ):
             raise InputError("The model file is damaged: its list of columns is invalid.")
         return schema
-
-
-def labels_of(estimator: BaseEstimator) -> np.ndarray:
-    """Those that a fitted classifier or finder of outliers can predict."""
-    return np.array([-1, 1]) if is_outlier_detector(estimator) else estimator.classes_
 
 
 @dataclass(frozen=True)
@@ -128,9 +130,11 @@ class Dataset:
 
     def rows(self, chosen: np.ndarray) -> Self:
         groups = None if self.groups is None else self.groups[chosen]
-        return replace(self, X=_safe_indexing(self.X, chosen), y=self.y[chosen], groups=groups)
+        return replace(self, X=rows_of(self.X, chosen), y=self.y[chosen], groups=groups)
 
-    def targets(self) -> Targets:
+    def targets(self) -> "Targets":
+        from allsvm.training.targets import checked_targets, checked_values
+
         if self.schema.target_kind:
             return checked_values(self.y, None, len(self.y))
         return checked_targets(self.y, None, None, len(self.y))
@@ -213,5 +217,5 @@ def _sparse_dataset(
         X, form = X[:, base:], f"{form}, indices from {base}"
     if not X.shape[1]:
         raise InputError(f"{table.source} has no features.")
-    schema = Schema({}, X.shape[1], index_base=base, unlabelled=roles.unlabelled)
+    schema = Schema({}, X.shape[1], index_base=base, unlabelled=roles.unlabelled, filling=None)
     return Dataset(X if labelled.all() else X[labelled], y, None, schema, table.source, form)

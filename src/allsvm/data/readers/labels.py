@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.stats import rankdata
 
 from allsvm.data import cells
 from allsvm.data.cell_values import decimal_mark, parse_numbers, plain_numbers, without_percent
@@ -167,7 +167,7 @@ def _is_measurement(values: np.ndarray, counts: np.ndarray) -> bool:
     are_by_size = numbered and abs(counts.argmax() / (len(counts) - 1) - 0.5) >= 0.45
     if counts.max() < 4 * counts.min() or are_by_size:
         return False
-    ranks = rankdata(counts) - (len(counts) + 1) / 2
+    ranks = pd.Series(counts).rank().to_numpy() - (len(counts) + 1) / 2
     # By chance, the correlation of neighbours has a standard deviation of 1 / √len(counts).
     return bool(ranks[1:] @ ranks[:-1] / (ranks @ ranks) > min(0.5, 4 / np.sqrt(len(counts))))
 

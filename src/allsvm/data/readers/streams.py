@@ -9,13 +9,11 @@ import re
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
-
-from bs4 import UnicodeDammit
 
 from allsvm.errors import InputError
 from allsvm.runtime.memory import memory
@@ -94,7 +92,12 @@ def find_text_encoding(stream: Stream) -> str:
     end = len(stream.head)
     while len(stream.head) == HEAD_BYTES and end > 4 and stream.head[end - 1] >= 0x80:
         end -= 4  # The sample must not end inside a character.
-    guess = UnicodeDammit(stream.head[:end], user_encodings=["utf-8", "cp1252"])
+    with suppress(UnicodeError):
+        stream.head[:end].decode()
+        return "utf-8"
+    from bs4 import UnicodeDammit  # It takes longer to import than a small file takes to read.
+
+    guess = UnicodeDammit(stream.head[:end], user_encodings=["cp1252"])
     return guess.original_encoding or "utf-8"
 
 
