@@ -163,7 +163,8 @@ def _check_calibration(calibration: Any, model: Model) -> None:
     check(np.all(calibration.temperature > 0), "temperature")
     sigmoids = calibration.sigmoids
     check(sigmoids is None or is_finite(sigmoids, (2, len(model.intercept))), "sigmoids")
-    check(isinstance(calibration.overrules, bool), "calibration_")
+    flags = calibration.overrules, calibration.lifts
+    check(all(isinstance(flag, bool) for flag in flags), "calibration_")
 
 
 def _check_model(model: Any, kernel_name: Any, width: int, n_classes: int) -> None:

@@ -155,6 +155,8 @@ def _by_scores(readout: ScoreReadout, outputs: Any, with_shares: bool) -> tuple[
     winners = _winners(logits if calibration.overrules else scores)
     if not with_shares:
         return winners, None
+    if not calibration.lifts:
+        return winners, graph("Softmax", logits, axis=1)
     wins = graph("Equal", graph("Unsqueeze", winners, [1]), np.arange(model.present.sum()))
     lifted = graph("Where", wins, LEAST_LEAD, logits - logits.max(axis=1, keepdims=True))
     return winners, graph("Softmax", lifted, axis=1)
