@@ -12,7 +12,7 @@ from reference import blobs
 from sklearn.neighbors import NearestCentroid
 
 from allsvm import compare
-from allsvm.analysis.report import _shade
+from allsvm.analysis.pages import shade
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 SCRIPT = "<script>document.title = 'ran'</script>"
@@ -96,7 +96,7 @@ def test_of_very_many_classes_the_page_shows_the_most_confused():
 def test_shades_darken_steadily_and_their_text_meets_the_wcag_contrast():
     luminances = []
     for depth in np.linspace(0, 1, 41):
-        background, ink = re.findall("#(\\w+)", _shade(depth))
+        background, ink = re.findall("#(\\w+)", shade(depth))
         channels = np.frombuffer(bytes.fromhex(background), np.uint8) / 255
         luminance = ((channels + 0.055) / 1.055) ** 2.4 @ (0.2126, 0.7152, 0.0722)
         assert ((luminance + 0.05) / 0.05 if ink == "000" else 1.05 / (luminance + 0.05)) >= 4.5

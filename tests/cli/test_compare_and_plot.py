@@ -44,7 +44,8 @@ def test_compare_at_one_c_gives_the_python_calls_scores_as_json(run):
     more = {"C": 0.5, "groups": TABLE.site, "scoring": "f1_macro"}
     expected = allsvm.compare(TABLE.iloc[:, :3], TABLE.kind, ["guermeur"], **more).scores
     assert report["fold_scores"]["guermeur"] == pytest.approx(list(expected.guermeur))
-    assert {(row["machine"], row["C"]) for row in report["machines"]} == {(m, 0.5) for m in NAMES}
+    found = {(row["machine"], row["C"]) for row in report["machines"]}
+    assert found == {(name, 0.5) for name in NAMES if name != "ordinal"}
 
 
 def test_compare_learns_the_encoder_from_each_folds_training_rows(run, monkeypatch):

@@ -33,7 +33,7 @@ from allsvm.machines import Machine, Unified, resolve
 from allsvm.plots.classifiers import by_name
 from allsvm.runtime.atomic import atomic_write
 from allsvm.runtime.messages import shortened
-from allsvm.training.targets import Targets, checked_targets
+from allsvm.training.targets import Targets, checked_targets, ordered_categories
 from allsvm.training.user_arrays import in_one_order, on_host
 from allsvm.tuning.copies import find_copies, find_copies_in_table
 from allsvm.tuning.folds import checked_groups
@@ -93,7 +93,9 @@ class Comparison(Results):
         table = text_table(["", *rows.columns[1:]], rows.to_numpy())
         paragraphs = self.verdict, wording.method(self), *self.notes
         first, *rest = (textwrap.fill(text, 100) for text in paragraphs)
-        return "\n".join([first, "", *table, "", *rest])
+        terms = [f"{term} = {meaning}" for term, meaning in wording.glossary(self)]
+        terms = [textwrap.fill(text, 100, subsequent_indent="  ") for text in terms]
+        return "\n".join([first, "", *table, "", *rest, "", *terms])
 
     def _repr_html_(self) -> str:
         return report.summary(self)
@@ -140,7 +142,7 @@ def compare(
     if max_time is not None and not max_time > 0:
         raise ValueError(f"max_time must be None or seconds above 0; found {max_time!r}.")
     X, y, groups = in_one_order(X, y, groups)
-    y = column_or_1d(y)
+    grades, y = ordered_categories(y), column_or_1d(np.asarray(y))
     X, y, groups = indexable(on_host(X), y, groups)
     targets = checked_targets(y, None, None, len(y))
     groups = None if groups is None else checked_groups(groups, len(y))
@@ -157,7 +159,7 @@ def compare(
         encoder, copies = _settle_columns(encoder, X, y, targets)
     folds = outer_folds(cv, repeats, X, y, groups, copies, seed)
     scoring = scoring or "accuracy"
-    experiment = Experiment(X, y, groups, copies, folds, encoder, get_scorer(scoring), seed)
+    experiment = Experiment(X, y, grades, groups, copies, folds, encoder, get_scorer(scoring), seed)
     if needs_probabilities(experiment.scorer):
         svc.set_params(probability=True)
     tuning = {"scoring": scoring, "gammas": None if gamma is None else [gamma]}

@@ -42,6 +42,7 @@ class Experiment:
 
     X: Any
     y: np.ndarray
+    grades: np.ndarray | None  # The labels, lowest first, if they have an order.
     groups: np.ndarray | None
     copies: np.ndarray | None
     folds: list[OuterFold]
@@ -135,6 +136,8 @@ def fit_and_score(
     deadline, model, search = time.monotonic() + seconds, clone(contestant.estimator), None
     X_train, X_test = experiment.encoded(fold, get_tags(model).input_tags.pairwise)
     y_train, y_test = experiment.y[fold.train], experiment.y[fold.test]
+    if experiment.grades is not None and isinstance(innermost(model)[0], SVC | TunedSVC):
+        y_train = pd.Categorical(y_train, experiment.grades, ordered=True)
     groups = None if experiment.groups is None else experiment.groups[fold.train]
     copies = None if experiment.copies is None else experiment.copies[fold.train]
 

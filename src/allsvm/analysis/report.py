@@ -1,71 +1,39 @@
-"""The report: one page that needs no other file. The template escapes all that it is given."""
+"""A comparison's page."""
 
-import base64
-import io
 import math
-import warnings
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import Any
 
-import jinja2
-import matplotlib.style
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import to_hex
-from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from allsvm.analysis import wording
+from allsvm.analysis import pages, wording
 from allsvm.analysis.experiment import Contestant
 from allsvm.analysis.results import SHARES, Results
-from allsvm.analysis.scores import commonest_confusions
 from allsvm.plots import style
 from allsvm.runtime.messages import shortened
 
 Legend = list[tuple[Any, str]]
 
-MOST_CLASSES_SHOWN = 30
-_MOST_CONFUSIONS = 8
-# Text stays text, so that the browser finds a font for any script.
-_STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "allsvm", "font.size": 10}
-
 
 def page(results: Results, title: str) -> str:
-    confusion, template = results.confusion(), _TEMPLATES.get_template("report.html")
-    return template.render(
+    confusion = results.confusion()
+    return pages.render(
+        "report.html",
+        wording=wording,
         results=results,
         title=title,
         charts={"time": _chart(_score_against_time, results), "decided": _chart(_decided, results)},
         maps=_maps(results),
-        matrix=_matrix(confusion),
-        confusions=commonest_confusions(confusion.to_numpy(), list(confusion), _MOST_CONFUSIONS),
+        matrix=pages.confusion_matrix(confusion.to_numpy(), list(confusion)),
         abstaining=_abstaining(results),
-        version=version("allsvm"),
     )
 
 
 def summary(results: Results) -> str:
-    return _TEMPLATES.get_template("summary.html").render(results=results)
-
-
-def _shade(depth: float) -> str:
-    """One hue from light to dark, which reads the same with any colour vision."""
-    colour = to_hex(colormaps["Blues"](0.03 + 0.87 * depth if depth < 0.55 else 0.5 + 0.42 * depth))
-    return f"background:{colour};color:{'#000' if depth < 0.55 else '#fff'}"
-
-
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("allsvm.analysis"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.filters.update(figure=wording.figure, percent="{:.1%}".format, count="{:,}".format)
-_TEMPLATES.globals.update(wording=wording, shade=_shade, shortened=shortened, zip=zip)
+    return pages.render("summary.html", wording=wording, results=results)
 
 
 def _maps(results: Results) -> list[dict[str, Any]]:
@@ -98,27 +66,6 @@ def _maps(results: Results) -> list[dict[str, Any]]:
     return [drawn(entry, search) for entry, search in searches]
 
 
-def _matrix(confusion: pd.DataFrame) -> dict[str, Any]:
-    counts = confusion.to_numpy()
-    sizes = counts.sum(axis=1)
-    errors = sizes + counts.sum(axis=0) - 2 * counts.diagonal()
-    kept = np.sort(np.argsort(-errors, kind="stable")[:MOST_CLASSES_SHOWN])
-    labels = [str(label) for label in confusion.index[kept]]
-    counts = counts[np.ix_(kept, kept)]
-    # The square root keeps a few errors visible beside a full diagonal.
-    depths = np.sqrt(counts / np.maximum(sizes[kept], 1)[:, None])
-    return {
-        "labels": labels,
-        "numbered": max(map(len, labels)) > max(3, 36 // len(labels)),
-        "counts": counts,
-        "depths": depths,
-        "recalls": [
-            f"{n / size:.0%}" if size else ""
-            for n, size in zip(counts.diagonal(), sizes[kept], strict=True)
-        ],
-    }
-
-
 def _abstaining(results: Results) -> tuple[float, float] | None:
     """The share of rows that the best machine decides by a whole margin, and its accuracy there."""
     readings = [fold.readings for fold in results.ranked[0].outcomes]
@@ -129,17 +76,10 @@ def _abstaining(results: Results) -> tuple[float, float] | None:
 
 
 def _chart(draw: Callable[[Axes, Results], Legend], results: Results) -> str:
-    """As the data URL of an SVG image."""
-    svg = io.BytesIO()
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        # Narrow enough to be read on a phone; a wide screen enlarges it.
-        figure = Figure((4.8, 3.2 + 0.1 * len(results.ranked)), layout="constrained")
-        ax = figure.subplots()
-        style.quiet_frame(ax)
-        style.add_legend(figure, draw(ax, results), loc="outside lower center", ncols=2)
-        figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type")))
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+    def with_legend(ax: Axes) -> None:
+        style.add_legend(ax.figure, draw(ax, results), loc="outside lower center", ncols=2)
+
+    return pages.chart(with_legend, 3.2 + 0.1 * len(results.ranked))
 
 
 def _score_against_time(ax: Axes, results: Results) -> Legend:

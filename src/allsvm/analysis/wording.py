@@ -8,13 +8,24 @@ import numpy as np
 import pandas as pd
 
 from allsvm.analysis.experiment import INNER_FOLDS
+from allsvm.analysis.plain_words import SETTING_MEANINGS
 from allsvm.analysis.results import SHARES, Results
 from allsvm.analysis.scores import rare_classes
-from allsvm.machines import Unified
+from allsvm.machines import Unified, resolve
+from allsvm.machines.words import KERNEL_WORDS, MACHINE_WORDS
 from allsvm.runtime.messages import listed, shortened
 from allsvm.theory import equivalent_C
 from allsvm.tuning.copies import copies_note
 from allsvm.tuning.folds import keeps_whole
+
+_TERMS = {
+    "fold": "a part of the rows, set aside to score machines that were trained on the rest",
+    "from the best": "the difference on the same folds: “worse” if it is beyond luck, and “tied” "
+    "if these rows cannot tell the two apart",
+    "rows kept": "the training rows on which the model rests (support vectors); fewer is faster",
+    "fit, predict": "the time to train once, without the search, and to answer for one fold",
+    **{name: SETTING_MEANINGS[name] for name in ("C", "gamma")},
+}
 
 
 def verdict(results: Results) -> list[str]:
@@ -39,8 +50,8 @@ def verdict(results: Results) -> list[str]:
         who = _and(leaders.index) if len(worse) or len(rows) == 2 else f"the {len(rows)} machines"
         sentences = [f"There is no real difference between {who} ({span})."]
         radius = (leaders.difference_high - leaders.difference).median()
-        gap = results.digits(radius) + " points" * (results.scoring in SHARES)
-        sentences.append(f"On these folds, a gap under about {gap} could be luck.")
+        luck = results.digits(radius) + " points" * (results.scoring in SHARES)
+        sentences.append(f"On these folds, a difference under about {luck} could be luck.")
         if len(worse):
             sentences.append(f"Really worse than {best}: {_and(worse.index)}.")
     if len(short := rows.index[rows.cut_short]):
@@ -59,7 +70,7 @@ def notes(results: Results) -> list[str]:
         elif short := sum(fold.cut_short for fold in entry.outcomes):
             found.append(f"{name} ran out of time in {short} of {len(entry.outcomes)} folds.")
         elif not table.converged[entry.name]:
-            found.append(f"{name} did not converge in every fold.")
+            found.append(f"{name} stopped short of its best fit in some folds.")
     for entry in (entry for entry in results.ranked if entry.equivalents):
         others = _and((f"{name} at {figure(table.C[name])}" for name in entry.equivalents), most=99)
         found.append(
@@ -77,7 +88,7 @@ def notes(results: Results) -> list[str]:
             f"same model at C = {_and(Cs, most=99)}."
         )
     if results.n_classes == 2:
-        found.append("With two classes, the quadratic machines are all the one binary SVM.")
+        found.append("With two classes, most machines are the same SVM under other names.")
     if results.copies is not None:
         found.append(copies_note(results.copies, keeps_whole(results.folds, results.copies)))
     if rare := rare_classes(results.y, results.groups, min(len(results.folds), 5)):
@@ -99,11 +110,22 @@ def method(results: Results) -> str:
         how = "was fitted as given"
     else:
         how += f", with the {results.kernel} kernel"
+        how += f" ({KERNEL_WORDS[results.kernel]})" if results.kernel in KERNEL_WORDS else ""
     chance = f"Guessing gives {results.text(results.chance)}. " * (not math.isnan(results.chance))
     return (
-        f"{rows}, scored on {folds}. Each machine {how}. {chance}Intervals are 95%, and allow for "
-        "the folds' overlap."
+        f"{rows}, scored on {folds}. Each machine {how}. {chance}Ranges in brackets show how far "
+        "a score could be off by luck (95% intervals)."
     )
+
+
+def glossary(results: Results) -> list[tuple[str, str]]:
+    """The names and terms in the table and the notes, each with its meaning."""
+    words = {repr(resolve(name)): text for name, text in MACHINE_WORDS.items()}
+    words["None"] = "another classifier, fitted as given"
+    named = (
+        (shortened(entry.name, 40), words.get(repr(entry.machine))) for entry in results.ranked
+    )
+    return [*((name, text) for name, text in named if text), *_TERMS.items()]
 
 
 def cells(results: Results) -> pd.DataFrame:
@@ -116,12 +138,11 @@ def cells(results: Results) -> pd.DataFrame:
             "machine": shortened(row.Index, 40) + " *" * row.cut_short,
             results.metric: f"{results.text(row.score)} ({low} to {high})",
             "from the best": "best" if row.standing == "best" else behind,
-            "vectors": "" if math.isnan(row.support_vectors) else f"{row.support_vectors:,.0f}",
+            "rows kept": "" if math.isnan(row.support_vectors) else f"{row.support_vectors:,.0f}",
             "fit": duration(row.fit_seconds),
             "predict": duration(row.predict_seconds),
             "C": figure(row.C),
             "gamma": figure(row.gamma),
-            "gap": "" if math.isnan(row.gap) else f"{max(row.gap, 0):.0e}",
         }
 
     rows = results.table.loc[[entry.name for entry in results.ranked]]

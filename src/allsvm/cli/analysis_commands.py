@@ -2,15 +2,15 @@
 
 # ruff: noqa: B008 (an option is declared as its default)
 from dataclasses import dataclass, replace
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from allsvm.cli import options, terminal
 from allsvm.cli.options import REQUIRED, option
+from allsvm.cli.picture_files import bare_figure, picture_format, save_picture
 from allsvm.errors import InputError
-from allsvm.runtime.atomic import atomic_write
+from allsvm.runtime.messages import printable
 
 _contest, _picture, _svm = map(options.panel, ("The comparison", "The picture", "The SVM"))
 
@@ -39,7 +39,7 @@ def compare(
     json: bool = options.JSON,
     machines: list[str] | None = _contest(
         "--machines --machine -m NAMES",
-        "Such as unified,ovo,ovr; or all. Default: all but the slow k-rlp and m-rlp.",
+        "Such as unified,ovo (one-vs-one),ovr (one-vs-rest); or all. Default: the usual twelve.",
     ),
     baselines: list[str] | None = _contest(
         "--baseline NAMES", f"Add untuned classifiers: {', '.join(_BASELINES)}."
@@ -94,6 +94,9 @@ def compare(
         terminal.say()
         display.show_table(list(cells.columns), cells.to_numpy())
         terminal.say()
+        for term, meaning in wording.glossary(result):
+            terminal.say(meaning, heading=f"{printable(term)} = ")
+        terminal.say()
         for note in result.notes:
             terminal.field("Note", note)
         terminal.field("Verdict", result.verdict)
@@ -123,26 +126,22 @@ def plot(
         "--features X,Y", "Two columns for the axes. Default: a projection."
     ),
     lines: list[str] | None = _picture("--line W1,W2,B", "Also draw the line w1·x + w2·y + b = 0."),
-    gap: bool = _picture("--gap", "Draw the gap closing over a fit, not the regions."),
+    gap: bool = _picture("--gap", "Draw how a fit nears the best possible, not the regions."),
     columns: options.ColumnOptions,
     svm: options.SVMOptions,
     reading: options.FileOptions,
 ) -> None:
-    """Draw decision regions, margins and support vectors, or the gap closing over a fit."""
-    import numpy as np
-    from matplotlib.figure import Figure
+    """Draw the rows and the region of each class, or how a fit nears the best possible."""
     from sklearn.base import is_classifier
     from sklearn.pipeline import make_pipeline
 
     from allsvm import plots
     from allsvm.cli import from_options
     from allsvm.cli.predictor import load_predictor
-    from allsvm.data.readers.labels import spelled_as_known
+    from allsvm.cli.saved_rows import labelled_rows
     from allsvm.plots import style
 
-    form = Path(output).suffix[1:].lower()
-    if form not in ("png", "svg", "pdf"):
-        raise InputError(f"Cannot write {output}: the name must end in .png, .svg or .pdf.")
+    picture_format(output)
     options.check_output(output, data, columns.labels, model)
     names = from_options.machine_names(machines) or ["unified"]
     if model and (machines or gap or svm != options.SVMOptions()):
@@ -159,11 +158,7 @@ def plot(
         saved = load_predictor(model)
         if not is_classifier(saved.estimator):
             raise InputError(f"plot draws the regions of classes, and {model} is no classifier.")
-        batch, y = from_options.load_test_set(data, saved.schema, reading, columns)
-        classes = dict(zip(saved.schema.classes, saved.estimator.classes_.tolist(), strict=True))
-        labels = spelled_as_known(y, saved.schema.classes).tolist()
-        y = np.array([classes.get(label, label) for label in labels], object)
-        estimator, X = saved.model, saved.named(batch.X)
+        estimator, (X, y) = saved.model, labelled_rows(saved, data, reading, columns)
     else:
         dataset = from_options.load_dataset(data, reading, columns)
         svc = from_options.svc_of(svm, dataset, machine=names[0])
@@ -173,17 +168,17 @@ def plot(
         estimator = make_pipeline(from_options.encoder_of(dataset, columns.scale, svc), svc)
         X, y = dataset.X, dataset.y
     view: dict[str, Any] = {"features": features and _axes(features, X), "lines": drawn}
-    new_figure: Any = partial(Figure, layout="constrained")  # Pyplot's may need a screen.
     with terminal.status("Drawing"):
-        axes = style.panels(len(names), new_figure) if names[1:] else [new_figure(style.SIZE).gca()]
+        axes = (
+            style.panels(len(names), bare_figure) if names[1:] else [bare_figure(style.SIZE).gca()]
+        )
         if gap:
             plots.closing_gap(estimator, X, y, ax=axes[0])
         elif len(names) == 1:
             plots.decision_regions(estimator, X, y, ax=axes[0], **view)
         else:
             plots.side_by_side(names, X, y, estimator=estimator, ax=axes, **view)
-        with atomic_write(output) as file:
-            axes[0].figure.savefig(file, format=form, dpi=150)
+        save_picture(axes[0].figure, output)
     terminal.field("Saved", output)
 
 

@@ -6,11 +6,7 @@ from collections.abc import Iterable, Sequence
 from decimal import ROUND_CEILING, Context
 from typing import Any
 
-from allsvm.analysis.scores import commonest_confusions, mostly_missed
-from allsvm.analysis.text_table import text_table
-from allsvm.cli import terminal
-from allsvm.cli.plain_words import (
-    KERNEL_MEANINGS,
+from allsvm.analysis.plain_words import (
     SETTING_MEANINGS,
     explained,
     machine_meaning,
@@ -18,8 +14,12 @@ from allsvm.cli.plain_words import (
     score_name,
     size,
 )
+from allsvm.analysis.scores import commonest_confusions, mostly_missed
+from allsvm.analysis.text_table import text_table
+from allsvm.cli import terminal
 from allsvm.data.readers.dataset import Dataset, Schema
 from allsvm.data.readers.target_values import TARGET_UNITS
+from allsvm.machines.words import KERNEL_WORDS
 from allsvm.runtime.messages import counted, first_few, listed, shown
 
 _LARGEST_MATRIX = 12
@@ -75,7 +75,7 @@ def target_place(schema: Schema) -> str:
 def show_model(summary: dict[str, Any]) -> None:
     machine, kernel, classes = summary["machine"], summary["kernel"], summary.get("classes", ())
     parts = [explained(f"{machine} machine", machine_meaning(machine, len(classes)))]
-    parts.append(explained(f"{kernel} kernel", KERNEL_MEANINGS.get(kernel)))
+    parts.append(explained(f"{kernel} kernel", KERNEL_WORDS.get(kernel)))
     parts += ["squared hinge loss (large errors count more)"] * (
         summary.get("loss") == "squared_hinge"
     )

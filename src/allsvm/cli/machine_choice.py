@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from allsvm.cli.plain_words import score_name, score_text
+from allsvm.analysis.plain_words import score_name, score_text
 from allsvm.data.feature_encoding import FeatureMatrix
 from allsvm.errors import InputError
 from allsvm.estimators.input_checks import request_of

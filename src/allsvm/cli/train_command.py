@@ -47,6 +47,9 @@ def train(
     data: options.DataPath,
     *,
     output: str | None = option("--output -o MODEL", "Where to save the model."),
+    page: str | None = option(
+        "--report PAGE", "Write one HTML page for a colleague: scores, importances and caveats."
+    ),
     test: str | None = option("--test FILE", "Score on this file, not on held-out rows."),
     test_labels: str | None = option("--test-labels FILE", "Its labels, if in a file apart."),
     validate: bool = option(
@@ -85,6 +88,11 @@ def train(
     sources = [data, test, columns.labels, test_labels, stakes.costs]
     options.check_output(output, *sources, checkpoint)
     options.check_output(checkpoint, *sources)
+    options.check_output(page, *sources, checkpoint, output)
+    if page == "-":
+        raise InputError("The report is written to a file. Name one, such as --report page.html.")
+    if page and not (validate or test):
+        raise InputError("--report needs held-out rows. Leave out --no-validate, or give --test.")
     if output == "-":
         raise InputError("A model is saved to a file, not to standard output. Name one after -o.")
     if test and options.is_same_file(test, data):
@@ -142,9 +150,13 @@ def train(
             report |= predictor_of(model).score(test_batch, test_y)
             where = f"{counted(len(test_y), 'row')} of {test_batch.table.source}"
             report["validation"] = {"method": "test file", "description": where}
+            trials = [(model, test_batch.X, test_y)]
         elif validate:
-            held_out = fitting.held_out(recipe.for_scoring(model[-1]), dataset, svm.seed)
+            repeated = recipe if page else recipe.for_scoring(model[-1])
+            held_out = fitting.held_out(repeated, dataset, svm.seed, keeps_models=bool(page))
             report |= recipe.scores_of(held_out) | {"validation": held_out.how}
+            if page:
+                trials = [(fit, rows.X, rows.y) for fit, rows in held_out.models_and_rows()]
         else:
             scores = ("r2", "mae", "rmse") if regress else ("accuracy", "balanced_accuracy")
             report |= dict.fromkeys((*scores, "validation"))
@@ -152,11 +164,17 @@ def train(
 
     if report["validation"] and not regress:
         report |= recipe.stakes.scores(report) | {"mostly_missed": mostly_missed(report)}
-    if json:
-        terminal.print_json(report)
-        return
-    if report["validation"]:
+    if report["validation"] and not json:
         display.show_scores(report, report["validation"]["description"])
+    if page:  # After the scores, so that a full disk does not lose them.
+        from allsvm.cli.report_page import write_report
+
+        write_report(page, dataset, report, trials, svm.seed)
+    if json:
+        terminal.print_json(report | {"report": page})
+        return
+    if page:
+        terminal.field("Report", page)
     if search is None and svm.C is None and svm.gamma is None:
         terminal.field("Not tuned", "--tune often does better than these default settings")
     if output is None:

@@ -21,12 +21,14 @@ from sklearn.utils.validation import column_or_1d
 
 from allsvm.estimators.svc import SVC
 from allsvm.machines import Machine
+from allsvm.machines.words import MACHINE_WORDS
 from allsvm.plots import style
 from allsvm.plots.classifiers import by_name, innermost, readings_of
 from allsvm.plots.plane import Plane, plane_of
 from allsvm.plots.style import FAINT, INK, as_typed, look
-from allsvm.runtime.messages import shortened
+from allsvm.runtime.messages import counted, shortened
 from allsvm.runtime.threads import tasks
+from allsvm.training.targets import ordered_categories
 from allsvm.training.user_arrays import in_one_order
 
 Line = tuple[ArrayLike, float]
@@ -55,7 +57,8 @@ def decision_regions(
     ----------
     estimator : an `SVC`, a pipeline or search that ends in one, or any other classifier
         One that is not fitted is copied and fitted to the two dimensions that are drawn. Of a
-        fitted one with more features, the picture is a slice. A caption says which it is.
+        fitted one with more features, the picture is a slice, with crosses on the rows that the
+        model gets wrong. A slice that would mislead has no regions. A caption says which it is.
     X, y : the rows to draw. Support vectors are ringed if these are the training rows.
     features : two columns, by name or position
         By default, more than two features are projected on their principal components.
@@ -64,7 +67,7 @@ def decision_regions(
     resolution : points along each axis at which the model is asked
     """
     X, y = in_one_order(X, y)
-    y, named = column_or_1d(y), _checked_lines(lines)
+    y, named = _as_labels(y), _checked_lines(lines)
     plane = plane_of(estimator, X, y, features)
     ax = ax or style.new_figure(style.SIZE).subplots()
     entries = _draw(ax, plane, y, resolution) | _draw_lines(ax, named)
@@ -96,7 +99,7 @@ def side_by_side(
     one. `ax` is an array with an axes for each.
     """
     X, y = in_one_order(X, y)
-    y, named = column_or_1d(y), _checked_lines(lines)
+    y, named = _as_labels(y), _checked_lines(lines)
     titled = by_name(machines)
     planes = [plane_of(_as_estimator(m, estimator), X, y, features) for m in titled.values()]
     axes = np.ravel(style.panels(len(planes)) if ax is None else ax)[: len(planes)]
@@ -105,10 +108,11 @@ def side_by_side(
     entries: Entries = {}
     for panel, title, plane in zip(axes, titled, planes, strict=True):
         entries |= _draw(panel, plane, y, resolution) | _draw_lines(panel, named)
-        title = shortened(title, 44)
+        words = textwrap.wrap(MACHINE_WORDS.get(title, ""), 40)
+        title = "\n".join([shortened(title, 44), *words])
         if hasattr(classifier := innermost(plane.model)[0], "support_"):
-            title += f"\n{len(classifier.support_):,} support vectors"
-        panel.set_title(title, size=10, **as_typed(title))
+            title += f"\nrests on {counted(len(classifier.support_), 'row')}"
+        panel.set_title(title, size=9, **as_typed(title))
         panel.label_outer()
     figure = axes[0].figure
     has_room = figure.get_constrained_layout()
@@ -143,14 +147,32 @@ def closing_gap(estimator: BaseEstimator, X: Any, y: Any, *, ax: Axes | None = N
     # A logarithmic axis has no place for an exact 0.
     steps, gaps, violations = np.maximum(stages, (0, 1e-16, 1e-16)).T
     if not math.isnan(gaps[-1]):
-        ax.plot(steps, gaps, label="(primal − dual) / primal", **look(0))
-    ax.plot(steps, violations, label="largest KKT violation", **look(1))
-    ax.axhline(goal, color=FAINT, linewidth=0.9, linestyle="--", label=f"tol = {goal:g}")
-    ax.set(yscale="log", xlabel="rounds of the solver", ylabel="distance from the optimum")
+        ax.plot(
+            steps, gaps, label="gap: the most that the fit can still improve, as a share", **look(0)
+        )
+    ax.plot(
+        steps, violations, label="how far the worst row is off (largest KKT violation)", **look(1)
+    )
+    ax.axhline(
+        goal,
+        color=FAINT,
+        linewidth=0.9,
+        linestyle="--",
+        label=f"how far it may be off at the end (tol = {goal:g})",
+    )
+    ax.set(
+        yscale="log", xlabel="rounds of the solver", ylabel="distance from the best possible fit"
+    )
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    ax.legend(frameon=False, loc="upper right")
+    ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1))
     style.quiet_frame(ax)
     return ax
+
+
+def _as_labels(y: Any) -> Any:
+    """A vector, which keeps the order of any grades."""
+    labels, grades = column_or_1d(np.asarray(y)), ordered_categories(y)
+    return labels if grades is None else pd.Categorical(labels, grades, ordered=True)
 
 
 def _as_estimator(machine: Any, template: BaseEstimator | None) -> Any:
@@ -161,12 +183,19 @@ def _as_estimator(machine: Any, template: BaseEstimator | None) -> Any:
     return estimator
 
 
-def _draw(ax: Axes, plane: Plane, y: np.ndarray, resolution: int) -> Entries:
-    known = innermost(plane.model)[0].classes_
+def _draw(ax: Axes, plane: Plane, y: Any, resolution: int) -> Entries:
+    known, y = innermost(plane.model)[0].classes_, np.asarray(y)
     labels = pd.Index(known).append(pd.Index(y)).unique()
     named_in_place = len(labels) > _MOST_CLASSES_IN_A_LEGEND
-    entries = _draw_regions(ax, plane, resolution, labels if named_in_place else None)
-    entries |= _draw_rows(ax, plane, labels.get_indexer(y))
+    codes, entries = labels.get_indexer(y), {}
+    if plane.lift is not None:
+        entries = _draw_regions(ax, plane, resolution, labels if named_in_place else None)
+    elif named_in_place:
+        for number, middle in (
+            pd.DataFrame(plane.points).groupby(codes).median().dropna().iterrows()
+        ):
+            _name_in_place(ax, middle[0], middle[1], labels[number])
+    entries |= _draw_rows(ax, plane, codes, None if plane.answers is None else plane.answers != y)
     for axis, name in zip((ax.xaxis, ax.yaxis), plane.axis_names, strict=True):
         axis.set_label_text(name, **as_typed(name))
     ax.tick_params(labelsize=8.5, colors=FAINT)
@@ -178,6 +207,7 @@ def _draw(ax: Axes, plane: Plane, y: np.ndarray, resolution: int) -> Entries:
 
 
 def _draw_regions(ax: Axes, plane: Plane, resolution: int, names: pd.Index | None) -> Entries:
+    assert plane.lift is not None
     low, high = np.nanmin(plane.points, axis=0), np.nanmax(plane.points, axis=0)
     room = np.where(high > low, 0.08 * (high - low), 1.0)
     xs, ys = np.linspace(low - room, high + room, resolution).T
@@ -205,21 +235,25 @@ def _draw_regions(ax: Axes, plane: Plane, resolution: int, names: pd.Index | Non
         if names is not None:
             depth = ndimage.distance_transform_edt(np.pad(wins, 1))[1:-1, 1:-1]
             row, column = np.unravel_index(depth.argmax(), depth.shape)
-            name, halo = shortened(names[number], 14), withStroke(linewidth=3, foreground="white")
-            centred: Any = {"ha": "center", "va": "center", "path_effects": [halo], "zorder": 6}
-            ax.text(xs[column], ys[row], name, size=9, **centred, **as_typed(name))
+            _name_in_place(ax, xs[column], ys[row], names[number])
     ax.set(xlim=(xs[0], xs[-1]), ylim=(ys[0], ys[-1]))
 
     entries: Entries = {"boundary": (Line2D([], [], color=INK, linewidth=1.2), "boundary")}
     if lead is not None:
         dashed = Line2D([], [], color=INK, linewidth=0.8, dashes=(4, 3))
-        entries["margin"] = dashed, "±1 margin"
+        entries["margin"] = dashed, "margin"
         entries["decided"] = Patch(facecolor="#C9C9C9", edgecolor="#999999"), "decided"
         entries["band"] = Patch(facecolor="#F5F5F5", edgecolor="#999999"), "can't tell"
     return entries
 
 
-def _draw_rows(ax: Axes, plane: Plane, codes: np.ndarray) -> Entries:
+def _name_in_place(ax: Axes, x: float, y: float, label: Any) -> None:
+    name, halo = shortened(label, 14), withStroke(linewidth=3, foreground="white")
+    centred: Any = {"ha": "center", "va": "center", "path_effects": [halo], "zorder": 6}
+    ax.text(x, y, name, size=9, **centred, **as_typed(name))
+
+
+def _draw_rows(ax: Axes, plane: Plane, codes: np.ndarray, is_wrong: np.ndarray | None) -> Entries:
     drawn = np.isfinite(plane.points).all(axis=1)
     drawn[np.random.default_rng(0).permutation(np.flatnonzero(drawn))[MAX_POINTS:]] = False
     xs, ys = plane.points.T
@@ -235,6 +269,12 @@ def _draw_rows(ax: Axes, plane: Plane, codes: np.ndarray) -> Entries:
         ax.scatter(xs[rings], ys[rings], 2.9 * area, **ring, zorder=2.5, gid="support")
         handle = Line2D([], [], ls="", marker="o", markersize=9, color=FAINT, fillstyle="none")
         entries["support"] = handle, "support vector"
+        entries["its meaning"] = Patch(visible=False), "(a row that holds the\nboundary in place)"
+    if is_wrong is not None:
+        cross: Any = {"marker": "x", "color": INK, "linewidths": 0.3 + area / 45, "zorder": 4}
+        ax.scatter(xs[drawn & is_wrong], ys[drawn & is_wrong], 1.3 * area, **cross, gid="wrong")
+        text = f"the model is wrong\n({is_wrong.sum():,} of {len(is_wrong):,} rows)"
+        entries["wrong"] = Line2D([], [], ls="", marker="x", color=INK), text
     if not drawn.all():
         entries["drawn"] = Patch(visible=False), f"{drawn.sum():,} of {len(drawn):,} rows"
     return entries

@@ -1,7 +1,7 @@
 """The two dimensions that a picture shows, and the words that say which they are."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -16,31 +16,36 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from allsvm.estimators.svc import SVC
+from allsvm.kernels.matrices import sample_of
 from allsvm.kernels.named import kernel_class
 from allsvm.plots.classifiers import innermost
 from allsvm.runtime.messages import listed, shortened, shown
 
 # Each point of a slice is a dense row, and a picture has some 100,000 points.
 MAX_SLICE_FEATURES = 5_000
+# A slice is drawn only if it gives the model's own answer for this share of a sample of the rows.
+LEAST_AGREEMENT, _ROWS_COMPARED = 0.9, 1_000
 
 
 @dataclass(frozen=True, eq=False)
 class Plane:
     """`points` are the rows' places in the picture, and `lift` turns places into rows for `model`.
 
-    `caption` is empty where the plane is the whole of the data's space.
+    `caption` is empty where the plane is the whole of the data's space. Where it is a slice of a
+    model, `answers` are the model's for the rows, and `lift` is None if the slice would mislead.
     """
 
     model: BaseEstimator
     points: np.ndarray
     is_support: np.ndarray
-    lift: Callable[[np.ndarray], Any]
+    lift: Callable[[np.ndarray], Any] | None
     axis_names: list[str]
     caption: str
+    answers: np.ndarray | None = None
 
 
 def plane_of(
-    estimator: BaseEstimator, X: Any, y: np.ndarray, features: Sequence[str | int] | None
+    estimator: BaseEstimator, X: Any, y: Any, features: Sequence[str | int] | None
 ) -> Plane:
     """A fitted estimator is cut by the plane. Any other is fitted in it."""
     if get_tags(estimator).input_tags.pairwise:
@@ -69,7 +74,7 @@ def _is_fitted(estimator: BaseEstimator) -> bool:
 
 
 def _two_features(
-    estimator: BaseEstimator, X: Any, y: np.ndarray, chosen: list[int], least: float
+    estimator: BaseEstimator, X: Any, y: Any, chosen: list[int], least: float
 ) -> Plane:
     is_frame, width = isinstance(X, pd.DataFrame), X.shape[1]
     if is_frame:
@@ -80,12 +85,11 @@ def _two_features(
         pair = X.tocsr()[:, chosen].toarray() if sparse.issparse(X) else X[:, chosen]
         names = [f"{_ordinal(at + 1)} feature" for at in chosen]
         pair = points = pair.astype(float)
-    if _is_fitted(estimator):
+    if fitted := _is_fitted(estimator):
         model = estimator
         caption = (
             f"A slice of the model along two of its {width:,} features, with the others held at "
-            "typical values. The rows lie off this slice, so one may be classed otherwise than "
-            "the region behind it."
+            "typical values. "
         )
     else:
         model, X, chosen = clone(estimator).fit(pair, y), pair, [0, 1]
@@ -101,10 +105,11 @@ def _two_features(
             rows[:, chosen] = places.clip(least)
         return rows
 
-    return Plane(model, points, _is_support(model, X), lift, names, caption * (width > 2))
+    plane = Plane(model, points, _is_support(model, X), lift, names, caption * (width > 2))
+    return _judged(plane, X) if fitted and width > 2 else plane
 
 
-def _projection(estimator: BaseEstimator, X: Any, y: np.ndarray, least: float) -> Plane:
+def _projection(estimator: BaseEstimator, X: Any, y: Any, least: float) -> Plane:
     """Taken after a pipeline's scaling and encoding, so that it shows what the machine sees."""
     fitted = _is_fitted(estimator)
     model = estimator if fitted else clone(estimator)
@@ -121,7 +126,8 @@ def _projection(estimator: BaseEstimator, X: Any, y: np.ndarray, least: float) -
     names = ["first principal component", "second principal component"]
     caption = (
         f"A projection of {X.shape[1]:,} features on two principal components, which hold "
-        f"{components.explained_variance_ratio_.sum():.0%} of the variance. "
+        f"{components.explained_variance_ratio_.sum():.0%} of the variance: the directions in "
+        "which the rows differ most. "
     )
     if not fitted:
         caption += "What is drawn was fitted to the projection alone."
@@ -134,12 +140,28 @@ def _projection(estimator: BaseEstimator, X: Any, y: np.ndarray, least: float) -
         rows = components.inverse_transform(places).clip(least)
         return rows if columns is None else pd.DataFrame(rows, columns=columns)
 
-    _check_slice(X)
-    caption += (
-        "The regions are the model's slice in that plane. The rows lie off it, so one may be "
-        "classed otherwise than the region behind it."
+    plane = Plane(model, points, _is_support(model, X), lift, names, caption)
+    return _judged(plane, X if columns is None else pd.DataFrame(X, columns=columns))
+
+
+def _judged(plane: Plane, X: Any) -> Plane:
+    """The rows lie off a slice, so the region behind a row need not be the model's answer."""
+    assert plane.lift is not None
+    answers, agreement = np.asarray(plane.model.predict(X)), None
+    rows = sample_of(np.flatnonzero(np.isfinite(plane.points).all(axis=1)), _ROWS_COMPARED)
+    if X.shape[1] <= MAX_SLICE_FEATURES and len(rows):
+        agreement = np.mean(plane.model.predict(plane.lift(plane.points[rows])) == answers[rows])
+    if agreement is not None and agreement >= LEAST_AGREEMENT:
+        verdict = f"This slice gives the model's own answer for {agreement:.0%} of the rows."
+        return replace(plane, caption=plane.caption + verdict, answers=answers)
+    cause = "cannot show so many features"
+    if agreement is not None:
+        cause = f"would give the model's own answer for only {agreement:.0%} of the rows"
+    verdict = f"No regions are drawn, as this slice {cause}. The crosses are its real mistakes."
+    none = np.zeros(len(answers), bool)
+    return Plane(
+        plane.model, plane.points, none, None, plane.axis_names, plane.caption + verdict, answers
     )
-    return Plane(model, points, _is_support(model, X), lift, names, caption)
 
 
 def _is_support(model: BaseEstimator, X: Any) -> np.ndarray:
@@ -191,7 +213,6 @@ def _is_numeric(X: Any, position: int) -> bool:
 
 def _typical_row(X: Any) -> Any:
     """Medians, and the commonest category. A sparse matrix's medians are mostly 0, so its means."""
-    _check_slice(X)
     if sparse.issparse(X):
         return np.asarray(X.mean(axis=0)).reshape(1, -1)
     if not isinstance(X, pd.DataFrame):
@@ -200,11 +221,3 @@ def _typical_row(X: Any) -> Any:
     for at, (_, column) in enumerate(X.items()):
         row.isetitem(at, [column.median() if _is_numeric(X, at) else column.mode(dropna=False)[0]])
     return row
-
-
-def _check_slice(X: Any) -> None:
-    if X.shape[1] > MAX_SLICE_FEATURES:
-        raise ValueError(
-            f"A fitted model can be sliced up to {MAX_SLICE_FEATURES:,} features, and this has "
-            f"{X.shape[1]:,}. Draw a machine that is not fitted yet: it is fitted in the plane."
-        )

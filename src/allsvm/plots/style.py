@@ -33,7 +33,7 @@ def panels(count: int, make: Callable[[tuple[float, float]], Figure] = new_figur
     """This many axes in a grid, on a figure that `make` makes of the right size."""
     columns = count if count <= 3 else math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
-    figure = make((3.3 * columns + 2.0, 3.3 * rows + 0.6))
+    figure = make((3.3 * columns + 2.0, 3.6 * rows + 0.6))
     return [figure.add_subplot(rows, columns, at + 1) for at in range(count)]
 
 

@@ -2,28 +2,11 @@
 
 import math
 
-from allsvm.machines import NAMES
+from allsvm.machines.words import MACHINE_WORDS
 
 _SHARES = {"accuracy", "balanced_accuracy"}
 _SCORE_NAMES = {"mean_miss": "mean miss in grades"}
 
-# The other machines of `allsvm.machines.NAMES` learn all classes at once.
-_MACHINE_MEANINGS = {
-    "ovo": "one-vs-one: a boundary for each pair of classes",
-    "ovr": "one-vs-rest: a boundary between each class and all others",
-    "k-rlp": "a boundary between each class and all others",
-    "k-svcr": "a boundary for each pair of classes",
-    "ecoc": "boundaries between many groupings of the classes",
-    "ordinal": "a boundary between each grade and the next",
-}
-KERNEL_MEANINGS = {
-    "linear": "straight lines",
-    "rbf": "smooth curves",
-    "poly": "polynomial curves",
-    "laplacian": "curves that can have corners",
-    "sigmoid": "S-shaped curves",
-    "chi2": "curves that suit counts",
-}
 SETTING_MEANINGS = {
     "C": "how tightly it fits",
     "gamma": "how sharply it may bend",
@@ -43,7 +26,7 @@ def machine_meaning(name: str, n_classes: int) -> str | None:
     """None for a regression, and for a machine that is not known by name."""
     if n_classes == 2:
         return "one boundary between the two classes"
-    return _MACHINE_MEANINGS.get(name, "all classes learned at once" if name in NAMES else None)
+    return MACHINE_WORDS.get(name)
 
 
 def score_name(scoring: str) -> str:
