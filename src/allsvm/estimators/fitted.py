@@ -1,7 +1,7 @@
 """What an estimator tells its user of a fit: its attributes, any warning, and predictions."""
 
 import warnings
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,12 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 from allsvm.backends.optional import optional_backend
 from allsvm.estimators.input_checks import checked_features, is_narrow_map, is_plain_table
 from allsvm.kernels.given import as_given
-from allsvm.machines.winners import IN_DOUBT
 from allsvm.model.model import Finish, Model
+from allsvm.model.readout import classes_at
 from allsvm.runtime.resources import thread_count
 from allsvm.runtime.threads import tasks
 from allsvm.training.train import Trained
-from allsvm.training.user_arrays import is_lazy, row_width
+from allsvm.training.user_arrays import is_lazy
 
 _is_installed = cache(find_spec)
 
@@ -133,11 +133,5 @@ def _classes_of(
     # Rows that are not finite will be in doubt, which spares a pass over the others.
     is_unchecked = model.reads_every_feature and is_plain_table(estimator, X, reset=False)
     X = X if is_unchecked else checked_features(estimator, X, reset=False)
-    winners = model.sure_winners(X, threads)
-    classes = estimator.classes_.take(winners)
-    if len(in_doubt := np.flatnonzero(winners == IN_DOUBT)):
-        for some in tasks(len(in_doubt), row_width(X) / (4 * threads)):
-            rows = X[in_doubt[some]]
-            rows = checked_features(estimator, rows, reset=False) if is_unchecked else rows
-            classes[in_doubt[some]] = model.evaluate(rows, finish, threads)
-    return classes
+    checked = partial(checked_features, estimator, reset=False) if is_unchecked else None
+    return classes_at(model, X, estimator.classes_, finish, threads, checked)

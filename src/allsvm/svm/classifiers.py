@@ -72,8 +72,7 @@ class OneVsOneFace(KernelFace):
             check_is_fitted(self)
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError('break_ties must be False with decision_function_shape="ovo".')
-        is_as_fitted = isinstance(self.model_.decoder, PlainVotes) != bool(self.break_ties)
-        return self._evaluate(X, self._winners, is_as_fitted or len(self.model_.intercept) == 1)
+        return self._evaluate(X, self._winners, self._readout.follows_decoder)
 
     def _winners(self, outputs: np.ndarray) -> np.ndarray:
         return self.classes_[self._readout.winners(outputs)]
