@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
-from sklearn.metrics import confusion_matrix
+from scipy.special import ndtri, stdtrit
 
 from allsvm.runtime.messages import note
 
@@ -59,6 +58,8 @@ def mostly_missed(scores: dict[str, Any]) -> list[str]:
 
 def confusion_counts(y: np.ndarray, predicted: np.ndarray, labels: list[Any]) -> np.ndarray:
     """Shape (true class, predicted class), in the order of `labels`."""
+    from sklearn.metrics import confusion_matrix  # `allsvm info` does without scikit-learn.
+
     places = pd.Index(labels).get_indexer
     with warnings.catch_warnings(action="ignore"):  # of one class, or of few rows in each
         return confusion_matrix(places(y), places(predicted), labels=range(len(labels)))
@@ -106,12 +107,12 @@ def _recalls_beat_luck(confusion: np.ndarray, right: np.ndarray, groups: np.ndar
     found, luck = confusion.diagonal()[sizes > 0], (confusion.sum(axis=0) / sizes.sum())[sizes > 0]
     sizes = sizes[sizes > 0]
     error = math.sqrt(np.sum(luck * (1 - luck) / (weight * sizes)))
-    return bool(np.sum(found / sizes - luck) > stats.norm.ppf(0.995) * error)
+    return bool(np.sum(found / sizes - luck) > ndtri(0.995) * error)
 
 
 def _independent_rows(right: np.ndarray, groups: np.ndarray | None) -> tuple[float, float]:
     """Their number, and the 95 % quantile. Rows of a group err together, so count as fewer."""
-    share, n, z = float(right.mean()), float(len(right)), stats.norm.ppf(0.975)
+    share, n, z = float(right.mean()), float(len(right)), ndtri(0.975)
     if groups is None:
         return n, z
     excess = np.bincount(np.unique(groups, return_inverse=True)[1], right - share)
@@ -119,4 +120,4 @@ def _independent_rows(right: np.ndarray, groups: np.ndarray | None) -> tuple[flo
         return len(excess), z
     variance = (excess @ excess) / n**2 * len(excess) / (len(excess) - 1)
     n = share * (1 - share) / max(variance, share * (1 - share) / n)
-    return n, stats.t.ppf(0.975, len(excess) - 1)
+    return n, stdtrit(len(excess) - 1, 0.975)

@@ -4,6 +4,8 @@ Each distinct row adds 1 or −1 to one of a few counters, chosen by its hash (a
 can be read back, but the product of two digests estimates how many rows they share.
 """
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -33,9 +35,9 @@ def keep_digest(encoder: TableEncoder, dataset: Dataset) -> None:
 
 
 def note_training_rows(
-    encoder: TableEncoder | None, X: TypedRows, y: np.ndarray, source: str
+    origin: dict[str, Any] | None, X: TypedRows, y: np.ndarray, source: str
 ) -> None:
-    digest = (getattr(encoder, "origin", None) or {}).get("digest")
+    digest = (origin or {}).get("digest")
     if not isinstance(digest, dict) or not isinstance(kept := digest.get("counters"), list):
         return
     if len(kept) != _COUNTERS or not all(type(n) is int and abs(n) < 2**53 for n in kept):

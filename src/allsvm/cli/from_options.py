@@ -9,6 +9,7 @@ from sklearn.metrics import get_scorer_names
 
 from allsvm import machines
 from allsvm.cli import display, terminal
+from allsvm.cli.dialect import dialect_of
 from allsvm.cli.options import (
     ColumnOptions,
     FileOptions,
@@ -18,12 +19,10 @@ from allsvm.cli.options import (
     SVMOptions,
 )
 from allsvm.cli.stakes import Stakes
-from allsvm.data import read_as
 from allsvm.data.cells import match_values
 from allsvm.data.kinds import NUMERIC_KINDS, as_numbers
 from allsvm.data.readers.batches import Batch, read_test_set
 from allsvm.data.readers.dataset import Dataset, Schema, read_dataset
-from allsvm.data.readers.formats import Dialect
 from allsvm.data.readers.grades import numbers_in_order
 from allsvm.data.readers.roles import Roles
 from allsvm.data.table_encoder import TableEncoder
@@ -35,17 +34,6 @@ from allsvm.runtime.messages import listed, shown
 from allsvm.svm import SVR
 
 _SHORT_SCORINGS = {"mae": "neg_mean_absolute_error", "rmse": "neg_root_mean_squared_error"}
-
-
-def dialect_of(reading: FileOptions) -> Dialect:
-    mark = reading.decimal and {"point": ".", "comma": ","}.get(reading.decimal, reading.decimal)
-    meanings = {}
-    for given in reading.read_as or []:
-        text, equals, meaning = given.rpartition("=")
-        if not equals:
-            raise InputError(f"--read-as takes TEXT=NUMBER, such as BDL=0, not {shown(given)}.")
-        meanings[text] = meaning
-    return replace(Dialect(**asdict(reading)), decimal=mark, read_as=read_as.checked(meanings))
 
 
 def _roles_of(columns: LabelOptions) -> Roles:

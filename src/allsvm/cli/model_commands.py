@@ -89,7 +89,7 @@ def evaluate(
     if is_regression := isinstance(predictor, ValuePredictor):
         options.refuse_for_regression(confusion and "--confusion", *options.given_flags(stakes))
     classes, dialect = predictor.schema.classes, from_options.dialect_of(reading)
-    at_stake = Stakes.of(predictor.estimator).with_options(stakes, classes, dialect)
+    at_stake = Stakes.of(predictor.parts.estimator.fitted).with_options(stakes, classes, dialect)
     with terminal.status(f"Scoring {data}"):
         batch, y = from_options.load_test_set(data, predictor.schema, reading, columns)
         report = predictor.score(batch, y)

@@ -2,19 +2,10 @@
 
 import math
 from dataclasses import asdict
-from types import SimpleNamespace
 from typing import Any
 
 from allsvm.cli.stakes import Stakes
 from allsvm.modelfile.parts import Parts
-
-
-def summarise(estimator: Any, encoder: Any) -> dict[str, Any]:
-    from sklearn.pipeline import make_pipeline
-
-    from allsvm.modelfile.pipelines import parts_of
-
-    return facts_of(parts_of(make_pipeline(encoder, estimator)))
 
 
 def facts_of(parts: Parts) -> dict[str, Any]:
@@ -35,8 +26,7 @@ def facts_of(parts: Parts) -> dict[str, Any]:
     if estimator.task == "classes":
         facts["class_weight"], facts["classes"] = parameters.get("class_weight"), estimator.labels
         facts["probability"] = estimator.has_probabilities
-        stakes = Stakes.of(SimpleNamespace(**fitted))
-        facts |= {"loss": parameters.get("loss", "hinge"), **asdict(stakes)}
+        facts |= {"loss": parameters.get("loss", "hinge"), **asdict(Stakes.of(fitted))}
     elif estimator.task == "values":
         facts |= {name: target_fact(parts.origin, name) for name in ("target_mean", "target_scale")}
         facts["C"] = unscaled(facts["C"], facts["target_scale"] or 1.0)

@@ -75,8 +75,7 @@ class _Predictor(SavedModel):
     def _note_training_rows(self, batch: Batch, y: np.ndarray) -> None:
         from allsvm.cli.digest import note_training_rows
 
-        parts: Any = self.parts
-        note_training_rows(parts, batch.X, y, batch.table.source)
+        note_training_rows(self.parts.origin, batch.X, y, batch.table.source)
 
 
 class ValuePredictor(_Predictor):

@@ -1,6 +1,6 @@
 """How much each mistake matters: its cost, or how many grades it misses by."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -23,11 +23,11 @@ class Stakes:
     grades: list[str] | None = None  # lowest first
 
     @classmethod
-    def of(cls, fitted: Any) -> Self:
-        """Those that a classifier was trained with."""
-        costs, grades = getattr(fitted, "costs_", None), getattr(fitted, "grades_", None)
+    def of(cls, fitted: Mapping[str, Any]) -> Self:
+        """Those that a classifier was trained with, from its fitted attributes by name."""
+        costs, grades = fitted.get("costs_"), fitted.get("grades_")
         if costs is not None:
-            labels = [str(label) for label in fitted.classes_.tolist()]
+            labels = [str(label) for label in fitted["classes_"].tolist()]
             costs = pd.DataFrame(costs, labels, labels).to_dict("index")
         return cls(costs, None if grades is None else [str(grade) for grade in grades.tolist()])
 

@@ -148,7 +148,9 @@ def row_writer(path: str | None) -> Iterator[Callable[[Iterable[Sequence[str]]],
     name = (path or "").lower()
     suffix = Path(name.removesuffix(".gz")).suffix
     if suffix in (".xlsx", ".xls", ".parquet", ".npz", ".json"):
-        raise InputError(f"Predictions are written as CSV, not {suffix}. Name a .csv or .tsv file.")
+        raise InputError(
+            f"Predictions cannot be written as {suffix}. Name a .csv, .tsv or .xlsx file."
+        )
     on_screen = path is None and sys.stdout.isatty()
     with ExitStack() as stack:
         file: Any = sys.stdout.buffer if path is None else stack.enter_context(atomic_write(path))

@@ -80,10 +80,11 @@ def train(
     from allsvm.cli import display, fitting, from_options
     from allsvm.cli.digest import keep_digest
     from allsvm.cli.machine_choice import without_trial
-    from allsvm.cli.model_facts import summarise
+    from allsvm.cli.model_facts import facts_of
     from allsvm.cli.predictor import predictor_of
     from allsvm.cli.regression import RegressionRecipe
     from allsvm.data.readers.label_copies import note_label_copies, note_target_copies
+    from allsvm.modelfile.pipelines import parts_of
 
     sources = [data, test, columns.labels, test_labels, stakes.costs]
     options.check_output(output, *sources, checkpoint)
@@ -136,7 +137,7 @@ def train(
     with _cluster(scheduler):
         start = time.perf_counter()
         model, found, choice = recipe.fit(dataset)
-        report = {"rows": len(dataset.y), **summarise(model[-1], model[0])}
+        report = {"rows": len(dataset.y), **facts_of(parts_of(model))}
         report |= {"fit_seconds": time.perf_counter() - start, "tuning": found, "model": output}
         report["machine_choice"] = without_trial(report["machine"], reason) if reason else choice
         if output or test:

@@ -123,5 +123,7 @@ class TunedSVC(ClassifierMixin, TunedEstimator):
     score = of_best_estimator(SVC.score)
     decision_function = of_best_estimator(SVC.decision_function)
     is_decided = of_best_estimator(SVC.is_decided)
+    familiarity = of_best_estimator(SVC.familiarity)
+    is_familiar = of_best_estimator(SVC.is_familiar)
     predict_proba = of_best_estimator(SVC.predict_proba)
     predict_log_proba = of_best_estimator(SVC.predict_log_proba)

@@ -90,6 +90,8 @@ class TunedSVR(RegressorMixin, TunedEstimator):
 
     predict = of_best_estimator(SVR.predict)
     score = of_best_estimator(SVR.score)
+    familiarity = of_best_estimator(SVR.familiarity)
+    is_familiar = of_best_estimator(SVR.is_familiar)
 
 
 def _fitted_copy(template: SVR, trained: Trained) -> SVR:
