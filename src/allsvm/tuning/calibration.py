@@ -10,10 +10,11 @@ import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import expit, log_softmax, softmax
 
-from allsvm.machines import Decoder, Votes
+from allsvm.machines import Decoder, Votes, resolve
 from allsvm.model.probabilities import Calibration, evidence, lifted
 from allsvm.runtime.threads import Workers, tasks
 from allsvm.training.pool import BackendPool
+from allsvm.training.request import Request
 from allsvm.training.targets import Targets
 from allsvm.training.train import Trained
 from allsvm.tuning.copies import copy_numbers
@@ -62,7 +63,8 @@ def calibrate(final: Trained, groups: Any, pool: BackendPool | None = None) -> C
     if len(rows):
         sample = observed(rows, request.targets, copies)
         with Workers():  # BLAS's threads would only slow the optimiser's small steps.
-            return _best_calibration(decoder, outputs, sample, request.settings.deadline)
+            found = _best_calibration(decoder, outputs, sample, request.settings.deadline)
+        return _true_to_its_aim(found, request)
     if has_folds:
         cause = "max_time was reached first. Raise it"
     else:
@@ -72,7 +74,19 @@ def calibrate(final: Trained, groups: Any, pool: BackendPool | None = None) -> C
         f"The probabilities only rank the classes. They are not calibrated, as {cause}.",
         stacklevel=3,
     )
-    return Calibration(float(decoder.margin))
+    return _true_to_its_aim(Calibration(float(decoder.margin)), request)
+
+
+def _true_to_its_aim(calibration: Calibration, request: Request) -> Calibration:
+    """The likeliest class need not be the cheapest, nor the grade that misses least.
+
+    So such a machine is never overruled, and its probabilities do not bend to its winner instead.
+    """
+    if request.targets.costs is not None or (
+        calibration.overrules and resolve(request.machine).needs_order
+    ):
+        return replace(calibration, overrules=False, lifts=False)
+    return calibration
 
 
 def held_out(
