@@ -22,7 +22,8 @@ from allsvm.tuning.folds import Fold, folds_of, splits_apart
 _ROWS_OF_A_PART, _GROUPS_OF_A_PART, _MOST_PARTS = 4_000, 10, 5
 # Of the jackknife. More would judge its error more closely, and each costs two scores.
 _BLOCKS = 40
-_CONFIDENCE = 0.95
+# One-sided. The trial may look twice, so luck passes for a clear lead about once in twenty times.
+_CONFIDENCE = 0.975
 
 
 class MachineTrial(NamedTuple):
