@@ -13,6 +13,7 @@ _HOMES = {
     "register_skl2onnx": "allsvm.modelfile.model_file",
     "save": "allsvm.modelfile.model_file",
     "compare": "allsvm.analysis.comparison",
+    "explain": "allsvm.analysis.explanation.result",
     "NotSeparableError": "allsvm.errors",
     "TableEncoder": "allsvm.data.table_encoder",
 }

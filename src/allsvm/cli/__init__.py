@@ -10,6 +10,7 @@ import typer
 import allsvm
 from allsvm.cli import terminal
 from allsvm.cli.analysis_commands import compare, plot
+from allsvm.cli.explain_command import explain
 from allsvm.cli.model_commands import evaluate, export, info, predict
 from allsvm.cli.options import for_typer
 from allsvm.cli.train_command import train
@@ -31,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     application.callback()(_allsvm)
-    for command in (train, predict, evaluate, compare, plot, info, export):
+    for command in (train, predict, evaluate, explain, compare, plot, info, export):
         application.command()(for_typer(command))
     try:
         with terminal.session():
