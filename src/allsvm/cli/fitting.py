@@ -85,6 +85,8 @@ class Journal:
         """Call once the whole run has succeeded."""
         if self._checkpoint is not None:
             self._path.unlink(missing_ok=True)
+            for fold in range(1, N_FOLDS + 1):  # A report may have fitted a finished fold again.
+                Path(str(self.checkpoint(f"fold{fold}"))).unlink(missing_ok=True)
 
 
 class Fitted(NamedTuple):

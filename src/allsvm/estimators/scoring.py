@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.metrics import get_scorer
 
@@ -70,6 +71,22 @@ def default_scoring(svc: SVC, machines: Iterable[str | Machine]) -> str:
     if svc.costs is not None:
         return NEG_MEAN_COST
     return NEG_MEAN_MISS if any(resolve(each).needs_order for each in machines) else "accuracy"
+
+
+def scorer_for(scoring: str | Scorer, whole: Targets) -> Scorer:
+    """As scikit-learn's `get_scorer`, which lacks the mean cost and miss of these classes."""
+    if scoring not in (NEG_MEAN_COST, NEG_MEAN_MISS):
+        return get_scorer(scoring)
+    gains, places = _gains(scoring, whole), pd.Index(whole.classes).get_indexer
+    assert gains is not None
+    return lambda model, X, y: float(gains[places(y), places(model.predict(X))].mean())
+
+
+def safest_class(scoring: str | Scorer, whole: Targets) -> Any:
+    """The one answer with the least mean cost or miss. None for any other score."""
+    if scoring not in (NEG_MEAN_COST, NEG_MEAN_MISS):
+        return None
+    return whole.classes[np.argmax(np.bincount(whole.codes) @ _gains(scoring, whole))]
 
 
 def _gains(scoring: str | Scorer, whole: Targets) -> np.ndarray | None:
