@@ -75,18 +75,17 @@ def default_scoring(svc: SVC, machines: Iterable[str | Machine]) -> str:
 
 def scorer_for(scoring: str | Scorer, whole: Targets) -> Scorer:
     """As scikit-learn's `get_scorer`, which lacks the mean cost and miss of these classes."""
-    if scoring not in (NEG_MEAN_COST, NEG_MEAN_MISS):
+    if scoring == "accuracy" or (gains := _gains(scoring, whole)) is None:
         return get_scorer(scoring)
-    gains, places = _gains(scoring, whole), pd.Index(whole.classes).get_indexer
-    assert gains is not None
+    places = pd.Index(whole.classes).get_indexer
     return lambda model, X, y: float(gains[places(y), places(model.predict(X))].mean())
 
 
 def safest_class(scoring: str | Scorer, whole: Targets) -> Any:
     """The one answer with the least mean cost or miss. None for any other score."""
-    if scoring not in (NEG_MEAN_COST, NEG_MEAN_MISS):
+    if scoring == "accuracy" or (gains := _gains(scoring, whole)) is None:
         return None
-    return whole.classes[np.argmax(np.bincount(whole.codes) @ _gains(scoring, whole))]
+    return whole.classes[np.argmax(np.bincount(whole.codes) @ gains)]
 
 
 def _gains(scoring: str | Scorer, whole: Targets) -> np.ndarray | None:
