@@ -11,12 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.datasets import make_blobs
+from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import PolynomialFeatures
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 import allsvm
-from allsvm import SVC, TableEncoder, machines
+from allsvm import SVC, TableEncoder, machines, svm
 from allsvm.errors import InputError
 from allsvm.runtime import archive
 
@@ -24,6 +26,8 @@ X, y = make_blobs(36, n_features=3, centers=3, cluster_std=3, random_state=0)
 TABLE = pd.DataFrame(
     {"size": X[:, 0], "kind": np.resize(["é", "b"], 36), "note": np.resize(["so big", "wee"], 36)}
 )
+STEPS = SimpleImputer(add_indicator=True), "passthrough", StandardScaler(), PCA(2, whiten=True)
+COSTS = pd.DataFrame(np.triu(np.ones((4, 4)), 1) + 1 - np.eye(4), list("dcba"), list("dcba"))
 quickly = settings(derandomize=True, deadline=None, max_examples=300, database=None)
 
 
@@ -106,6 +110,22 @@ def test_a_pipeline_keeps_its_encoder(path):
     loaded = reloaded(model, path)
     assert list(loaded.named_steps) == ["table", "machine"]
     assert_same(loaded.decision_function(TABLE), model.decision_function(TABLE))
+
+
+def test_costs_by_label_and_the_order_of_grades_come_back(path):
+    grades = pd.Categorical(np.array(["a", "b", "c"])[y], list("dbac"), ordered=True)
+    model = SVC(costs=COSTS).fit(X, grades)
+    loaded = reloaded(model, path)
+    pd.testing.assert_frame_equal(loaded.costs, COSTS)
+    assert loaded.grades_.tolist() == list("dbac")
+    assert_same(loaded.costs_, COSTS.loc[list("abc"), list("abc")].to_numpy())
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("model", [SVC(kernel="linear"), svm.SVR(), svm.LinearSVC()], ids=str)
+def test_familiarity_comes_back(model, form, path):
+    loaded, rows = reloaded(model.fit(form(X), y), path), form(X * [1, 1, 9])
+    assert_same(loaded.familiarity(rows), model.familiarity(rows))
 
 
 def test_a_random_state_goes_on_where_it_was(path):
@@ -242,6 +262,7 @@ def samples(tmp_path_factory):
             (SVC(machine=machines.KSVCR(), probability=True), sparse.csr_array(X * (X > 2))),
             (SVC(machine="ecoc", kernel="precomputed"), X @ X.T / 30),
             (make_pipeline(TableEncoder(text=["note"]), SVC(kernel="linear")), TABLE),
+            (make_pipeline(*STEPS, SVC(costs=COSTS)), np.where(X > 7, np.nan, X)),
         ]
     ):
         allsvm.save(model.fit(rows, np.array(["a", "b", "c"])[y]), folder / str(number))
@@ -320,6 +341,7 @@ def test_a_forged_file_with_a_good_checksum_gives_our_error_or_a_model_that_work
         (0, "fitted.model_.decoder.pairs", -1),
         (1, "fitted.model_.vectors", 36),
         (1, "fitted.model_.vectors", -1),
+        (0, "fitted.familiar_region_.columns", 3),
     ],
 )
 def test_an_index_out_of_bounds_is_refused(samples, sample, name, value, path):

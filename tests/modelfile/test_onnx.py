@@ -56,6 +56,8 @@ def assert_agrees(model, rows, found, tolerance=1e-9):
         {"machine": "ovo", "class_weight": {"a": 0}},
         {"machine": "m-rlp", "C": 1e-6},
         {"n_components": 10},
+        {"machine": "ats", "loss": "squared_hinge"},
+        {"costs": np.triu(np.ones((4, 4)), 1) * 5 + 1 - np.eye(4)},
     ],
     ids=str,
 )
@@ -83,6 +85,12 @@ def test_labels_keep_their_type(labels):
     found = answers(allsvm.export_onnx(model), X=NEW)
     assert_agrees(model, NEW, found)
     assert found["label"].dtype == labels.dtype
+
+
+def test_grades_keep_their_order():
+    grades = pd.Categorical(y, ["é", "01", "日本", "a"], ordered=True)
+    model = SVC(machine="ordinal", probability=True).fit(X, grades)
+    assert_agrees(model, NEW, answers(allsvm.export_onnx(model), X=NEW))
 
 
 def test_features_far_from_the_origin_lose_no_digits():

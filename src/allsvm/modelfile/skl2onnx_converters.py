@@ -22,6 +22,7 @@ from allsvm.modelfile.onnx_export import answers_of, encoded, exportable_labels
 from allsvm.modelfile.onnx_graph import OPSET, Graph, GraphArray
 from allsvm.modelfile.pipelines import ESTIMATORS, parts_of
 from allsvm.runtime.messages import listed
+from allsvm.svm import LinearSVC
 from allsvm.svm.tuned import TunedSVR
 
 # The first in which `Unsqueeze` and `ReduceSum` take their axes as an input.
@@ -51,17 +52,26 @@ def register() -> None:
 
 def _parse_classifier(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:
     """As for scikit-learn's SVC, only probabilities are zipped with their classes."""
-    if not parts_of(model).estimator.has_probabilities:
-        scope.add_options(id(model), {"zipmap": False})
+    zipmap = scope.get_options(model, {"zipmap": True})["zipmap"]
+    zipmap = parts_of(model).estimator.has_probabilities and zipmap
+    scope.add_options(id(model), {"zipmap": zipmap})
     outputs = _parse_sklearn_classifier(scope, model, inputs, custom_parsers)
-    if _is_zipped(scope, model):
+    if zipmap is True:  # `ZipMap` takes only float32.
         outputs[-1].type.element_type.value_type = FloatTensorType()
     return outputs
 
 
-def _is_zipped(scope: Any, model: Any) -> bool:
-    """`ZipMap` takes only float32."""
-    return scope.get_options(model, {"zipmap": True})["zipmap"] is True
+def _option(operator: Any, name: str) -> Any:
+    """Off unless it was set, as the estimator in a wrapper never meets `_parse_classifier`."""
+    model = operator.raw_operator
+    return is_classifier(model) and operator.scope_inst.get_options(model, {name: False})[name]
+
+
+def _has_one_score(operator: Any) -> bool:
+    """As skl2onnx gives the namesake, and its wrappers expect."""
+    model = operator.raw_operator
+    is_binary = isinstance(model, LinearSVC) and len(model.classes_) == 2
+    return is_binary and not _option(operator, "raw_scores")
 
 
 def _tensor_type(operator: Any) -> Any:
@@ -72,8 +82,7 @@ def _tensor_type(operator: Any) -> Any:
 def _labels(operator: Any) -> np.ndarray:
     """skl2onnx's are int64 or strings."""
     labels = exportable_labels(parts_of(operator.raw_operator).estimator.labels)
-    model = operator.raw_operator
-    if is_classifier(model) and operator.scope_inst.get_options(model, {"nocl": False})["nocl"]:
+    if _option(operator, "nocl"):
         return np.arange(len(labels))
     if labels.dtype == object:
         return labels
@@ -84,14 +93,13 @@ def _labels(operator: Any) -> np.ndarray:
 
 def _describe_answers(operator: Any) -> None:
     n_rows, tensor = operator.inputs[0].get_first_dimension(), _tensor_type(operator)
-    model = operator.raw_operator
-    if not is_classifier(model):  # A regression has only the last.
+    if not is_classifier(operator.raw_operator):  # A regression has only the last.
         types = [Int64TensorType([n_rows, 1]), tensor([n_rows, 1])][-len(operator.outputs) :]
     else:
         labels = _labels(operator)
         label = StringTensorType if labels.dtype == object else Int64TensorType
-        tensor = FloatTensorType if _is_zipped(operator.scope_inst, model) else tensor
-        types = [label([n_rows]), tensor([n_rows, len(labels)])]
+        tensor = FloatTensorType if _option(operator, "zipmap") is True else tensor
+        types = [label([n_rows]), tensor([n_rows, 1 if _has_one_score(operator) else len(labels)])]
     for output, kind in zip(operator.outputs, types, strict=True):
         output.type = kind
 
@@ -106,9 +114,10 @@ def _convert_estimator(scope: Any, operator: Any, container: Any) -> None:
         scores = answers["scores"]
         if len(model.classes_) == 2:  # −decision_function, then decision_function.
             scores = scores - scores.columns([1, 0])
-        if not container.get_options(model, {"raw_scores": False})["raw_scores"]:
+            scores = scores.columns([1]) if _has_one_score(operator) else scores
+        if not _option(operator, "raw_scores"):
             scores = answers.get("probabilities", scores)
-        if _is_zipped(scope, model):
+        if _option(operator, "zipmap") is True:
             scores = graph("Cast", scores, to=TensorProto.FLOAT)
         results = [answers["label"], scores]
     _hand_over(graph, results, operator, container)
