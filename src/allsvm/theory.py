@@ -17,7 +17,9 @@ from allsvm.machines import Machine, Unified, resolve
 __all__ = ["equivalent_C", "equivalent_width", "hyperplane_margin", "multipliers", "slacks"]
 
 
-def equivalent_C(C: float, source: str | Machine, target: str | Machine, n_classes: int) -> float:
+def equivalent_C(
+    C: float, source: str | Machine, target: str | Machine, n_classes: int, loss: str = "hinge"
+) -> float:
     """The C at which `target` draws the same boundaries as `source` does at `C`.
 
     Both are unified machines. Their scores then differ only by the ratio of their margins D.
@@ -25,7 +27,10 @@ def equivalent_C(C: float, source: str | Machine, target: str | Machine, n_class
     _check_classes(n_classes)
     if not C > 0:
         raise ValueError(f"C must be above 0; found {C}.")
-    return C * _unified(source).c_scale(n_classes) / _unified(target).c_scale(n_classes)
+    source, target = _unified(source), _unified(target)
+    C *= source.c_scale(n_classes) / target.c_scale(n_classes)
+    # A squared loss grows with D as the penalty does, so D drops out.
+    return C if loss == "hinge" else C * source.margin(n_classes) / target.margin(n_classes)
 
 
 def equivalent_width(sigma: float, distance: ArrayLike, n_classes: int) -> Any:
