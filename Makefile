@@ -2,18 +2,29 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 FLOORS := .venv/floors
+WHEEL = dist/allsvm-*.whl
 
-.PHONY: demo test test-floors campaign lint
+.PHONY: demo wheel test test-wheel test-floors campaign lint
 
 demo: .venv/installed
 	$(BIN)/allsvm train examples/vehicle.csv -c 100 -g 0.03 -o vehicle.allsvm
 
+# With time enough to compile for every level of processor.
+wheel: | $(BIN)/python
+	rm -f $(WHEEL)
+	ALLSVM_BUILD_SECONDS=1800 $(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
+
 test: .venv/installed-for-tests
 	$(BIN)/python -m pytest -q -n 2
 
-# The same tests on the oldest version of each package that pyproject.toml allows.
-test-floors: $(FLOORS)/installed
-	$(FLOORS)/bin/python -m pip install --quiet --no-deps .
+test-wheel: wheel
+	PYTHON=$(PYTHON) tests/installed/run $(WHEEL)
+
+# The same tests on the oldest version of each package that pyproject.toml allows. The wheel's
+# machine code is then that of another Numba.
+test-floors: wheel $(FLOORS)/installed
+	$(FLOORS)/bin/python -m pip install --quiet --no-deps --force-reinstall $(WHEEL)
+	$(FLOORS)/bin/allsvm warmup
 	$(FLOORS)/bin/python -m pytest -q -n 2
 
 # Ill-behaved problems, each judged from the fitted model. SEED picks others.
@@ -42,5 +53,6 @@ $(FLOORS)/installed: pyproject.toml | $(BIN)/python
 	$(PYTHON) -m venv --clear $(FLOORS)
 	grep -o '"[^"]*>=[^"]*"' pyproject.toml \
 		| sed -nE 's/"([A-Za-z0-9_.-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' > $(FLOORS)/floors.txt
-	$(FLOORS)/bin/python -m pip install --quiet --constraint $(FLOORS)/floors.txt ".[test,torch]"
+	ALLSVM_BUILD_SECONDS=0 $(FLOORS)/bin/python -m pip install --quiet \
+		--constraint $(FLOORS)/floors.txt ".[test,torch]"
 	touch $@

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numba
@@ -10,7 +9,7 @@ from llvmlite import ir
 from numba.core import cgutils, event
 from numba.extending import intrinsic
 
-from allsvm.runtime.code_cache import CodeCache
+from allsvm.runtime.dispatchers import Callee, Entry
 
 # Fused multiply-adds and vector min/max, but no reordering: `exp` relies on the order of its sums.
 _EXACT_ORDER = {"contract", "nnan", "nsz"}
@@ -25,7 +24,7 @@ def compiled(
     allocates: bool = False,
     sees_nan: bool = False,
 ) -> Any:
-    """Compile on first use, without the GIL, and keep the result on disk where that is possible.
+    """Load its machine code on first use, or compile and keep it. It runs without the GIL.
 
     `reorder` lets sums be reordered, which a dot product needs to vectorise. An `inner` function
     is called only from compiled code, and is copied into its callers unless `inline` is false.
@@ -34,20 +33,17 @@ def compiled(
     """
     liberties = _EXACT_ORDER | {"reassoc"} if reorder else _EXACT_ORDER
     options: dict[str, Any] = {
+        "nopython": True,
         "nogil": True,
         "error_model": "numpy",
         "fastmath": liberties - {"nnan"} if sees_nan else liberties,
-        "no_cpython_wrapper": inner,
         "no_cfunc_wrapper": True,
         "forceinline": inner and inline,
         "_nrt": allocates,
     }
 
     def decorate(plain: Callable[..., Any]) -> Any:
-        dispatcher = numba.njit(**options)(plain)
-        with suppress(RuntimeError):  # No folder can be written.
-            dispatcher._cache = CodeCache(plain)
-        return dispatcher
+        return (Callee if inner else Entry)(plain, options)
 
     return decorate if function is None else decorate(function)
 
@@ -66,19 +62,21 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return numba.void(array, numba.intp), emit
 
 
-class _CompileNotice(event.Listener):
-    """Explains the wait, once, to somebody at a terminal."""
+class CompileNotice(event.Listener):
+    """Explains the wait, once, to somebody at a terminal or in a notebook."""
 
     said = False
 
     def on_start(self, started: Any) -> None:
-        ours = started.data["dispatcher"].py_func.__module__.startswith("allsvm.")
-        if ours and not self.said and sys.stderr is not None and sys.stderr.isatty():
-            self.said = True
-            print("allsvm: compiling for this processor; later runs skip this.", file=sys.stderr)
+        if self.said or not isinstance(started.data["dispatcher"], Entry) or sys.stderr is None:
+            return
+        if sys.stderr.isatty() or "ipykernel" in sys.modules:
+            CompileNotice.said = True
+            notice = "allsvm: compiling code for this kind of fit. Later runs skip this wait."
+            print(notice, file=sys.stderr, flush=True)
 
     def on_end(self, ended: Any) -> None:
         pass
 
 
-event.register("numba:compile", _CompileNotice())
+event.register("numba:compile", CompileNotice())

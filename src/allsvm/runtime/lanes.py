@@ -13,15 +13,14 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, codegen, types
+from numba.core import cgutils, types
 from numba.extending import intrinsic, models, register_model
 
-# Those that Numba compiles for, which need not be this processor's: "generic" has none.
-_FEATURES = numba.config.CPU_FEATURES
-_FEATURES = codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES
-BYTES = 128 if "+avx512bw" in _FEATURES else 64
+from allsvm.runtime.processor import PROCESSOR
+
+BYTES = 128 if PROCESSOR.has("avx512bw") else 64
 # Whether 16-bit integers multiply faster than floats.
-HAS_FAST_PAIRS = "+avx2" in _FEATURES
+HAS_FAST_PAIRS = PROCESSOR.has("avx2")
 SQUARE = 8
 _FLAGS = ("contract", "nnan", "nsz")
 

@@ -1,0 +1,1 @@
+"""Compiling ahead of time, for `allsvm warmup` and for the package's build."""
