@@ -138,5 +138,7 @@ def test_two_classes_have_their_scores_in_their_own_order():
 def test_what_cannot_be_converted_is_refused_by_name():
     with pytest.raises(InputError, match="callable kernel"):
         skl2onnx.to_onnx(SVC(kernel=lambda a, b: a @ b.T).fit(X, y), X)
+    with pytest.raises(InputError, match="gives the SVC 1 features, and it was fitted on 3"):
+        skl2onnx.to_onnx(SVC().fit(X, y), X[:, :1])
     with pytest.raises(InputError, match="SVC needs target_opset=13"):
         skl2onnx.to_onnx(SVC().fit(X, y), X, target_opset=12)

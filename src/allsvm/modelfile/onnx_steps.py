@@ -55,5 +55,5 @@ def _normalised(norm: str, X: Any) -> GraphArray:
         size = np.sqrt((X * X).sum(axis=1, keepdims=True))
     else:
         size = (abs(X).sum if norm == "l1" else abs(X).max)(axis=1, keepdims=True)
-    is_zero = X.graph("Less", size, 10 * float(np.finfo(X.graph.dtype).eps))
+    is_zero = X.graph("Less", size, 10 * np.finfo(float).eps)  # as `transform` takes it
     return X / X.graph("Where", is_zero, 1.0, size)

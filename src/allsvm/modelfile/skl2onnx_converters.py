@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 from skl2onnx import update_registered_converter
 from skl2onnx._parse import _parse_sklearn_classifier
 from skl2onnx.common.data_types import (
@@ -107,7 +107,15 @@ def _describe_answers(operator: Any) -> None:
 def _convert_estimator(scope: Any, operator: Any, container: Any) -> None:
     model, graph = operator.raw_operator, _graph_for(scope, operator, container, _LEAST_OPSET)
     X = _joined([GraphArray(graph, each.full_name) for each in operator.inputs])
-    answers = answers_of(parts_of(model).estimator, X, _labels(operator))
+    estimator = parts_of(model).estimator
+    widths = [each.get_second_dimension() for each in operator.inputs]
+    if all(widths) and sum(widths) != estimator.width:
+        raise InputError(
+            f"skl2onnx gives the {type(model).__name__} {sum(widths)} features, and it was fitted "
+            f"on {estimator.width}. Check the input's shape. If that is right, skl2onnx overlooks "
+            "an option of a step, such as SimpleImputer's add_indicator: use allsvm.export_onnx."
+        )
+    answers = answers_of(estimator, X, _labels(operator))
     if not is_classifier(model):
         results = [answer.reshape(-1, 1) for answer in answers.values()]
     else:
@@ -164,7 +172,7 @@ def _hand_over(graph: Graph, results: list[GraphArray], operator: Any, container
     for constant in graph.constants:
         content = constant
         if constant.data_type == TensorProto.STRING:  # It would copy only a tensor's raw bytes.
-            content = numpy_helper.to_array(constant).ravel().tolist()
+            content = list(constant.string_data)
         container.add_initializer(constant.name, constant.data_type, list(constant.dims), content)
     for node in graph.nodes:
         attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
