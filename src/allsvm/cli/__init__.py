@@ -14,6 +14,7 @@ from allsvm.cli.explain_command import explain
 from allsvm.cli.model_commands import evaluate, export, info, predict
 from allsvm.cli.options import for_typer
 from allsvm.cli.train_command import train
+from allsvm.cli.warmup_command import warmup
 from allsvm.runtime.memory import unreserved
 
 # The base of all usage errors, which older versions of Typer do not export.
@@ -32,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     application.callback()(_allsvm)
-    for command in (train, predict, evaluate, explain, compare, plot, info, export):
+    for command in (train, predict, evaluate, explain, compare, plot, info, export, warmup):
         application.command()(for_typer(command))
     try:
         with terminal.session():
