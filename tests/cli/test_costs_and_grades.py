@@ -74,9 +74,11 @@ def test_the_search_and_the_choice_go_by_the_cost_even_where_a_fold_lacks_a_clas
         "\ufefftrue;10;01;2.0\r\n2;4;3;\r\n1,0;2;-;1,5\r\n+10;0;5;6\r\n",
         "Prices of errors\n\nactual,1,2,10\n1,$0,$1.50,$2\n2,$3,$0,$4\n10,$5,$6,$0\n",
         '"1" "2" "10"\n"1" 0 1.5 2\n"2" 3 0 4\n"10" 5 6 0\n',
+        "1,2,10,class,remark\n0,1.5,2,1,cheap\n3,0,4,2,\n5,6,0,10,dear\n",
     ],
-    ids=["pandas", "typed", "titled", "R"],
+    ids=["pandas", "typed", "titled", "R", "remarks"],
 )
+@pytest.mark.filterwarnings("ignore::allsvm.errors.DataNote")
 def test_a_table_of_costs_is_read_by_label_however_it_is_written(text):
     Path("costs.csv").write_text(text, encoding="utf-8")
     assert read_costs("costs.csv", Dialect(), ["1", "10", "2"]) == {
@@ -101,7 +103,6 @@ def test_costs_may_be_a_sheet_of_the_workbook_that_holds_the_data(run):
         (COSTS.to_csv(index=False), "down its first column"),
         (COSTS.drop(index="bus").to_csv(), 'no row for "bus"'),
         (COSTS.drop(columns="bus").to_csv(), 'no column for "bus"'),
-        (COSTS.assign(total=1).to_csv(), 'a column "total", but no such row'),
         (COSTS.iloc[[0, 1, 2, 3, 1]].to_csv(), 'two rows for "bus"'),
         (COSTS.replace(8, -8).to_csv(), "negative"),
         (COSTS.replace(8, np.nan).to_csv(), 'line 4, column "opel": the cost is missing'),

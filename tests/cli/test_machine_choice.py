@@ -69,6 +69,14 @@ def test_luck_seldom_passes_for_a_clear_lead():
     assert sum(c["machine"] == "ovo" for c in choices) <= 4
 
 
+def test_a_lead_that_is_sure_but_tiny_is_not_worth_the_change():
+    # Only one-vs-one gets the sheets right, and they are few beside one easy class.
+    X = np.vstack([ROWS.iloc[:, :6], np.random.default_rng(0).normal(30, 1, (60_000, 6))])
+    y = np.append(ROWS.kind, ["easy"] * 60_000)
+    choice = machine_choice.choose_machine(allsvm.SVC(kernel="linear"), X, y, None, "accuracy")
+    assert choice["scores"]["ovo"] > choice["scores"]["unified"] and choice["machine"] == "unified"
+
+
 def test_no_scored_row_has_a_part_in_the_choice(run, monkeypatch):
     real, sizes = machine_choice.try_rival, []
 

@@ -86,16 +86,9 @@ def train(
     from allsvm.data.readers.label_copies import note_label_copies, note_target_copies
     from allsvm.modelfile.pipelines import parts_of
 
-    sources = [data, test, columns.labels, test_labels, stakes.costs]
-    options.check_output(output, *sources, checkpoint)
-    options.check_output(checkpoint, *sources)
-    options.check_output(page, *sources, checkpoint, output)
-    if page == "-":
-        raise InputError("The report is written to a file. Name one, such as --report page.html.")
+    _check_outputs(output, checkpoint, page, data, test, columns.labels, test_labels, stakes.costs)
     if page and not (validate or test):
         raise InputError("--report needs held-out rows. Leave out --no-validate, or give --test.")
-    if output == "-":
-        raise InputError("A model is saved to a file, not to standard output. Name one after -o.")
     if test and options.is_same_file(test, data):
         raise InputError("--test names the training file. Leave it out to score on held-out rows.")
     if test_labels and not test:
@@ -121,16 +114,16 @@ def train(
     estimator_of = from_options.svr_of if regress else from_options.svc_of
     estimator = estimator_of(svm, dataset, verbose=terminal.is_interactive(), **more)
     encoder = from_options.encoder_of(dataset, columns.scale, estimator)
-    recipe_of: Callable[..., fitting.Recipe] = RegressionRecipe if regress else fitting.Recipe
-    own: dict[str, Any] = {
-        "scoring": scoring or "r2",
-        "epsilon": regression.epsilon,
-        "seed": svm.seed,
-    }
-    if not regress:
+    recipe_of: Callable[..., fitting.Recipe]
+    own: dict[str, Any]
+    if regress:
+        recipe_of = RegressionRecipe
+        own = {"scoring": scoring or "r2", "epsilon": regression.epsilon, "seed": svm.seed}
+    else:
+        recipe_of = fitting.Recipe
         at_stake = from_options.stakes_of(stakes, dataset, reading, [chosen], scoring)
-        own = {"scoring": scoring or at_stake.scoring, "stakes": at_stake}
-        own["chooses_machine"] = chosen is None
+        scoring = scoring or at_stake.scoring
+        own = {"scoring": scoring, "stakes": at_stake, "chooses_machine": chosen is None}
     journal = fitting.Journal(checkpoint, dataset, encoder, estimator, (search, own))
     recipe = recipe_of(encoder=encoder, estimator=estimator, search=search, journal=journal, **own)
 
@@ -180,6 +173,18 @@ def train(
         terminal.field("Not tuned", "--tune often does better than these default settings")
     if output is None:
         terminal.field("Not saved", "pass -o MODEL to keep the model")
+
+
+def _check_outputs(
+    output: str | None, checkpoint: str | None, page: str | None, *sources: str | None
+) -> None:
+    options.check_output(output, *sources, checkpoint)
+    options.check_output(checkpoint, *sources)
+    options.check_output(page, *sources, checkpoint, output)
+    if output == "-":
+        raise InputError("A model is saved to a file, not to standard output. Name one after -o.")
+    if page == "-":
+        raise InputError("The report is written to a file. Name one, such as --report page.html.")
 
 
 def _check_regression(

@@ -24,6 +24,8 @@ _ROWS_OF_A_PART, _GROUPS_OF_A_PART, _MOST_PARTS = 4_000, 10, 5
 _BLOCKS = 40
 # One-sided. The trial may look twice, so luck passes for a clear lead about once in twenty times.
 _CONFIDENCE = 0.975
+# On many rows, even a lead that nobody would notice is beyond luck. This is 2 rows in 1,000.
+_LEAST_LEAD = 0.002
 
 
 class MachineTrial(NamedTuple):
@@ -61,7 +63,8 @@ def try_rival(
         answers.append([judge.answers(fit, fold.test, groups) for fit in fits])
         tested.append(fold.test)
         trial = _compared(judge, np.concatenate(tested), np.concatenate(answers, axis=1), units)
-        if trial.rival_is_clearly_better or trial.rival_score <= trial.own_score:
+        is_ahead = trial.rival_score - trial.own_score > _LEAST_LEAD * judge.least_price
+        if trial.rival_is_clearly_better or not is_ahead:
             break
     return trial
 
@@ -86,7 +89,8 @@ def _compared(
         return rival - own
 
     own, rival = (judge.score(each, rows) for each in answers)
-    is_clear = rival > own and rival - own > _reach_of_luck(gain, units[rows])
+    lead = rival - own
+    is_clear = lead > _LEAST_LEAD * judge.least_price and lead > _reach_of_luck(gain, units[rows])
     return MachineTrial(own, rival, len(rows), judge.is_weighted, is_clear)
 
 

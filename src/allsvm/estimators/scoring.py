@@ -44,6 +44,13 @@ class Judge:
         self._weights = whole.sample_weight * factors
         self.is_weighted = bool(np.ptp(self._weights[whole.rows]) > 0)
 
+    @property
+    def least_price(self) -> float:
+        """Of a mistake, in the score's units. Most of scikit-learn's scores are shares."""
+        if self._gains is None or self._gains.dtype == bool:
+            return 1.0
+        return -float(self._gains[self._gains < 0].max())
+
     def answers(
         self, trained: Trained, rows: np.ndarray, groups: Any, pool: BackendPool | None = None
     ) -> np.ndarray:
