@@ -11,7 +11,7 @@ from PIL import Image
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from allsvm import SVC, plots
+from allsvm import SVC, explain, plots
 
 DOCS = Path(__file__).parent
 LETTERS = np.array(list("ABCDE"))
@@ -69,11 +69,24 @@ def projection():
     return plots.decision_regions(make_pipeline(StandardScaler(), SVC(C=10)), *vehicle())
 
 
+def mistakes():
+    """A slice of this model would mislead, so its rows are drawn without regions."""
+    X, y = vehicle()
+    model = make_pipeline(StandardScaler(), SVC(C=100)).fit(X[:500], y[:500])
+    return plots.decision_regions(model, X[500:], y[500:])
+
+
+def why():
+    X, y = vehicle()
+    model = make_pipeline(StandardScaler(), SVC(C=100)).fit(X[:700], y[:700])
+    return explain(model, X[700:], y[700:], rows=[1]).plot()
+
+
 def gap():
     return plots.closing_gap(make_pipeline(StandardScaler(), SVC(C=10, tol=1e-6)), *vehicle())
 
 
-PICTURES = (margin, same_machine, machines, projection, gap)
+PICTURES = (margin, same_machine, machines, projection, mistakes, why, gap)
 
 
 def draw(picture, folder):

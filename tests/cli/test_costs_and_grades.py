@@ -160,3 +160,13 @@ def test_the_squared_hinge_reaches_the_model(run):
 )
 def test_a_mistake_is_told_with_its_way_out(run, more, message):
     assert message in run(f"train train.csv {more}", fails=True).err
+
+
+def test_compare_goes_by_the_cost_or_the_miss_and_guesses_the_safest_class(run):
+    report = run("compare train.csv -m unified,ovo -c 10 --costs costs.csv --json").json
+    guessing = COSTS.loc[TRAIN["class"]].mean().min()
+    assert (report["scoring"], report["chance"]) == ("neg_mean_cost", pytest.approx(-guessing))
+    report = run(
+        f"compare train.csv -m ordinal -g 0.05 --folds 2 --order {','.join(ORDER)} --json"
+    ).json
+    assert report["scoring"] == "neg_mean_miss" and -0.6 < report["machines"][0]["score"] < 0

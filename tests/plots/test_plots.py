@@ -150,6 +150,31 @@ def test_a_projection_says_how_much_of_the_variance_it_holds(fitted):
     assert ("slice" in caption_of(ax)) == fitted
 
 
+@pytest.mark.parametrize("features", [None, [0, 1]])
+def test_a_slice_that_would_mislead_gives_way_to_the_models_real_mistakes(features):
+    X = np.random.default_rng(0).normal(size=(200, 4)) * [9, 9, 1, 1]
+    y = X[:, 3] > 0
+    y[:7] = ~y[:7]
+    svc = SVC(kernel="linear").fit(X[7:], y[7:])
+    ax = regions(svc, X, y, features=features)
+    assert not any(isinstance(drawn, ContourSet) for drawn in ax.collections)
+    (crosses,) = (drawn for drawn in ax.collections if drawn.get_gid() == "wrong")
+    assert len(crosses.get_offsets()) == np.count_nonzero(svc.predict(X) != y) >= 7
+    assert "No regions are drawn" in caption_of(ax)
+
+
+def test_a_model_of_too_many_features_to_slice_has_its_rows_drawn():
+    X = sparse.random_array((40, 6000), density=0.01, format="csr", random_state=0)
+    y = np.arange(40) % 2
+    assert "so many features" in caption_of(regions(SVC(kernel="linear").fit(X, y), X, y))
+
+
+def test_grades_keep_their_order_for_the_ordinal_machine():
+    grades = pd.Categorical(SIDES, ["right", "left"], ordered=True)
+    (ax,) = plots.side_by_side(["ordinal"], SQUARE, grades, estimator=HARD, resolution=20)
+    np.testing.assert_allclose(traced(ax, 0)[:, 0], 1, atol=1e-4)
+
+
 def test_a_table_with_categories_and_empty_cells_is_drawn():
     X, y = blobs(60, 3, 2)
     table = pd.DataFrame({"a": X[:, 0], "kind": np.where(y, "p", "q"), "b": X[:, 1]})

@@ -14,7 +14,6 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone, is_classifier
-from sklearn.metrics import get_scorer
 from sklearn.utils import check_random_state, indexable
 from sklearn.utils.validation import column_or_1d
 
@@ -26,7 +25,13 @@ from allsvm.data.readers.label_copies import note_label_copies
 from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import DataNote
 from allsvm.estimators.input_checks import check_parameters
-from allsvm.estimators.scoring import needs_probabilities
+from allsvm.estimators.scoring import (
+    NEG_MEAN_MISS,
+    default_scoring,
+    needs_probabilities,
+    safest_class,
+    scorer_for,
+)
 from allsvm.estimators.svc import SVC
 from allsvm.kernels.named import kernel_class
 from allsvm.machines import Machine, Unified, resolve
@@ -109,7 +114,7 @@ def compare(
     cv: Any = 5,
     repeats: int = 1,
     groups: Any = None,
-    scoring: str | Callable[..., float] | None = "accuracy",
+    scoring: str | Callable[..., float] | None = None,
     C: float | None = None,
     gamma: float | str | None = None,
     estimator: SVC | None = None,
@@ -124,12 +129,14 @@ def compare(
     ----------
     machines : a list, or a dict by name
         Names and `Machine` objects are tuned. Any scikit-learn classifier may join as a baseline,
-        and is fitted as it is. By default, every machine but the two linear programs.
+        and is fitted as it is. By default, those of `DEFAULT_MACHINES`.
     cv : a number of shuffled, stratified folds, a scikit-learn splitter, or (train, test) pairs
     repeats : how many times to shuffle that number of folds anew, for a steadier verdict
     groups : (rows,), such as the patient. No split, outer or inner, parts a group.
         Nor do shuffled folds part a row from its copies.
     scoring : a scikit-learn scorer or its name, which tuning maximises too
+        None is accuracy, but "neg_mean_cost" with costs, and "neg_mean_miss" where y is an ordered
+        category and the ordinal machine takes part.
     C : fit every machine at this one C and one gamma, with no search, as the paper does
     gamma : keep this gamma. Without `C`, only C is then tuned.
     estimator : an `SVC` that gives the kernel and the other parameters
@@ -142,13 +149,18 @@ def compare(
     if max_time is not None and not max_time > 0:
         raise ValueError(f"max_time must be None or seconds above 0; found {max_time!r}.")
     X, y, groups = in_one_order(X, y, groups)
-    grades, y = ordered_categories(y), column_or_1d(np.asarray(y))
+    as_given, y = y, column_or_1d(np.asarray(y))
     X, y, groups = indexable(on_host(X), y, groups)
-    targets = checked_targets(y, None, None, len(y))
     groups = None if groups is None else checked_groups(groups, len(y))
     is_seed = isinstance(random_state, int | np.integer | None)
     seed = int(random_state or 0) if is_seed else check_random_state(random_state).randint(2**30)
     svc = _template(estimator, C, gamma, seed)
+    named = by_name(machines)
+    ours = [given for given in named.values() if isinstance(given, str | Machine)]
+    scoring = scoring or default_scoring(svc, [] if ordered_categories(as_given) is None else ours)
+    targets = checked_targets(as_given, None, None, len(y), svc.costs, scoring == NEG_MEAN_MISS)
+    if targets.costs is not None:  # By label, as a fold may lack a class.
+        svc.set_params(costs=pd.DataFrame(targets.costs, targets.classes, targets.classes))
     kernel = kernel_class(svc.kernel)
     if isinstance(encoder, str) and encoder == "auto":
         scale = "max" if kernel.needs_non_negative and not sparse.issparse(X) else "auto"
@@ -158,12 +170,12 @@ def compare(
     else:
         encoder, copies = _settle_columns(encoder, X, y, targets)
     folds = outer_folds(cv, repeats, X, y, groups, copies, seed)
-    scoring = scoring or "accuracy"
-    experiment = Experiment(X, y, grades, groups, copies, folds, encoder, get_scorer(scoring), seed)
+    scorer = scorer_for(scoring, targets)
+    experiment = Experiment(X, y, targets.grades, groups, copies, folds, encoder, scorer, seed)
     if needs_probabilities(experiment.scorer):
         svc.set_params(probability=True)
     tuning = {"scoring": scoring, "gammas": None if gamma is None else [gamma]}
-    contestants = _contestants(by_name(machines), svc, tuning if C is None else None)
+    contestants = _contestants(named, svc, tuning if C is None else None)
 
     _run_all(experiment, contestants, began + (max_time or math.inf), verbose)
     if not any(entry.outcomes for entry in contestants):
@@ -174,9 +186,10 @@ def compare(
         groups,
         copies,
         folds,
-        experiment.chance_scores(),
+        experiment.chance_scores(safest_class(scoring, targets)),
         scoring if isinstance(scoring, str) else "score",
         kernel=svc.kernel if isinstance(svc.kernel, str) else "custom",
+        loss=svc.loss,
         fixed_C=C,
         n_classes=len(targets.classes),
         seconds=time.monotonic() - began,

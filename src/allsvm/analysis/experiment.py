@@ -50,16 +50,20 @@ class Experiment:
     scorer: Callable[..., float]
     seed: int
 
-    def chance_scores(self) -> np.ndarray:
+    def chance_scores(self, safest: Any = None) -> np.ndarray:
         """Each fold's score for the better way to guess: the commonest class, or classes at random.
 
-        Accuracy favours the first, and macro-averaged scores the second.
+        Accuracy favours the first, and macro-averaged scores the second. Where mistakes differ in
+        price, nothing beats always naming the `safest` class.
         """
 
         def guess(fold: OuterFold, **how: Any) -> float:
             model = DummyClassifier(**how).fit(fold.train[:, None], self.y[fold.train])
             return float(self.scorer(model, fold.test[:, None], self.y[fold.test]))
 
+        if safest is not None:
+            model = DummyClassifier().fit([[0]], [safest])
+            return np.array([self.scorer(model, test, self.y[test]) for _, test in self.folds])
         try:
             with warnings.catch_warnings(action="ignore"):
                 constant = [guess(fold) for fold in self.folds]

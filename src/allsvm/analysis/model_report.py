@@ -63,6 +63,7 @@ class HeldOutEvidence:
 
     y: np.ndarray
     seed: int
+    first_column: int  # The number of the first, where columns have no names.
     answers: list[pd.DataFrame] = field(default_factory=list)
     falls: list[Falls] = field(default_factory=list)
     scoring: str = ""
@@ -83,7 +84,7 @@ class HeldOutEvidence:
             self.scoring = usual_scoring(svm, self.y)
             can_score = np.ptp(y) > 0 if is_regressor(svm) else np.isin(y, svm.classes_).any()
             if len(y) > 1 and can_score:
-                how = self.scoring, 5, self.seed, WORK / n_models
+                how = self.scoring, 5, self.seed, WORK / n_models, self.first_column
                 self.falls.append(importances(model, X, y, *how)[0])
 
 

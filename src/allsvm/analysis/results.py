@@ -9,7 +9,9 @@ import pandas as pd
 from scipy import stats
 
 from allsvm.analysis.experiment import Contestant, OuterFold
+from allsvm.analysis.plain_words import score_name
 from allsvm.analysis.scores import confusion_counts, natural_order
+from allsvm.estimators.scoring import NEG_MEAN_COST, NEG_MEAN_MISS
 from allsvm.machines import Unified
 from allsvm.theory import equivalent_C
 
@@ -59,6 +61,7 @@ class Results:
     chance_scores: np.ndarray
     scoring: str
     kernel: str
+    loss: str
     fixed_C: float | None
     n_classes: int
     seconds: float
@@ -79,6 +82,8 @@ class Results:
 
     @property
     def metric(self) -> str:
+        if self.scoring in (NEG_MEAN_COST, NEG_MEAN_MISS):
+            return f"minus the {score_name(self.scoring)}"
         return self.scoring.replace("_", " ") if self.scoring in SHARES else self.scoring
 
     def text(self, score: float) -> str:
@@ -114,7 +119,8 @@ class Results:
             for name, machine in entry.equivalents.items():
                 rows[name] = row | {"same_as": entry.name}
                 if entry.outcomes and isinstance(entry.machine, Unified):
-                    rows[name]["C"] = equivalent_C(row["C"], entry.machine, machine, self.n_classes)
+                    pair = entry.machine, machine
+                    rows[name]["C"] = equivalent_C(row["C"], *pair, self.n_classes, self.loss)
         return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="machine"), COLUMNS)
 
     def _row(self, entry: Contestant) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def verdict(results: Results) -> list[str]:
     if not results.beats_chance:
         sentences = [
             "There is no winner: no machine does clearly better than chance.",
-            f"The highest {name} is {top}, and guessing gives {results.text(results.chance)}.",
+            f"The best score is {top} ({name}), and guessing gives {results.text(results.chance)}.",
         ]
     elif len(rows) == 1:
         sentences = [f"Only {best} has a result, with {span}."]
@@ -80,7 +80,8 @@ def notes(results: Results) -> list[str]:
     family = [(e.name, e.machine) for e in results.ranked if isinstance(e.machine, Unified)]
     if (C := results.fixed_C) is not None and math.isfinite(C) and len(family) > 1:
         Cs = (
-            f"{figure(equivalent_C(C, machine, Unified(), results.n_classes))} for {name}"
+            f"{figure(equivalent_C(C, machine, Unified(), results.n_classes, results.loss))} "
+            f"for {name}"
             for name, machine in family
         )
         found.append(

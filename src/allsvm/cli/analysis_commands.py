@@ -12,7 +12,9 @@ from allsvm.cli.picture_files import bare_figure, picture_format, save_picture
 from allsvm.errors import InputError
 from allsvm.runtime.messages import printable
 
-_contest, _picture, _svm = map(options.panel, ("The comparison", "The picture", "The SVM"))
+_contest, _picture, _svm = map(
+    options.panel, ("The comparison", "The picture", options.MODEL_PANEL)
+)
 
 # The module, the class and its parameters.
 _BASELINES: dict[str, tuple[str, str, dict[str, Any]]] = {
@@ -44,36 +46,45 @@ def compare(
     baselines: list[str] | None = _contest(
         "--baseline NAMES", f"Add untuned classifiers: {', '.join(_BASELINES)}."
     ),
-    scoring: str = _contest(
-        "--scoring NAME", "accuracy, balanced_accuracy, f1_macro...", default="accuracy"
+    scoring: str | None = _contest(
+        "--scoring NAME",
+        "accuracy, balanced_accuracy, f1_macro... Default: mean_cost with --costs, mean_miss for "
+        "grades, else accuracy.",
     ),
     folds: int = _contest("--folds --cv N", "Folds to score on.", default=5, min=2),
     repeats: int = _contest("--repeats N", "Times to shuffle the folds.", default=1, min=1),
     columns: options.ColumnOptions,
+    stakes: options.StakeOptions,
     svm: ContestOptions,
     reading: options.FileOptions,
 ) -> None:
     """Say which machine suits a labelled file, and whether the difference is real."""
+    import pandas as pd
+
     from allsvm.analysis import comparison, wording
     from allsvm.cli import display, from_options
 
     if output == "-":
         raise InputError("The report is written to a file. Name one after -o, such as report.html.")
-    options.check_output(output, data, columns.labels)
-    names = from_options.machine_names(machines) or comparison.DEFAULT_MACHINES
+    options.check_output(output, data, columns.labels, stakes.costs)
+    by_grade = stakes.order is not None and stakes.costs is None
+    usual = ["ordinal"] * by_grade + list(comparison.DEFAULT_MACHINES)
+    names = from_options.machine_names(machines, has_order=by_grade) or usual
     others = {name: _baseline(name, svm) for name in from_options.words(baselines)}
-    scoring = from_options.scoring_of(scoring)
+    scoring = scoring and from_options.scoring_of(scoring)
 
     dataset = from_options.load_dataset(data, reading, columns, describe=not json)
-    svc = from_options.svc_of(replace(svm, max_time=None), dataset)
+    at_stake = from_options.stakes_of(stakes, dataset, reading, names, scoring)
+    costs = at_stake.costs and pd.DataFrame(at_stake.costs).T
+    svc = from_options.svc_of(replace(svm, max_time=None), dataset, costs=costs)
     result = comparison.compare(
         dataset.X,
-        dataset.y,
+        at_stake.graded(dataset.y),
         {name: name for name in names} | others,
         cv=folds,
         repeats=repeats,
         groups=dataset.groups,
-        scoring=scoring,
+        scoring=scoring or at_stake.scoring,
         C=svm.C,
         gamma=svm.gamma and svc.gamma,
         estimator=svc,
@@ -126,6 +137,7 @@ def plot(
         "--features X,Y", "Two columns for the axes. Default: a projection."
     ),
     lines: list[str] | None = _picture("--line W1,W2,B", "Also draw the line w1·x + w2·y + b = 0."),
+    order: str | None = _picture("--order LIST", "The grades, lowest first, for -m ordinal."),
     gap: bool = _picture("--gap", "Draw how a fit nears the best possible, not the regions."),
     columns: options.ColumnOptions,
     svm: options.SVMOptions,
@@ -143,7 +155,7 @@ def plot(
 
     picture_format(output)
     options.check_output(output, data, columns.labels, model)
-    names = from_options.machine_names(machines) or ["unified"]
+    names = from_options.machine_names(machines, has_order=order is not None) or ["unified"]
     if model and (machines or gap or svm != options.SVMOptions()):
         raise InputError(
             "--model is drawn as it is. Leave out --gap, --machine and the SVM's options."
@@ -166,7 +178,8 @@ def plot(
             kinds = dict.fromkeys(_axes(features, dataset.X), "number")
             dataset = replace(dataset, schema=replace(dataset.schema, kinds=kinds))
         estimator = make_pipeline(from_options.encoder_of(dataset, columns.scale, svc), svc)
-        X, y = dataset.X, dataset.y
+        stakes = from_options.stakes_of(options.StakeOptions(order=order), dataset, reading, names)
+        X, y = dataset.X, stakes.graded(dataset.y)
     view: dict[str, Any] = {"features": features and _axes(features, X), "lines": drawn}
     with terminal.status("Drawing"):
         axes = (

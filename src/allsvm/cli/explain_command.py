@@ -50,14 +50,15 @@ def explain(
 
     with terminal.status("Shuffling each column"):
         X, y = _rows_and_any_labels(saved, data, reading, columns)
-        reasons = []
+        # A file without names numbers its columns itself, from 1 unless it began at 0.
+        first, reasons = saved.schema.index_base, []
         if numbers:  # Counted as `predict` writes them, those without a label included.
             every = X if y is None else all_rows(saved, data, reading)
             if max(numbers) > every.shape[0]:
                 size = counted(every.shape[0], "row")
                 raise InputError(f"--rows names row {max(numbers):,}, and {data} has {size}.")
-            reasons = reasons_of(saved.model, every, [n - 1 for n in numbers], seed)
-        falls, name = importances(saved.model, X, y, scoring, repeats, seed)
+            reasons = reasons_of(saved.model, every, [n - 1 for n in numbers], seed, first)
+        falls, name = importances(saved.model, X, y, scoring, repeats, seed, first_column=first)
         found = Explanation(falls, name, y is not None, reasons)
 
     if output is not None:

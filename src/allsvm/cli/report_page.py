@@ -27,7 +27,7 @@ def write_report(
     """Each of the `trials` is a fitted pipeline, rows that it never saw, and their labels."""
     if not trials:
         raise InputError("There are too few rows for a report: no fold has two classes to learn.")
-    evidence = model_report.HeldOutEvidence(dataset.y, seed)
+    evidence = model_report.HeldOutEvidence(dataset.y, seed, dataset.schema.index_base)
     with terminal.status("Writing the report"):
         for model, X, y in trials:
             y = y if dataset.schema.target_kind else spelled_as_known(y, report["classes"].tolist())

@@ -17,10 +17,12 @@ def labelled_rows(
 ) -> tuple[Any, np.ndarray]:
     """`saved` is a predictor. The labels are of the type that the estimator was fitted with."""
     batch, y = from_options.load_test_set(path, saved.schema, reading, columns)
+    y = y if saved.schema.target_kind else spelled_as_known(y, saved.schema.classes)
+    saved._note_training_rows(batch, y)
     if not saved.schema.target_kind:
         own = np.asarray(getattr(saved.estimator, "classes_", [-1, 1])).tolist()
         classes = dict(zip(saved.schema.classes, own, strict=True))
-        labels = spelled_as_known(y, saved.schema.classes).tolist()
+        labels = y.tolist()
         are_known = classes.keys() >= set(labels)
         y = np.array([classes.get(label, label) for label in labels], None if are_known else object)
     return saved.named(batch.X), y

@@ -27,7 +27,7 @@ class Clusters:
     shrinkage : (dimensions,), the share of a square that the spread of all rows accounts for
     centres : (clusters, dimensions)
     axes : (clusters, axes, dimensions), each as long as the root of its own such share
-    noise : (clusters + 1,), the variance in every other direction; last that of all rows
+    noise : the variance in every other direction
     """
 
     mean: ndarray
@@ -35,7 +35,7 @@ class Clusters:
     shrinkage: ndarray
     centres: ndarray
     axes: ndarray
-    noise: ndarray
+    noise: float
 
     def distances(self, rows: ndarray) -> ndarray:
         """The squared Mahalanobis distance to the nearest cluster, over the distance to all rows.
@@ -51,8 +51,8 @@ class Clusters:
         along -= np.einsum("kad,kd->ka", axes, centres)
         to_each = squares[:, None] - 2 * points @ centres.T + (centres * centres).sum(axis=1)
         to_each -= np.einsum("ika,ika->ik", along, along)
-        to_all = np.abs(squares - points**2 @ self.shrinkage) / self.noise[-1]
-        return np.abs(to_each / self.noise[:-1]).min(axis=1) / np.sqrt(to_all + _NEAR_THE_CENTRE)
+        to_all = np.abs(squares - points**2 @ self.shrinkage) / self.noise
+        return np.abs(to_each).min(axis=1) / self.noise / np.sqrt(to_all + _NEAR_THE_CENTRE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,10 +134,15 @@ class FamiliarRegion:
             if not isinstance(clusters, Clusters) or np.ndim(clusters.axes) != 3:
                 return False
             count, _, depth = np.shape(clusters.axes)
-            wanted = (width,), (depth, width), (depth,), (count, depth), None, (count + 1,)
-            for part, shape in zip(vars(clusters).values(), wanted, strict=True):
-                shapes.append((part, shape or np.shape(part)))
-            divisors += [clusters.noise, np.array([count, depth])]
+            shapes += [
+                (clusters.mean, (width,)),
+                (clusters.components, (depth, width)),
+                (clusters.shrinkage, (depth,)),
+                (clusters.centres, (count, depth)),
+                (clusters.axes, np.shape(clusters.axes)),
+                (noise := np.array(clusters.noise), ()),
+            ]
+            divisors += [noise, np.array([count, depth])]
         if usage is not None:
             if not (sparse.issparse(usage) and usage.shape[0] and usage.shape[1] == n_features):
                 return False

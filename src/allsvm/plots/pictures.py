@@ -72,7 +72,8 @@ def decision_regions(
     ax = ax or style.new_figure(style.SIZE).subplots()
     entries = _draw(ax, plane, y, resolution) | _draw_lines(ax, named)
     if legend:
-        style.add_legend(ax, entries.values(), loc="upper left", bbox_to_anchor=(1.01, 1))
+        beside: Any = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
+        style.add_legend(ax, entries.values(), ncols=1 + len(entries) // 22, **beside)
     if plane.caption:
         letters = int(12 * ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi)
         text = textwrap.fill(plane.caption, max(letters, 30))
@@ -105,11 +106,14 @@ def side_by_side(
     axes = np.ravel(style.panels(len(planes)) if ax is None else ax)[: len(planes)]
     if len(axes) < len(planes):
         raise ValueError(f"There are {len(planes)} machines and only {len(axes)} axes.")
+    words = {title: textwrap.wrap(MACHINE_WORDS.get(title, ""), 33) for title in titled}
+    depth = max(map(len, words.values()))
     entries: Entries = {}
     for panel, title, plane in zip(axes, titled, planes, strict=True):
         entries |= _draw(panel, plane, y, resolution) | _draw_lines(panel, named)
-        words = textwrap.wrap(MACHINE_WORDS.get(title, ""), 40)
-        title = "\n".join([shortened(title, 44), *words])
+        title = "\n".join(
+            [shortened(title, 44), *words[title], *[""] * (depth - len(words[title]))]
+        )
         if hasattr(classifier := innermost(plane.model)[0], "support_"):
             title += f"\nrests on {counted(len(classifier.support_), 'row')}"
         panel.set_title(title, size=9, **as_typed(title))
@@ -186,15 +190,11 @@ def _as_estimator(machine: Any, template: BaseEstimator | None) -> Any:
 def _draw(ax: Axes, plane: Plane, y: Any, resolution: int) -> Entries:
     known, y = innermost(plane.model)[0].classes_, np.asarray(y)
     labels = pd.Index(known).append(pd.Index(y)).unique()
-    named_in_place = len(labels) > _MOST_CLASSES_IN_A_LEGEND
+    # Without regions, there is no other place for the names.
+    named_in_place = len(labels) > _MOST_CLASSES_IN_A_LEGEND * (1 if plane.lift else 3)
     codes, entries = labels.get_indexer(y), {}
     if plane.lift is not None:
         entries = _draw_regions(ax, plane, resolution, labels if named_in_place else None)
-    elif named_in_place:
-        for number, middle in (
-            pd.DataFrame(plane.points).groupby(codes).median().dropna().iterrows()
-        ):
-            _name_in_place(ax, middle[0], middle[1], labels[number])
     entries |= _draw_rows(ax, plane, codes, None if plane.answers is None else plane.answers != y)
     for axis, name in zip((ax.xaxis, ax.yaxis), plane.axis_names, strict=True):
         axis.set_label_text(name, **as_typed(name))
@@ -235,7 +235,9 @@ def _draw_regions(ax: Axes, plane: Plane, resolution: int, names: pd.Index | Non
         if names is not None:
             depth = ndimage.distance_transform_edt(np.pad(wins, 1))[1:-1, 1:-1]
             row, column = np.unravel_index(depth.argmax(), depth.shape)
-            _name_in_place(ax, xs[column], ys[row], names[number])
+            name, halo = shortened(names[number], 14), withStroke(linewidth=3, foreground="white")
+            centred: Any = {"ha": "center", "va": "center", "path_effects": [halo], "zorder": 6}
+            ax.text(xs[column], ys[row], name, size=9, **centred, **as_typed(name))
     ax.set(xlim=(xs[0], xs[-1]), ylim=(ys[0], ys[-1]))
 
     entries: Entries = {"boundary": (Line2D([], [], color=INK, linewidth=1.2), "boundary")}
@@ -245,12 +247,6 @@ def _draw_regions(ax: Axes, plane: Plane, resolution: int, names: pd.Index | Non
         entries["decided"] = Patch(facecolor="#C9C9C9", edgecolor="#999999"), "decided"
         entries["band"] = Patch(facecolor="#F5F5F5", edgecolor="#999999"), "can't tell"
     return entries
-
-
-def _name_in_place(ax: Axes, x: float, y: float, label: Any) -> None:
-    name, halo = shortened(label, 14), withStroke(linewidth=3, foreground="white")
-    centred: Any = {"ha": "center", "va": "center", "path_effects": [halo], "zorder": 6}
-    ax.text(x, y, name, size=9, **centred, **as_typed(name))
 
 
 def _draw_rows(ax: Axes, plane: Plane, codes: np.ndarray, is_wrong: np.ndarray | None) -> Entries:
@@ -271,8 +267,8 @@ def _draw_rows(ax: Axes, plane: Plane, codes: np.ndarray, is_wrong: np.ndarray |
         entries["support"] = handle, "support vector"
         entries["its meaning"] = Patch(visible=False), "(a row that holds the\nboundary in place)"
     if is_wrong is not None:
-        cross: Any = {"marker": "x", "color": INK, "linewidths": 0.3 + area / 45, "zorder": 4}
-        ax.scatter(xs[drawn & is_wrong], ys[drawn & is_wrong], 1.3 * area, **cross, gid="wrong")
+        cross: Any = {"marker": "x", "color": INK, "linewidths": 0.3 + area / 45, "zorder": 2.5}
+        ax.scatter(xs[drawn & is_wrong], ys[drawn & is_wrong], 2.9 * area, **cross, gid="wrong")
         text = f"the model is wrong\n({is_wrong.sum():,} of {len(is_wrong):,} rows)"
         entries["wrong"] = Line2D([], [], ls="", marker="x", color=INK), text
     if not drawn.all():

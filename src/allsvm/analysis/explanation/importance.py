@@ -13,6 +13,8 @@ from sklearn.inspection import permutation_importance
 from sklearn.metrics import get_scorer
 
 from allsvm.analysis.explanation.subject import Subject, strongest
+from allsvm.estimators.scoring import NEG_MEAN_COST, NEG_MEAN_MISS, needs_probabilities, scorer_for
+from allsvm.training.targets import checked_targets
 
 # Multiply-adds, of which two cores do this many in about three seconds. More would score more rows.
 WORK = 3e11
@@ -30,7 +32,7 @@ class Falls:
     """In the score. Each table has a row for each thing that was shuffled, and a column a shuffle.
 
     columns : all, or of too many those that move the model's outputs the most
-    bands : of too many columns, runs of neighbours that were shuffled together
+    bands : of many columns, runs of neighbours that were shuffled together
     words : those in columns of text that move the outputs the most
     """
 
@@ -61,10 +63,10 @@ def falls_of(
     columns = np.flatnonzero(uses := sums[subject.stops] - sums[subject.starts])
     least = subject.cost_a_call + min(n_rows, _FEWEST_ROWS) * subject.cost_a_row
     are_too_many = len(columns) > max(4 * _MOST_MEASURED, work / (_FEWEST_SHUFFLES * least))
-    bands = []
+    # Among many columns, one alone seldom matters. A sparse column's neighbours are by chance.
+    has_bands = n_columns >= 4 * _BANDS and not sparse.issparse(subject.data)
+    bands = np.array_split(np.arange(n_columns), _BANDS) if has_bands else []
     if are_too_many:
-        if not sparse.issparse(subject.data):  # The neighbours of a sparse column are by chance.
-            bands = np.array_split(np.arange(n_columns), _BANDS)
         columns = _most_moving(subject, n_rows, columns, uses[columns], subject.places_of)
     words = _words(subject, n_rows, users)
 
@@ -109,7 +111,7 @@ def _permuted(
 
     So rows are encoded once, and a column's many features move together, dense or sparse.
     """
-    rows, scorer = np.arange(len(y)), _scorer(scoring, y)
+    rows, scorer = np.arange(len(y)), _scorer(scoring, subject.svm, y)
     score = scorer(subject.svm, subject.features(subject.rows(rows)), y)
     if not spans:
         return score, np.empty((0, n_repeats))
@@ -128,10 +130,19 @@ def _permuted(
     return score, found.importances
 
 
-def _scorer(scoring: Any, y: ndarray) -> Callable[..., float]:
-    """scikit-learn's checks of the labels would take longer than most predictions."""
+def _scorer(scoring: Any, svm: Any, y: ndarray) -> Callable[..., float]:
+    if scoring in (NEG_MEAN_COST, NEG_MEAN_MISS):
+        grades, costs = getattr(svm, "grades_", None), getattr(svm, "costs_", None)
+        own = svm.classes_ if grades is None else pd.Categorical(svm.classes_, grades, ordered=True)
+        targets = checked_targets(own, None, None, len(own), costs, scoring == NEG_MEAN_MISS)
+        return scorer_for(scoring, targets)
     if scoring not in ("accuracy", "balanced_accuracy"):
-        return get_scorer(scoring)
+        if needs_probabilities(scorer := get_scorer(scoring)) and not hasattr(svm, "predict_proba"):
+            raise ValueError(
+                f"The score {scoring} needs a model that was trained with probabilities."
+            )
+        return scorer
+    # scikit-learn's checks of the labels would take longer than most predictions.
     codes = pd.factorize(y)[0]
     weights = None if scoring == "accuracy" else 1 / np.bincount(codes)[codes]
     return lambda svm, X, y: float(np.average(svm.predict(X) == y, weights=weights))

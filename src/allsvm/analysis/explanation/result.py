@@ -21,11 +21,12 @@ from allsvm.analysis.explanation.reasons import Reasons, reasons_for
 from allsvm.analysis.explanation.subject import subject_of
 from allsvm.errors import DataNote
 from allsvm.plots import style
-from allsvm.runtime.messages import listed
+from allsvm.runtime.messages import listed, note
 from allsvm.training.user_arrays import in_one_order, on_host
 
 # More rows to score, or to lend one row their values, would make the figures surer and slower.
 _MOST_ROWS, _DONORS = 5_000, 64
+_FEW_DONORS = 10
 
 
 class Explanation(Findings):
@@ -38,7 +39,7 @@ class Explanation(Findings):
         Of very many columns, only those that move the model's outputs the most are measured.
     spread : Series by column, the standard deviation of that fall over the shuffles
     bands, words : DataFrames of `importance` and `spread`, often empty
-        For runs of neighbours among very many columns, and for words in columns of text.
+        For runs of neighbours among many columns, and for words in columns of text.
     rows : a list with the `Reasons` of each row that was asked for
     scoring, score, n_rows : the score's name, its value with nothing shuffled, and the rows scored
     notes : what a reader should know
@@ -91,7 +92,14 @@ def explain(
 
 
 def importances(
-    model: Any, X: Any, y: Any, scoring: Any, n_repeats: int, seed: int, work: float = WORK
+    model: Any,
+    X: Any,
+    y: Any,
+    scoring: Any,
+    n_repeats: int,
+    seed: int,
+    work: float = WORK,
+    first_column: int = 0,
 ) -> tuple[Falls, str]:
     """In about so many multiply-adds, and the name of their score."""
     sample = _shuffled_rows(X, seed)
@@ -100,7 +108,7 @@ def importances(
     if operator.index(n_repeats) < 1:
         raise ValueError(f"n_repeats must be 1 or more; found {n_repeats}.")
     sample = sample[:_MOST_ROWS]
-    subject = subject_of(model, _safe_indexing(X, sample))
+    subject = subject_of(model, _safe_indexing(X, sample), first_column)
     with warnings.catch_warnings(action="ignore", category=DataNote):  # of shuffled rows
         if y is None:
             y = subject.svm.predict(subject.features(subject.data))
@@ -111,13 +119,16 @@ def importances(
     return falls, scoring if isinstance(scoring, str) else "score"
 
 
-def reasons_of(model: Any, X: Any, rows: int | Iterable[int], seed: int) -> list[Reasons]:
+def reasons_of(
+    model: Any, X: Any, rows: int | Iterable[int], seed: int, first_column: int = 0
+) -> list[Reasons]:
     donors = _shuffled_rows(X, seed)
     if not len(chosen := _checked_rows(rows, len(donors))):
         return []
-    donors = donors[:_DONORS]
+    if len(donors := donors[:_DONORS]) < _FEW_DONORS:
+        note(f"Values are judged against only {len(donors)} rows. More would show what is usual.")
     X = _safe_indexing(X, np.concatenate([donors, chosen]))
-    subject = subject_of(model, X)
+    subject = subject_of(model, X, first_column)
     with warnings.catch_warnings(action="ignore", category=DataNote):
         return [
             reasons_for(subject, at, row, _cells(X, at, subject.names), len(donors))
@@ -127,7 +138,10 @@ def reasons_of(model: Any, X: Any, rows: int | Iterable[int], seed: int) -> list
 
 def _shuffled_rows(X: Any, seed: int) -> np.ndarray:
     if (n_rows := X.shape[0] if hasattr(X, "shape") else len(X)) < 2:
-        raise ValueError("An explanation needs two rows or more, as it swaps values between rows.")
+        raise ValueError(
+            "An explanation needs two rows or more, as it swaps values between rows. Put the row "
+            "among some ordinary ones, and choose it by its number."
+        )
     return np.random.default_rng(seed).permutation(n_rows)
 
 

@@ -126,7 +126,8 @@ class Subject:
         return copies + products + _COST_A_VECTOR * n_vectors + model.coefficients.size
 
 
-def subject_of(model: Any, X: Any) -> Subject:
+def subject_of(model: Any, X: Any, first_column: int = 0) -> Subject:
+    """Columns without names are numbered from `first_column`."""
     *steps, svm = _steps_of(model)
     if not isinstance(svm, KnowsFamiliarRows):
         raise TypeError(
@@ -150,7 +151,11 @@ def subject_of(model: Any, X: Any) -> Subject:
     elif np.ndim(X) != 2:
         raise ValueError("explain needs rows and columns, or texts for a pipeline's vectorizer.")
     else:
-        names = X.columns if isinstance(X, pd.DataFrame) else range(np.shape(X)[1])
+        names = (
+            X.columns
+            if isinstance(X, pd.DataFrame)
+            else range(first_column, first_column + np.shape(X)[1])
+        )
     while steps and isinstance(steps[0], (*_BY_COLUMN, TableEncoder)) and _keeps_columns(steps[0]):
         X = steps.pop(0).transform(X)
 

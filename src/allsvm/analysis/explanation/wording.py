@@ -9,6 +9,7 @@ import pandas as pd
 
 from allsvm.analysis.explanation.findings import Findings
 from allsvm.analysis.explanation.reasons import Reasons
+from allsvm.analysis.plain_words import percent, score_name
 from allsvm.analysis.text_table import text_table
 from allsvm.runtime.messages import counted, shortened
 
@@ -56,19 +57,19 @@ def sections(findings: Findings, first_row: int = 0, most: int = MOST_BARS) -> l
 
 def importance_sections(findings: Findings, most: int = MOST_BARS) -> list[Section]:
     is_share = findings.scoring in ("accuracy", "balanced_accuracy")
-    name = findings.scoring.replace("_", " ").replace("r2", "R²")
-    if name.startswith("neg "):
-        moves = f"the {name.removeprefix('neg ')} of {-findings.score:.4g} rises"
+    name = score_name(findings.scoring).replace("r2", "R²")
+    if findings.scoring.startswith("neg_"):
+        moves = f"the {name} of {abs(findings.score):.4g} rises"
     else:
         name = name if findings.has_labels else f"{name} against the model's own answers"
-        start = f"{findings.score:.1%}" if is_share else f"{findings.score:.3f}"
+        start = percent(findings.score) if is_share else f"{findings.score:.3f}"
         moves = f"the {name} of {start} falls" if findings.has_labels else f"the {name} falls"
     how = f"how far {moves}{', in points,' * is_share} when"
 
     def section(title: str, what: str, table: pd.DataFrame) -> Section:
         shown = table.head(most) * (100 if is_share else 1)
         text = (lambda value: f"{value:z.1f}") if is_share else _digits_for(shown.importance)
-        title += f" (the first {most} of {len(table):,})" * (len(table) > most)
+        title += f" (the first {most})" * (len(table) > most)
         bars = [
             Bar(str(label), fall, spread, f"{text(fall)} ± {text(spread)}")
             for label, fall, spread in shown.itertuples()
@@ -80,7 +81,12 @@ def importance_sections(findings: Findings, most: int = MOST_BARS) -> list[Secti
         section("Runs of neighbouring columns", "a whole run is", findings.bands),
         section("Words", "one word is", findings.words),
     )
-    return [one for one in found if one.bars]
+    shown = [one for one in found if one.bars]
+    return shown[1:] if shown[1:] and _none_matters_alone(findings) else shown
+
+
+def _none_matters_alone(findings: Findings) -> bool:
+    return not (findings.importance > 0).any()
 
 
 def row_sections(row: Reasons, first_row: int = 0) -> list[Section]:
@@ -123,6 +129,8 @@ def notes(findings: Findings) -> list[str]:
             f"Of {counted(findings.falls.n_columns, 'column')}, only the {n_measured} that seem to "
             "move the model's scores the most were measured one by one."
         )
+    if _none_matters_alone(findings):
+        found.append("Shuffling any one column does not lower the score.")
     if not findings.has_labels:
         found.append(
             "With no labels, a column counts by how much it changes the answers, right or wrong."

@@ -7,11 +7,12 @@ from allsvm.model.familiar_region import Clusters
 
 FEWEST_IN_A_GROUP = 10
 # More clusters, dimensions and axes follow the classes more closely, in a larger file.
-_ROWS_A_CLUSTER, _MOST_DIMENSIONS, _MOST_AXES, _MOST_COMPONENT_VALUES = 50, 48, 12, 2**19
+_ROWS_A_CLUSTER, _MOST_DIMENSIONS, _MOST_AXES, _MOST_COMPONENT_VALUES = 40, 48, 12, 2**19
 # With as many axes as rows, a group's axes would span its rows.
 _ROWS_AN_AXIS = 3
-# The noise, as a share of the clusters' total variance, and how far it follows a cluster's own.
-_NOISE, _OWN_NOISE = 0.015, 0.2
+# As a share of a cluster's mean total variance. Less would make more of a thin cluster's shape.
+_NOISE = 0.015
+_LEAST_VARIANCE = 1e-12  # In half ranges. Rows may differ by no more than their rounding.
 _LLOYD_STEPS = 5
 
 
@@ -42,14 +43,13 @@ def clusters_of(rows: ndarray, labels: ndarray) -> Clusters | None:
     members = [np.flatnonzero(groups == group) for group in range(groups.max() + 1)]
     members = [own[part] for own in members for part in _k_means(points[own])]
     centres = np.array([points[own].mean(axis=0) for own in members])
-    totals = np.array([points[own].var(axis=0).sum() + remainders[own].mean() for own in members])
-    totals = np.maximum(totals, 1e-3 * max(totals.mean(), 1e-3 * variances[0]))
-    noise = _NOISE * totals.mean() * np.append(totals / totals.mean(), 1) ** _OWN_NOISE
+    total = np.mean([points[own].var(axis=0).sum() + remainders[own].mean() for own in members])
+    noise = _NOISE * float(max(total, 1e-6 * variances[0], _LEAST_VARIANCE))
     axes = np.zeros((len(members), min(_MOST_AXES, len(components)), len(components)))
     for at, own in enumerate(members):
         spreads, directions = _principal_axes(points[own] - centres[at], axes.shape[1])
-        axes[at, : len(spreads)] = np.sqrt(spreads / (spreads + noise[at]))[:, None] * directions
-    shrinkage = variances / (variances + noise[-1])
+        axes[at, : len(spreads)] = np.sqrt(spreads / (spreads + noise))[:, None] * directions
+    shrinkage = variances / (variances + noise)
     narrow = [part.astype(np.float32) for part in (components, centres, axes)]
     return Clusters(mean, narrow[0], shrinkage, narrow[1], narrow[2], noise)
 

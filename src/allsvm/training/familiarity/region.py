@@ -15,7 +15,7 @@ from allsvm.training.familiarity.clusters import FEWEST_IN_A_GROUP, clusters_of,
 from allsvm.training.familiarity.sample import Sample
 
 # The share of ordinary rows that each of the three tests may reject.
-_FALSE_ALARMS = (0.003, 0.008, 0.006)
+_FALSE_ALARMS = (0.003, 0.007, 0.006)
 # A row without scattered features is familiar if a larger share of ordinary rows has none.
 _MOST_LEFT_EMPTY = 0.012
 # Half ranges. No value within this of its middle is out of range.
@@ -29,7 +29,7 @@ _SCATTERED_DENSITY = 0.1
 # A feature that fewer rows of a group use would tell of those rows.
 _FEWEST_USERS = 3
 # Folds are scored until so many rows have been. More give surer limits, and take longer.
-_FOLDS, _ENOUGH_HELD_OUT = 5, 1000
+_FOLDS, _ENOUGH_HELD_OUT = 5, 2400
 # A limit is read off the held-out rows if so many lie beyond it, and else extrapolated from them.
 _TAIL_ROWS = 6
 _NO_LIMIT = 1e20
@@ -161,5 +161,5 @@ def _limit(measures: ndarray, false_alarms: float) -> float:
     tail = np.log(largest[: 2 * _TAIL_ROWS + 1])
     count = len(tail) - 1
     # The median, which a few wild rows do not move, and more as so few rows give it roughly.
-    slope = np.median(tail[:-1] - tail[-1]) / math.log(2) * (1 + 1 / math.sqrt(count))
+    slope = np.median(tail[:-1] - tail[-1]) / math.log(2) * (1 + 2 / math.sqrt(count))
     return min(float(np.exp(tail[-1] + slope * math.log(count / expected) + 1e-6)), _NO_LIMIT)
