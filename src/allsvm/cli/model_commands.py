@@ -6,6 +6,7 @@ from typing import Any, Literal
 import allsvm
 from allsvm.cli import options, terminal
 from allsvm.cli.options import REQUIRED, option
+from allsvm.cli.startup import importing
 from allsvm.runtime.messages import counted, listed, shown
 
 
@@ -29,13 +30,14 @@ def predict(
     n_jobs: int | None = options.JOBS,
 ) -> None:
     """Write a prediction for each row of a file, in order, and count the unusual rows."""
-    from allsvm.cli.dialect import dialect_of
-    from allsvm.cli.prediction_columns import ClassColumns, familiarity_columns, value_columns
-    from allsvm.cli.predictor import ValuePredictor, load_predictor
-    from allsvm.cli.tables import table_writer
-    from allsvm.cli.unfamiliar_rows import UnfamiliarRows
-    from allsvm.data.raw_table import find_columns
-    from allsvm.data.readers.batches import read_batches
+    with importing():
+        from allsvm.cli.dialect import dialect_of
+        from allsvm.cli.prediction_columns import ClassColumns, familiarity_columns, value_columns
+        from allsvm.cli.predictor import ValuePredictor, load_predictor
+        from allsvm.cli.tables import table_writer
+        from allsvm.cli.unfamiliar_rows import UnfamiliarRows
+        from allsvm.data.raw_table import find_columns
+        from allsvm.data.readers.batches import read_batches
 
     output = None if output == "-" else output
     options.check_output(output, model, data)
@@ -81,9 +83,10 @@ def evaluate(
     n_jobs: int | None = options.JOBS,
 ) -> None:
     """Score a model on labelled rows: accuracy and confusions, or a regression's errors."""
-    from allsvm.cli import display, from_options
-    from allsvm.cli.predictor import ValuePredictor, load_predictor
-    from allsvm.cli.stakes import Stakes
+    with importing():
+        from allsvm.cli import display, from_options
+        from allsvm.cli.predictor import ValuePredictor, load_predictor
+        from allsvm.cli.stakes import Stakes
 
     predictor = load_predictor(model, n_jobs, doubt)
     if is_regression := isinstance(predictor, ValuePredictor):
@@ -104,10 +107,11 @@ def evaluate(
 
 def info(model: options.ModelPath, json: bool = options.JSON) -> None:
     """Describe a saved model: its settings, what it predicts and the columns that it needs."""
-    from allsvm.analysis.scores import natural_order
-    from allsvm.cli import display
-    from allsvm.cli.model_facts import facts_of
-    from allsvm.cli.predictor import load_predictor
+    with importing():
+        from allsvm.analysis.scores import natural_order
+        from allsvm.cli import display
+        from allsvm.cli.model_facts import facts_of
+        from allsvm.cli.predictor import load_predictor
 
     predictor = load_predictor(model)
     schema, encoding, estimator = (
@@ -166,9 +170,10 @@ def export(
     ),
 ) -> None:
     """Write a saved model as ONNX, with its scaling and labels, to run without Python."""
-    from allsvm.cli import display
-    from allsvm.cli.model_facts import facts_of
-    from allsvm.modelfile.pipelines import parts_of
+    with importing():
+        from allsvm.cli import display
+        from allsvm.cli.model_facts import facts_of
+        from allsvm.modelfile.pipelines import parts_of
 
     options.check_output(output, model)
     loaded = allsvm.load(model)
