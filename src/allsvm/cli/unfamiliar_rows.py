@@ -47,21 +47,23 @@ class UnfamiliarRows:
 
     def _columns(self) -> Counter[str]:
         """Rows, by the file's column. Empty if a step, such as PCA, mixes the columns."""
-        parts, columns = self.model.parts, Counter[str]()
-        sources = None
-        if parts.steps:
+        steps, columns = self.model.parts.steps, Counter[str]()
+        positions = np.fromiter(self.out_of_range, np.int64)
+        if steps:
             from allsvm.modelfile.steps import sources_of
 
-            if (sources := sources_of(parts.steps)) is None:
+            if (sources := sources_of(steps)) is None:
                 return columns
-        for feature, count in self.out_of_range.items():
-            name = self._name(feature if sources is None else int(sources[feature]))
+            positions = sources[positions]
+        for name, count in zip(self._names(positions), self.out_of_range.values(), strict=True):
             columns[name] = max(columns[name], count)
         return columns
 
-    def _name(self, position: int) -> str:
-        """Of what stands at that position after the encoding."""
+    def _names(self, positions: np.ndarray) -> list[str]:
+        """Of what stands at those positions after the encoding."""
         encoding, schema = self.model.parts.encoding, self.model.schema
         if not schema.kinds:
-            return f"feature {position + schema.index_base}"
-        return shown(encoding.column_of(position) if encoding else schema.columns[position])
+            return [f"feature {at + schema.index_base}" for at in positions]
+        if encoding is None:
+            return [shown(schema.columns[at]) for at in positions]
+        return [shown(name) for name in encoding.columns_of(positions)]

@@ -51,13 +51,12 @@ class FeatureEncoding:
         groups = [self.numeric_columns, *self.categories.values(), *self.vocabularies.values()]
         return sum(map(len, groups)) if self.kinds else self.n_features_in
 
-    def column_of(self, feature: int) -> str:
-        """The table's column from which that feature comes."""
-        sizes = dict.fromkeys(self.numeric_columns, 1)
-        sizes |= {
-            name: len(values) for name, values in (self.categories | self.vocabularies).items()
-        }
-        return list(sizes)[np.searchsorted(np.cumsum(list(sizes.values())), feature, "right")]
+    def columns_of(self, features: np.ndarray) -> list[str]:
+        """The table's column from which each of these features comes."""
+        groups = self.categories | self.vocabularies
+        names = [*self.numeric_columns, *groups]
+        ends = np.cumsum([len(groups[name]) if name in groups else 1 for name in names])
+        return [names[at] for at in np.searchsorted(ends, features, "right")]
 
     def fit_table(self, table: RawTable, kinds: Mapping[str, str]) -> FeatureMatrix:
         """Learn from the columns that `kinds` names, and return these rows' features."""
