@@ -72,8 +72,9 @@ def warn_unless_converged(trained: Trained, stacklevel: int = 3) -> None:
         settings = trained.request.settings
         remedy = 'Use precision="auto"' if settings.precision == "float32" else "Raise tol"
         warnings.warn(
-            f"The fit stopped at a violation of {trained.certificate.violation:.2g} with "
-            f"tol={settings.tol:g}, as {_ADVICE[trained.solved.stopped_by].format(remedy)}.",
+            "The fit stopped before it was finished (its worst row is off by "
+            f"{trained.certificate.violation:.2g}, where tol={settings.tol:g} is allowed), as "
+            f"{_ADVICE[trained.solved.stopped_by].format(remedy)}.",
             ConvergenceWarning,
             stacklevel=stacklevel,
         )
