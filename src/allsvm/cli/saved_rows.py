@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from allsvm.cli import from_options
+from allsvm.cli.dialect import dialect_of
 from allsvm.cli.options import FileOptions, LabelOptions
 from allsvm.data.readers.batches import read_batches
 from allsvm.data.readers.labels import spelled_as_known
@@ -29,9 +30,7 @@ def labelled_rows(
 
 
 def all_rows(saved: Any, path: str, reading: FileOptions) -> Any:
-    parts = [
-        batch.X for batch in read_batches(path, saved.schema, from_options.dialect_of(reading))
-    ]
+    parts = [batch.X for batch in read_batches(path, saved.schema, dialect_of(reading))]
     if sparse.issparse(parts[0]):
         return sparse.vstack(parts, format="csr")
     return saved.named(pd.concat(parts) if hasattr(parts[0], "iloc") else np.concatenate(parts))
