@@ -84,7 +84,8 @@ def add_own(
     table: Constraints, y: int, j: int, rows: Rows, i: int, weights: ndarray, amount: float
 ) -> None:
     for p in range(table.outputs.shape[2]):
-        add_row(rows, i, weights, table.outputs[y, j, p], amount * table.values[y, j, p])
+        t = table.outputs[y, j, p]
+        add_row(rows, i, weights, t, amount * table.values[y, j, p] * table.metric[t])
 
 
 @compiled

@@ -34,6 +34,7 @@ class Pairs(NamedTuple):
     lines: ndarray  # (pairs, 2), where each side is in `alpha`
     targets: ndarray  # (2, rows), by side
     costs: ndarray  # (rows,)
+    prices: ndarray  # (pairs, 2), what multiplies the costs of each side
     alpha: ndarray  # (classes − 1 or sides, rows)
     outputs: ndarray  # (rows,), the last pair's without an intercept, or empty
     levels: ndarray  # (pairs, 2), each side's intercept
@@ -91,8 +92,8 @@ def _take_start(pairs: Pairs, number: int, scratch: Scratch) -> None:
         for k in range(side * counts[MIDDLE], counts[MIDDLE + side]):
             row, whole.upper[k], whole.beta[k], target = scratch.rows[k], 0.0, 0.0, 0.0
             if row != NO_ROW:
-                whole.upper[k], target = pairs.costs[row], pairs.targets[side, row]
-                whole.beta[k] = min(alpha[row], pairs.costs[row])
+                whole.upper[k] = pairs.costs[row] * pairs.prices[number, side]
+                whole.beta[k], target = min(alpha[row], whole.upper[k]), pairs.targets[side, row]
             whole.lower[k] = scratch.applied[k] = scratch.squares[k] = 0
             scratch.targets[k] = scratch.residuals[k] = target
             of_side += whole.beta[k]

@@ -47,6 +47,7 @@ class PairPrograms:
                 lines,
                 targets,
                 costs,
+                np.ones(classes.shape),
                 np.zeros((n_lines, len(labels))),
                 np.empty(len(labels) if len(classes) == 1 and plan.pool.whole is not None else 0),
                 np.zeros(classes.shape),
