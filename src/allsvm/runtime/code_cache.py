@@ -96,7 +96,9 @@ class CodeCache(NullCache):
         if not self.name.startswith("allsvm.") or result.library.has_dynamic_globals:
             return  # The seal would not cover its source, or it holds addresses of this process.
         name = self._file_name(signature)
-        content = dumps((self.name, signature, result._replace(type_annotation="")._reduce()))
+        # The last part is the callees' Python globals, which are never read, and slow to import.
+        *parts, _ = result._replace(type_annotation="")._reduce()
+        content = dumps((self.name, signature, (*parts, ())))
         for folder in folders():
             # The code is in memory, and a full or read-only disk only costs the next run.
             with suppress(OSError):
