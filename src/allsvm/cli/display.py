@@ -76,9 +76,8 @@ def show_model(summary: dict[str, Any]) -> None:
     machine, kernel, classes = summary["machine"], summary["kernel"], summary.get("classes", ())
     parts = [explained(f"{machine} machine", machine_meaning(machine, len(classes)))]
     parts.append(explained(f"{kernel} kernel", KERNEL_WORDS.get(kernel)))
-    parts += ["squared hinge loss (large errors count more)"] * (
-        summary.get("loss") == "squared_hinge"
-    )
+    if summary.get("loss") == "squared_hinge":
+        parts.append("squared hinge loss (large errors count more)")
     parts += ["class weights"] * bool(summary.get("class_weight"))
     parts += ["probabilities"] * bool(summary.get("probability"))
     made = _SCALINGS[summary["scale"]]
@@ -126,11 +125,12 @@ def _support(summary: dict[str, Any]) -> str:
 def show_certificate(summary: dict[str, Any]) -> None:
     if (proof := summary["certificate"]) is None:
         return
-    text = "converged" if proof["converged"] else "NOT converged, as it stopped early"
+    text = "converged" if proof["converged"] else "NOT converged"
     if math.isfinite(proof["dual"]) and math.isfinite(proof["primal"]):
         # Rounded up, so that it stays a bound.
         gap = Context(2, ROUND_CEILING).create_decimal(max(100 * proof["gap"], 1e-4))
-        text += f": proven within {gap.normalize():f}% of the best fit that these settings allow"
+        how_far = "proven within {:f}% of" if proof["converged"] else "it may be {:f}% short of"
+        text += f": {how_far.format(gap.normalize())} the best fit that these settings allow"
     terminal.field("Training", text + ", for the approximate kernel" * proof["approximate"])
 
 

@@ -1,7 +1,6 @@
 """Whether another machine is clearly better than an SVC's own, by a short trial on its rows."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -62,9 +61,12 @@ def try_rival(
         fits = (train(each.for_fold(fold.targets)) for each in requests)
         answers.append([judge.answers(fit, fold.test, groups) for fit in fits])
         tested.append(fold.test)
-        trial = _compared(judge, np.concatenate(tested), np.concatenate(answers, axis=1), units)
-        is_ahead = trial.rival_score - trial.own_score > _LEAST_LEAD * judge.least_price
-        if trial.rival_is_clearly_better or not is_ahead:
+        rows, both = np.concatenate(tested), np.concatenate(answers, axis=1)
+        own, rivals = (judge.score(each, rows) for each in both)
+        is_ahead = rivals - own > _LEAST_LEAD * judge.least_price
+        is_clear = is_ahead and rivals - own > _reach_of_luck(judge, both, rows, units)
+        trial = MachineTrial(own, rivals, len(rows), judge.is_weighted, is_clear)
+        if is_clear or not is_ahead:
             break
     return trial
 
@@ -79,29 +81,15 @@ def _two_parts(request: Request, groups: Any, copies: np.ndarray | None) -> list
     return folds_of(request, [(kept[np.isin(kept, both)], test) for kept, test in splits[:2]])
 
 
-def _compared(
-    judge: Judge, rows: np.ndarray, answers: np.ndarray, units: np.ndarray
-) -> MachineTrial:
-    """`answers` has shape (the two machines, rows, ...)."""
+def _reach_of_luck(judge: Judge, both: np.ndarray, rows: np.ndarray, units: np.ndarray) -> float:
+    """How far chance may raise the lead of one machine's answers over the other's.
 
-    def gain(chosen: np.ndarray) -> float:
-        own, rival = (judge.score(each[chosen], rows[chosen]) for each in answers)
-        return rival - own
-
-    own, rival = (judge.score(each, rows) for each in answers)
-    lead = rival - own
-    is_clear = lead > _LEAST_LEAD * judge.least_price and lead > _reach_of_luck(gain, units[rows])
-    return MachineTrial(own, rival, len(rows), judge.is_weighted, is_clear)
-
-
-def _reach_of_luck(statistic: Callable[[np.ndarray], float], units: np.ndarray) -> float:
-    """How far chance may raise a statistic of some rows, by leaving out blocks of whole units.
-
-    The jackknife serves any score, and allows for the rows of a group erring together.
+    The jackknife serves any score. It leaves out whole units, whose rows err together.
     """
-    blocks = np.unique(units, return_inverse=True)[1] % _BLOCKS
+    blocks = np.unique(units[rows], return_inverse=True)[1] % _BLOCKS
     if (n_blocks := int(blocks.max()) + 1) < 2:
         return np.inf
-    without_each = [statistic(blocks != block) for block in range(n_blocks)]
-    error = np.sqrt((n_blocks - 1) * np.var(without_each))
+    without_each = (blocks != block for block in range(n_blocks))
+    scores = [[judge.score(each[kept], rows[kept]) for each in both] for kept in without_each]
+    error = np.sqrt((n_blocks - 1) * np.var(np.diff(scores)))
     return float(stats.t.ppf(_CONFIDENCE, n_blocks - 1) * error)
