@@ -9,10 +9,11 @@ WHEEL = dist/allsvm-*.whl
 demo: .venv/installed
 	$(BIN)/allsvm train examples/vehicle.csv -c 100 -g 0.03 -o vehicle.allsvm
 
-# With time enough to compile for every level of processor.
+# With the newest Numba, and time enough to compile for every level of processor.
 wheel: | $(BIN)/python
 	rm -f $(WHEEL)
-	ALLSVM_BUILD_SECONDS=1800 $(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
+	$(PYTHON) -m venv --clear .venv/empty
+	ALLSVM_BUILD_SECONDS=1800 .venv/empty/bin/pip wheel --quiet --no-deps --wheel-dir dist .
 
 test: .venv/installed-for-tests
 	$(BIN)/python -m pytest -q -n 2

@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
-from multiprocessing import get_context
+from multiprocessing import get_context, parent_process
 from pathlib import Path
+from threading import Thread
 
 from allsvm.errors import InputError
 from allsvm.runtime.code_cache import IN_PACKAGE, CodeCache, read_sealed
@@ -20,11 +21,19 @@ _BYTES_A_PROCESS = 2**30
 
 def _pool() -> ProcessPoolExecutor:
     count = min(thread_count(-1), max(map(len, ROUNDS)), memory().free // _BYTES_A_PROCESS)
-    return ProcessPoolExecutor(max(1, count), get_context("spawn"), _keep_quiet)
+    return ProcessPoolExecutor(max(1, count), get_context("spawn"), _start_worker)
 
 
-def _keep_quiet() -> None:
+def _start_worker() -> None:
     CompileNotice.said = True
+    Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A build that runs out of time kills only the process that it started."""
+    if parent := parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def warm_up() -> None:
