@@ -5,11 +5,13 @@ for itself and again in every caller above it. Here only an *entry*, a function 
 becomes machine code. Other users of Numba in the process are left as they were.
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from numba.core import codegen, compiler
+from numba.core import codegen, compiler, datamodel
+from numba.core.datamodel.models import PrimitiveModel
 from numba.core.registry import cpu_target
+from numba.core.types.containers import BaseNamedTuple
 
 from allsvm.runtime.processor import PROCESSOR
 
@@ -57,9 +59,24 @@ class _Codegen(codegen.JITCPUCodegen):
         return PROCESSOR.features
 
 
+class _Models:
+    """Numba's data models, but that a named tuple is passed whole.
+
+    Taking one apart at each call, into some nine fields for each array, slows compiling by a tenth.
+    """
+
+    def lookup(self, kind: Any) -> Any:
+        model = datamodel.default_manager.lookup(kind)
+        if isinstance(kind, BaseNamedTuple):
+            return PrimitiveModel(datamodel.default_manager, kind, model.get_value_type())
+        return model
+
+
 @cache
 def target() -> Any:
-    return cpu_target.target_context.subtarget(_internal_codegen=_Codegen("allsvm"))
+    context = cpu_target.target_context.subtarget(_internal_codegen=_Codegen("allsvm"))
+    context.get_arg_packer = partial(datamodel.ArgPacker, _Models())
+    return context
 
 
 class Compiler(compiler.Compiler):
