@@ -14,8 +14,8 @@ from allsvm.solvers.newton.methods import NewtonMethods, price_of_newton
 from allsvm.solvers.subproblem import Subproblem
 
 # The share of the violation that is left in a block with only some of the free multipliers, as
-# later blocks would undo finer work, and in one with all of them.
-_ROUGHLY, _CLOSELY = 0.2, 0.04
+# later blocks would undo finer work, and in one with all of them. Acceleration undoes still more.
+_ROUGHLY, _CLOSELY, _WHEN_ACCELERATED = 0.2, 0.04, 0.3
 # A rough solve also goes this much too far, as later blocks mostly push the same way.
 _OVERSHOOT = 1.2
 # Steps get this share of the price of Newton's method before it takes over, and less once it has.
@@ -40,23 +40,28 @@ class GramBlockSolver:
     def negative_curvature(self) -> bool:
         return self._has_negative_diagonal or self._newton.negative_curvature
 
-    def solve(self, block: Block, target: float, has_all_free: bool) -> Subproblem:
+    def solve(
+        self, block: Block, target: float, has_all_free: bool, share: float | None = None
+    ) -> Subproblem:
         """It moves the state's intercept, and keeps Σβ current in the `Penalty`.
 
         `target` is the whole fit's. `has_all_free`: no free multiplier is outside the block.
+        Otherwise an `Acceleration` may give the `share` of the kernel that steps are to see.
         """
         if not len(block.rows) == len(self._to_centre) == len(self.penalty.problem.labels):
             self._to_centre, self._pace = np.zeros(len(block.rows)), self._pace._replace(own=0.0)
         sub = Subproblem.of(self.penalty, block, self.backend.gram(block.rows), self._to_centre)
+        roughly, overshoot = _ROUGHLY, self._overshoot
+        if share is not None:
+            roughly, overshoot = _WHEN_ACCELERATED, 1.0
+            np.multiply(sub.gram, share, out=sub.gram)
         if self._lines.dtype != sub.gram.dtype or len(self._lines) < sub.gram.size:
             [self._lines] = aligned(sub.gram.dtype, sub.gram.size)
         if sub.is_whole or has_all_free or self._steps_crawl:
             self._solve_closely(sub, target, sub.is_whole or has_all_free)
         else:
             budget = min(_PATIENCE * price_of_newton(sub, len(sub.alpha)), WORK_BETWEEN_CHECKS)
-            left, goal, _ = self._take_steps(
-                sub, _ROUGHLY, target / 2, budget, self._overshoot, 0.0
-            )
+            left, goal, _ = self._take_steps(sub, roughly, target / 2, budget, overshoot, 0.0)
             self._steps_crawl = left > goal
         self._look_at_diagonal(sub)
         return sub
@@ -123,7 +128,7 @@ class GramBlockSolver:
             bool(problem.fit_intercept),
             penalty.unit,
             penalty.mean_cost,
-            penalty.least_rho,
+            penalty.floor,
             max(problem.program.sensitivity, 2.0),
         )
         pace = self._pace._replace(rho=penalty.rho)

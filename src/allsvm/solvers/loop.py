@@ -10,10 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from allsvm.backends.base import Backend
+from allsvm.backends.base import Backend, Block
 from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change, State
 from allsvm.runtime.deadline import abandoned_once, check_time
+from allsvm.solvers.acceleration import Acceleration
 from allsvm.solvers.ascent import check_separable, with_finite_costs
 from allsvm.solvers.block import GramBlockSolver
 from allsvm.solvers.certificate.audit import Audit
@@ -26,6 +27,9 @@ from allsvm.solvers.progress import Reporter, StallWatch
 from allsvm.solvers.scores import AuditedScores
 from allsvm.solvers.settings import Settings
 from allsvm.solvers.working_set import WorkingSet
+
+# Acceleration takes some passes to gather speed, which pays only so many times above the target.
+_FAR_FROM_TARGET = 4
 
 
 class DualAscent:
@@ -64,24 +68,32 @@ class DualAscent:
                 break  # No room need be left for balancing.
             if stopped_by := self.settings.limit_reached(self.rounds) or self._unstall(watch):
                 return stopped_by
-            block, imbalance = self.block, self.penalty.violation()
-            with abandoned_once(self._may_give_up_round):
-                solved = self.solver.solve(block, target, self.working_set.holds_all_free(block))
-                self.working_set.follow(block, solved)
-                change = self.state.update(self.problem, block.rows, solved.alpha)
-                self.working_set.grow(len(change.rows))
-                self.rounds += 1
-                self._apply_and_choose(change)
-            self.penalty.adapt(imbalance, self.block.violation, target)
-            self._end_round(change)
+            if watch.is_slow and self._can_accelerate(target):
+                self._accelerated_rounds(target)
+            else:
+                self._round(self.block, target)
         return None
+
+    def _round(self, block: Block, target: float, share: float | None = None) -> Change:
+        """`share` is that of an `Acceleration`."""
+        imbalance, has_all_free = self.penalty.violation(), self.working_set.holds_all_free(block)
+        with abandoned_once(self._may_give_up_round):
+            solved = self.solver.solve(block, target, has_all_free, share)
+            self.working_set.follow(block, solved)
+            change = self.state.update(self.problem, block.rows, solved.alpha)
+            self.working_set.grow(len(change.rows))
+            self.rounds += 1
+            self._apply_and_choose(change, everywhere=share is not None)
+        self.penalty.adapt(imbalance, self.block.violation, target)
+        self._end_round(change)
+        return change
 
     def __init__(
         self, problem: Problem, backend: Backend, settings: Settings, start: State | None
     ) -> None:
         self.backend, self.settings, self.rounds = backend, settings, 0
         self.best, self._keeps_best = BestModel(problem), settings.has_limit
-        self._is_hard = problem.has_hard_margin
+        self._is_hard, self._accelerates_under = problem.has_hard_margin, np.inf
         with abandoned_once(settings.is_overdue):
             check_time()
             self.precision = Precision(problem, backend, settings)
@@ -101,6 +113,28 @@ class DualAscent:
         self.penalty.learn_unit(self.block.violation)
         if start is not None and self._keeps_best:
             self.best.offer(self.scores.evidence(self.state))
+
+    def _can_accelerate(self, target: float) -> bool:
+        is_far = _FAR_FROM_TARGET * target < self.block.violation < self._accelerates_under
+        is_local = not (self.backend.is_remote or self.working_set.holds_all_free(self.block))
+        return is_far and is_local and self.working_set.is_crowded()
+
+    def _accelerated_rounds(self, target: float) -> None:
+        """Until the lagging scores meet `target`, or swing. Plain rounds then settle the others."""
+        self._apply_and_choose(None, everywhere=True)
+        block, dtype, watch = self.block, self.precision.dtype, StallWatch(self.rounds)
+        # If they do no good, they are not tried again from the same place.
+        self._accelerates_under = block.violation / 2
+        acceleration = Acceleration(self.problem, self.state.alpha, self.backend)
+        while block.violation > target and not self.working_set.holds_all_free(block):
+            change = self._round(block, target, acceleration.share)
+            n_blocks = self.working_set.blocks_of_free_rows()
+            watch.note(block.violation, self.rounds, n_blocks)
+            is_cut_short = self.settings.limit_reached(self.rounds) or self.precision.dtype != dtype
+            if is_cut_short or watch.swings:
+                return
+            request = self.working_set.request(self.state.intercept, everywhere=True)
+            block = acceleration.step(change, request, n_blocks)
 
     def _violation(self) -> float:
         return max(self.block.violation, self.penalty.violation())

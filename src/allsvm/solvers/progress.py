@@ -15,16 +15,21 @@ _PASSES_TO_SWING, _PASSES_IN_FLOAT32, _PASSES_TO_STALL = 2, 20, 100
 
 
 class StallWatch:
-    """Progress is a violation a tenth below the lowest so far."""
+    """Progress is a violation a tenth below the lowest so far. It is slow if no pass halves it."""
 
     def __init__(self, rounds: int) -> None:
         self._lowest, self._lowest_at = np.inf, rounds
-        self.swings = self.doubts_float32 = self.has_stalled = False
+        self._halved, self._halved_at = np.inf, rounds
+        self.is_slow = self.swings = self.doubts_float32 = self.has_stalled = False
         self._swung_at = rounds
 
     def note(self, violation: float, rounds: int, rounds_a_pass: float) -> None:
         if violation < 0.9 * self._lowest:
             self._lowest, self._lowest_at = violation, rounds
+        # In the first pass it may well rise, as rows that no block has seen are pushed about.
+        if violation < self._halved / 2 or rounds <= rounds_a_pass:
+            self._halved, self._halved_at = violation, rounds
+        self.is_slow = rounds - self._halved_at > rounds_a_pass
         passes = (rounds - self._lowest_at) / rounds_a_pass
         self.swings = rounds - max(self._lowest_at, self._swung_at) > max(
             8, _PASSES_TO_SWING * rounds_a_pass

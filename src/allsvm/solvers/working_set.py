@@ -34,6 +34,14 @@ class WorkingSet:
         """They may be few. Also, a backend gives another number of rows if no others matter."""
         return len(block.rows) != self.size or self._has_few_free()
 
+    def blocks_of_free_rows(self) -> float:
+        """How many the rows with a free multiplier would fill."""
+        return max(1.0, np.count_nonzero(self._free_by_row) / self.size)
+
+    def is_crowded(self) -> bool:
+        """Whether free multipliers outnumber the rows, and fill several blocks."""
+        return self._free_by_row.sum() > len(self._free_by_row) and self.blocks_of_free_rows() >= 2
+
     def _has_few_free(self) -> bool:
         return self._free_by_row.sum() < _FEW_FREE
 

@@ -23,6 +23,8 @@ VIOLATION_PER_PULL = 2.0
 _OF_DISTANCE, _OF_CENTRING, _OF_BOUND = 0.05, 0.1, 0.01
 # Where Σβ stays put, ρ rises until that counts as this share of a margin.
 _FORCEFUL = 0.1
+# Rows that violate by so many margins while Σβ doubles show that the intercept is running away.
+_RUNAWAY = 8.0
 
 
 class Penalty:
@@ -42,7 +44,16 @@ class Penalty:
         self.rho = self.mean_kernel = self.least_rho = self._first_rho = 0.0
         self.unit = 1.0
         self.mean_cost = float(problem.row_costs.sum()) / np.count_nonzero(problem.row_costs)
-        self.intercept_roams = False
+        self.intercept_roams = self._runs_away = False
+
+    @property
+    def floor(self) -> float:
+        """That of the next block's ρ.
+
+        Centring moves the intercept by −k(c, c) Σβ. Unless ρ outweighs that, a block from one tight
+        cluster sends it the wrong way for all far rows, which then make the next block.
+        """
+        return max(self.least_rho, self.mean_kernel * self._runs_away)
 
     def learn_unit(self, violation: float) -> None:
         """`violation` is the first. Without offsets or a balance, margins are about 1."""
@@ -85,6 +96,8 @@ class Penalty:
     def adapt(self, before: float, of_rows: float, target: float) -> None:
         """After a round. `before` is its `violation` before that, and `of_rows` the rows' now."""
         now = self.violation()
+        self._runs_away &= of_rows > self.unit
+        self._runs_away |= of_rows > _RUNAWAY * self.unit and now > 2 * before
         if now > max(target, 2 * of_rows) and abs(now - before) < 0.01 * now:
             # No multiplier takes up Σβ, so the intercept has further to go than ρ takes it.
             self._raise_until(min(10 * now, _FORCEFUL * self.unit))
