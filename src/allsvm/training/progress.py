@@ -44,7 +44,7 @@ def progress_bar(tol: float) -> Iterator[Callable[[Round], None]]:
         share = math.log(max(now.violation, tol)) / math.log(min(tol, 0.5))
         done = max(done, (now.part + min(max(share, 0.0), 1.0)) / now.n_parts)
         place = f"part {now.part + 1}/{now.n_parts}" if now.n_parts > 1 else f"round {now.number}"
-        text = f"{place}  gap {now.gap:.1e}  violation {now.violation:.1e}"
+        text = f"{place}  gap to the best fit {max(now.gap, 0):.2%}"
         bar.update(task, completed=done, description=text)
 
     with bar:
