@@ -10,6 +10,7 @@ from sklearn.base import clone
 import allsvm
 
 JOINT_MACHINES = ["unified", "guermeur", "crammer-singer", "lee-lin-wahba", "ovr", "ecoc"]
+JOINT_MACHINES += ["ats", "atm", "adm", "mmr", "reinforced", "ordinal"]
 
 
 def weighted_rows(n_rows=1700):

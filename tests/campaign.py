@@ -25,7 +25,7 @@ from pathlib import Path
 
 import numpy as np
 import svm_optimality
-from optimality import Verdict, gram_of, judged
+from optimality import OF_THE_WORST, Verdict, gram_of, judged
 from scipy import sparse
 
 import allsvm
@@ -33,6 +33,7 @@ from allsvm import svm
 
 WRONG = ("false", "crashed", "overran")
 JOINT = ["unified"] * 3 + ["weston-watkins", "crammer-singer", "lee-lin-wahba", "ovr", "ecoc"]
+JOINT += ["ats", "atm", "adm", "mmr", "reinforced", "ordinal"]
 OTHERS = ["ovo", "ovo", "k-svcr", "k-rlp", "m-rlp"]
 KERNELS = ["rbf"] * 4 + ["linear"] * 3 + ["poly", "laplacian", "precomputed"]
 BACKENDS = ["cpu"] * 6 + ["torch", "dask"]
@@ -132,7 +133,14 @@ def draw(seed, seconds=4.0, most_rows=4000):
     weights = pick([None, None, random.choice([0, 0.1, 1, 7.0], n_rows)])
     if weights is not None:
         weights[:K] = 1
-    return Draw(X, y, weights, settings, habit, pick([True, False, False]))
+    reloads = pick([True, False, False])
+    if machine not in OF_THE_WORST and not machine.endswith("rlp") and random.random() < 0.2:
+        settings["loss"] = "squared_hinge"
+    if machine not in ("mmr", "ecoc", "ordinal") and random.random() < 0.25:
+        costs = random.choice([0, 0.1, 1, 1, 5.0], (K, K)) * (1 - np.eye(K))
+        costs[0, 1] = 2.0
+        settings["costs"] = costs.tolist()
+    return Draw(X, y, weights, settings, habit, reloads)
 
 
 def draw_of_svm(seed, **limits):

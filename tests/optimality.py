@@ -10,7 +10,9 @@ from sklearn.metrics.pairwise import chi2_kernel
 from allsvm.machines import OutputCodes
 
 UNIFIED = {"unified": (1.0, 1.0), "weston-watkins": (0.5, 2.0)}  # A and D
-JOINT = (*UNIFIED, "crammer-singer", "lee-lin-wahba", "m-rlp")
+SUM_TO_ZERO = ("lee-lin-wahba", "ats", "atm", "adm", "mmr", "reinforced")
+JOINT = (*UNIFIED, *SUM_TO_ZERO, "crammer-singer", "m-rlp")
+OF_THE_WORST = ("crammer-singer", "atm", "adm")
 
 
 class Verdict(NamedTuple):
@@ -58,7 +60,7 @@ def judged(model, X, y, weights=None):
         doubt = 1e-15 * np.einsum("ta,at->", abs(beta), abs(within) @ abs(beta.T))
         w = beta
     scores = {"float64": (exact + model.intercept_).astype(float)}
-    if machine != "ecoc" or K == 2:  # Its scores do not show its outputs.
+    if machine not in ("ecoc", "ordinal") or K == 2:  # Their scores do not show their outputs.
         model.decision_function_shape = "ovo" if machine in ("ovo", "k-svcr") else "ovr"
         scores["decision_function"] = model.decision_function(X).reshape(len(y), -1).astype(float)
 
@@ -67,18 +69,26 @@ def judged(model, X, y, weights=None):
     costs, every = model.C * weights * by_class[y], np.zeros((len(y), len(beta)))
     every[model.support_] = beta.T
     halves = np.array([[-0.5, 0.5]]) if K == 2 and machine in JOINT else np.eye(len(beta))
+    rival = (1 - np.eye(K) if model.costs is None else np.array(model.costs))[y]
+    is_max, is_squared = machine in OF_THE_WORST, model.loss == "squared_hinge"
+    # Where the own class has a constraint beside every rival's, β does not tell the multipliers.
+    are_hidden = machine in ("ats", "atm", "reinforced")
     for scored_by, f in scores.items():
         if machine.endswith("rlp"):
-            objective = abs(w).sum() + _robust_loss(machine, f @ halves, y, costs, weights)
+            objective = abs(w).sum() + _robust_loss(machine, f @ halves, y, costs, weights, rival)
             yield Verdict(scored_by, objective, 1e-7 * costs.sum(), 0.0, 0.0)
             continue
         A, D = UNIFIED.get(machine, (0.5, 1.0))
-        short, alpha, counts = _constraints(machine, f @ halves / D, every @ halves / D, y)
+        short, alpha, counts = _constraints(machine, f @ halves / D, every @ halves / D, y, rival)
         losses, caps = counts * short.clip(0), counts * costs[:, None] / (2 * A * D)
-        is_max = machine == "crammer-singer"
+        if is_squared:  # The multipliers have no bounds, and make up for what is short.
+            losses, made_up = D * losses * short, _over(alpha, 2 * D * caps)
+            short, caps = short - made_up, np.where(caps > 0, np.inf, 0)
+        elif is_max:
+            short, alpha, caps = counts * short, _over(alpha, counts), (counts > 0) * costs[:, None]
         loss = losses.max(axis=1) if is_max else losses.sum(axis=1)
         objective = A * norms @ (halves * halves).sum(axis=1) + D * costs @ loss
-        if model.n_components and model.kernel != "linear":  # Its multipliers are not public.
+        if are_hidden or model.n_components and model.kernel != "linear":  # Nor does a landmark's.
             yield Verdict(scored_by, objective, doubt, 0.0, 0.0)
             continue
         used = alpha.sum(axis=1, keepdims=True) if is_max else alpha
@@ -90,31 +100,49 @@ def judged(model, X, y, weights=None):
         yield Verdict(scored_by, objective, doubt, violation, imbalance)
 
 
-def _constraints(machine, f, beta, y):
-    """For each row and constraint: how far it is short, its multiplier, and whether it counts."""
+def _over(values, divisors):
+    return np.divide(values, divisors, out=np.zeros(values.shape), where=divisors > 0)
+
+
+def _constraints(machine, f, beta, y, rival):
+    """For each row and constraint: how far it is short, its multiplier, and how much it counts.
+
+    `rival` is what each class costs each row.
+    """
     K = y.max() + 1
     own = np.eye(K, dtype=bool)[y]
-    if machine == "lee-lin-wahba":
-        return f + 1 / (K - 1), (beta[own][:, None] - beta) * ~own, ~own
+    if machine in ("lee-lin-wahba", "adm"):
+        return f + (1 if machine == "adm" else 1 / (K - 1)), beta[own][:, None] - beta, rival
+    if machine == "mmr":
+        return 1 - f, beta * own * K / (K - 1), own
+    if machine == "reinforced":
+        return np.where(own, K - 1 - f, 1 + f), beta, (own + rival) / 2
+    if machine in ("ats", "atm"):
+        return np.where(own, 1 - f, 1 + f), beta, own + rival
     if machine in JOINT:
-        return 1 + f - f[own][:, None], -beta * ~own, ~own
-    if K == 2 or machine in ("ovr", "k-rlp"):
-        signs = (2.0 * own - 1)[:, int(K == 2) :]
+        return 1 + f - f[own][:, None], -beta * ~own, rival
+    if K == 2:
+        signs, prices = (2.0 * own - 1)[:, 1:], rival.sum(axis=1, keepdims=True)
+    elif machine in ("ovr", "k-rlp"):
+        signs, prices = 2.0 * own - 1, own + rival
     elif machine == "ecoc":
-        signs = OutputCodes().matrix(K)[y]
+        signs, prices = OutputCodes().matrix(K)[y], 1.0
+    elif machine == "ordinal":
+        signs, prices = np.where(y[:, None] > np.arange(K - 1), 1, -1), 1.0
     else:
         first, second = np.triu_indices(K, 1)
         signs = 1.0 * own[:, first] - own[:, second]
-    short, alpha, counts = 1 - signs * f, signs * beta, signs != 0
+        prices = rival[:, first] + rival[:, second]
+    short, alpha, counts, rest = 1 - signs * f, signs * beta, prices * (signs != 0), signs == 0
     if machine != "k-svcr":
         return short, alpha, counts
     # The other classes stay in a tube, which has two sides.
-    tube = [(side * f - 0.25, (-side * beta).clip(0) * ~counts, ~counts) for side in (1, -1)]
+    tube = [(side * f - 0.25, (-side * beta).clip(0) * rest, rest) for side in (1, -1)]
     return tuple(map(np.hstack, zip((short, alpha, counts), *tube, strict=True)))
 
 
-def _robust_loss(machine, f, y, costs, weights):
-    short, _, counts = _constraints(machine, f, f, y)
+def _robust_loss(machine, f, y, costs, weights, rival):
+    short, _, counts = _constraints(machine, f, f, y, rival)
     shares = np.bincount(y, weights) / weights.sum()
     if machine == "m-rlp":
         factors = 1 / (len(shares) * shares[y, None])

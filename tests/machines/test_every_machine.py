@@ -27,7 +27,10 @@ DISTINCT = [name for name in NAMES if not isinstance(resolve(name), Unified)] + 
 @pytest.mark.parametrize("machine", DISTINCT)
 def test_scikit_learns_checks_pass(machine):
     results = check_estimator(SVC(machine=machine, tol=1e-10), on_fail=None)
-    assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
+    failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
+    if machine == "ordinal":  # That check's labels are words with no order.
+        assert "needs the order" in str(failed.pop("check_classifiers_classes"))
+    assert failed == {}
 
 
 @pytest.mark.parametrize("machine", DISTINCT)

@@ -48,7 +48,8 @@ def test_the_hard_margin_reaches_the_optimum_of_its_primal(name, intercept):
     np.testing.assert_allclose(outputs_of(model, X) - model.intercept_, outputs, atol=2e-4)
     # Lee–Lin–Wahba's lead is a sum over the rivals, each of which may be `tol` short.
     allowance = 2 * model.tol if name == "lee-lin-wahba" else 0.0
-    assert model.is_decided(X, threshold=1 - allowance).all()
+    # MMR asks nothing of the rivals, so its rows need not lead them.
+    assert name == "mmr" or model.is_decided(X, threshold=1 - allowance).all()
     assert not model.is_decided(X, threshold=1.01).all()
 
 

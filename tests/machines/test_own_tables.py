@@ -49,17 +49,18 @@ def loss_of(machine, dense, f, y, weights):
 def cases(draw):
     K, J, T = draw(st.integers(2, 4)), draw(st.integers(1, 4)), draw(st.integers(1, 5))
     random = np.random.default_rng(draw(st.integers(0, 10_000)))
-    kind = draw(st.sampled_from(["signs", "real", "shared", "constant", "centred"]))
+    kind = draw(st.sampled_from(["signs", "real", "shared", "centred signs", "centred"]))
     codes = random.choice([-1.0, 0, 0, 1], (K, J, T))
     if kind == "real":
         codes = random.normal(size=(K, J, T))
     elif kind == "shared":
         codes[:, :, 0] = random.normal(size=(K, 1))
     dense = codes
-    if kind in ("constant", "centred"):
-        outputs, constant = random.integers(0, T, (K, J, 1)), 1 / T if kind == "centred" else 0.4
-        codes = Codes(outputs, np.full((K, J, 1), -1.0), T, constant)
-        dense = constant - np.eye(T)[outputs[:, :, 0]]
+    if kind.startswith("centred"):
+        outputs = random.integers(0, T, (K, J, 1))
+        values = random.choice([-1.0] if kind == "centred" else [-1.0, 1.0, 0.4], (K, J, 1))
+        codes = Codes(outputs, values, T, centred=True)
+        dense = values * (np.eye(T)[outputs[:, :, 0]] - 1 / T)
     margin = random.choice([-0.5, 0, 0.5, 1, 1, 2], (K, J))
     cost = random.choice([0, 0.25, 1, 1, 3], (K, J))
     loss, penalty = draw(st.sampled_from(["sum", "max"])), draw(st.sampled_from(["l2", "l2", "l1"]))

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from allsvm.machines.decoders import Argmax, Decoder
-from allsvm.machines.table import Table
+from allsvm.machines.table import NO_RIVAL, Table
 
 MAX_CLASSES = 1_000
 
@@ -49,6 +49,13 @@ class Part:
     objective_scale: float = 1.0
     finds_its_margin: bool = False
 
+    def priced(self, costs: np.ndarray) -> "Part":
+        """A row of class y pays `costs[y, m]` times as much for its loss against rival m."""
+        table, classes = self.table, np.array(self.classes or range(len(costs)))
+        prices = costs[classes[:, None], classes[table.rivals]]
+        cost = table.cost * np.where(table.rivals == NO_RIVAL, 1.0, prices)
+        return replace(self, table=table.replaced(cost=cost))
+
 
 def pairs_of(n_classes: int) -> np.ndarray:
     """Each r < s, in order: shape (pairs, 2)."""
@@ -58,10 +65,14 @@ def pairs_of(n_classes: int) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class EveryPair(Sequence[Part]):
-    """One part of two classes on each pair r < s, in order. There may be half a million."""
+    """One part of two classes on each pair r < s, in order. There may be half a million.
+
+    `costs` are as in `Part.priced`, and not yet in `part`.
+    """
 
     part: Part
     n_classes: int
+    costs: np.ndarray | None = None
 
     @cached_property
     def classes(self) -> np.ndarray:
@@ -73,12 +84,13 @@ class EveryPair(Sequence[Part]):
     def __getitem__(self, number: Any) -> Any:
         if isinstance(number, slice):
             return [self[each] for each in range(len(self))[number]]
-        return replace(self.part, classes=tuple(self.classes[number].tolist()))
+        part = replace(self.part, classes=tuple(self.classes[number].tolist()))
+        return part if self.costs is None else part.priced(self.costs)
 
 
 def distinct(parts: Sequence[Part]) -> Sequence[Part]:
-    """Without those that differ from the first only in their classes, where that is known."""
-    return parts[:1] if isinstance(parts, EveryPair) else parts
+    """Without those that differ only in their classes and costs, where that is known."""
+    return [replace(parts.part, classes=(0, 1))] if isinstance(parts, EveryPair) else parts
 
 
 class Machine:

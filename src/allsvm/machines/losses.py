@@ -37,21 +37,16 @@ def with_squared_loss(parts: Sequence[Part], name: str) -> Sequence[Part]:
 
 
 def with_costs(parts: Sequence[Part], costs: np.ndarray, name: str) -> Sequence[Part]:
-    """A row of class y pays `costs[y, m]` times as much for its loss against rival m."""
+    """Each part `priced`."""
     if not all(_has_rivals(part.table) for part in distinct(parts)):
         raise ValueError(
             f"The machine {name} takes no costs, as it has no constraint or pair for each rival. "
             'Use another, such as "unified" or "ovo", or use class_weight.'
         )
-    return [_priced(part, costs) for part in parts]
+    if isinstance(parts, EveryPair):
+        return replace(parts, costs=costs)
+    return [part.priced(costs) for part in parts]
 
 
 def _has_rivals(table: Table) -> bool:
     return bool(table.cost[table.rivals != NO_RIVAL].any())
-
-
-def _priced(part: Part, costs: np.ndarray) -> Part:
-    table = part.table
-    classes = np.array(part.classes or range(len(costs)))
-    prices = np.where(table.rivals == NO_RIVAL, 1.0, costs[classes[:, None], classes[table.rivals]])
-    return replace(part, table=table.replaced(cost=table.cost * prices))

@@ -1,6 +1,6 @@
 """A table of constraints: all that a solver knows of a machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from inspect import signature
 from typing import Any, Literal, Self
 
@@ -22,7 +22,7 @@ class Codes:
     outputs: np.ndarray
     values: np.ndarray
     n_outputs: int
-    centred: bool = False
+    centred: bool = field(default=False, kw_only=True)
 
     @classmethod
     def from_dense(cls, codes: ArrayLike) -> Self:

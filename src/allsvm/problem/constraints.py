@@ -65,7 +65,8 @@ def add_beta(table: Constraints, y: int, alpha: ndarray, old: ndarray, beta: nda
         if alpha[j] != old[j]:
             total += alpha[j] - old[j]
             for p in range(table.outputs.shape[2]):
-                beta[table.outputs[y, j, p]] += (alpha[j] - old[j]) * table.values[y, j, p]
+                t = table.outputs[y, j, p]
+                beta[t] += (alpha[j] - old[j]) * table.values[y, j, p] * table.metric[t]
     for p in range(table.shared_outputs.shape[1]):
         t = table.shared_outputs[y, p]
         beta[t] += total * table.shared_values[y, p] * table.metric[t]

@@ -92,28 +92,29 @@ def free_moves(
 
 @compiled(allocates=True)
 def move_products(table: Constraints, labels: ndarray, moves: Moves, weights: ndarray) -> ndarray:
-    """Σ weight · code codeᵀ over the moves' codes, with their constant: (outputs, outputs)."""
+    """Σ weight · code codeᵀ over the moves' codes, centred if they are: (outputs, outputs)."""
     n_outputs = table.metric.size - (table.metric[-1] < 0)
     products, n_own = np.zeros((n_outputs, n_outputs)), table.outputs.shape[2]
     most = n_own + max(n_own, table.shared_outputs.shape[1])
     outputs, values = np.empty(most, np.int64), np.empty(most)
     for k in range(weights.size):
-        y, j, partner, count = labels[moves.rows[k]], moves.columns[k], moves.partners[k], n_own
+        y, j, partner, count = labels[moves.rows[k]], moves.columns[k], moves.partners[k], 0
         for p in range(n_own):
-            outputs[p], values[p] = table.outputs[y, j, p], table.values[y, j, p]
+            outputs[count], values[count] = table.outputs[y, j, p], table.values[y, j, p]
+            count += outputs[count] < n_outputs
         for p in range(0 if partner == NONE else n_own):  # Then the shared parts cancel.
             outputs[count], values[count] = (
                 table.outputs[y, partner, p],
                 -table.values[y, partner, p],
             )
-            count += 1
+            count += outputs[count] < n_outputs
         for p in range(table.shared_outputs.shape[1] if partner == NONE else 0):
             outputs[count], values[count] = table.shared_outputs[y, p], table.shared_values[y, p]
             count += outputs[count] < n_outputs
         for p in range(count):
             for q in range(count):
                 products[outputs[p], outputs[q]] += weights[k] * values[p] * values[q]
-    # The constant takes the mean off each code, and so off the lines and then the columns.
+    # Centring takes the mean off each code, and so off the lines and then the columns.
     for _ in range(2 if table.metric[-1] < 0 else 0):
         for r in range(n_outputs):
             mean = 0.0

@@ -81,6 +81,8 @@ class Problem:
         `alpha` is that of just these rows. An output that is an intercept alone gets zeros.
         """
         beta = beta_of(self.constraints, self.labels[rows], alpha)
+        if self.program.centred:  # Left apart, the outputs and their mean would be far larger.
+            beta -= beta[:, -1:].copy()
         beta[:, self.constraints.n_weighted :] = 0
         return beta
 

@@ -19,8 +19,8 @@ _DENSE_CODES_UP_TO = 50_000
 class Program:
     """A table, compiled.
 
-    Scores and β are held by *working output*. Those are the table's outputs and, where a constant
-    makes the codes sum to zero, one more that carries the constant, so that the codes stay sparse.
+    Scores and β are held by *working output*. Those are the table's outputs and, where the codes
+    are centred, one more that carries the mean that is taken off them, so that they stay sparse.
     `outputs_of` folds it back in. Under the "max" loss a cost is folded into its code and margin.
 
     sensitivity : how far a KKT violation can move when no score moves by more than 1
@@ -28,9 +28,7 @@ class Program:
 
     def __init__(self, table: Table) -> None:
         codes, is_max = table.codes, table.loss == "max"
-        self.centred = codes.centred and not is_max and (codes.values.sum(axis=2) == -1).all()
-        if codes.centred and not self.centred:
-            codes = Codes.from_dense(codes.dense())
+        self.centred = codes.centred
         factor = table.cost if is_max else np.ones_like(table.cost)
         self._codes = replace(codes, values=codes.values * factor[:, :, None])
         costs = (table.cost > 0).astype(float) if is_max else table.cost.copy()
@@ -69,7 +67,7 @@ class Program:
 
     @cached_property
     def code_matrix(self) -> Any:
-        """The codes less their constant: row y·J + j, then a row of zeros. Sparse when large."""
+        """The codes before any centring: row y·J + j, then a row of zeros. Sparse when large."""
         outputs, values = self._codes.outputs, self._codes.values
         K, J, P = outputs.shape
         places = (np.repeat(np.arange(K * J), P), outputs.ravel())
@@ -80,7 +78,7 @@ class Program:
         return matrix
 
     def code_products(self, codes: Any, weights: np.ndarray) -> np.ndarray:
-        """Σ weight · code codeᵀ over rows like those of `code_matrix`, with their constant."""
+        """Σ weight · code codeᵀ over rows like those of `code_matrix`, centred if they are."""
         products = (codes.T * weights) @ codes
         products = products.toarray() if sparse.issparse(products) else products
         return self.outputs_of(self.outputs_of(products).T)
@@ -98,20 +96,21 @@ def _constraints_of(
 ) -> Constraints:
     """Parts each code into what its class's codes share and what is its own."""
     outputs, values, n_outputs = codes.outputs, codes.values, codes.n_outputs
+    metric = np.ones(n_outputs)
+    if codes.centred:  # Two centred codes' product is less by that of their sums, over K.
+        metric = np.append(metric, -1 / n_outputs)
+        outputs = np.concatenate([np.full_like(outputs[:, :, :1], n_outputs), outputs], axis=2)
+        values = np.concatenate([-values.sum(axis=2, keepdims=True), values], axis=2)
     is_shared = ((outputs == outputs[:, :1]) & (values == values[:, :1])).all(axis=(0, 1))
     is_shared[-1] &= not is_shared.all()
     shared_outputs, shared_values = outputs[:, 0, is_shared], values[:, 0, is_shared]
     outputs, values = outputs[:, :, ~is_shared], values[:, :, ~is_shared]
-    metric = np.ones(n_outputs)
-    if codes.centred:
-        metric = np.append(metric, -1 / n_outputs)
-        shared_outputs = np.column_stack([shared_outputs, np.full(len(outputs), n_outputs)])
-        shared_values = np.column_stack([shared_values, np.ones(len(outputs))])
     coupling = (shared_values**2 * metric[shared_outputs]).sum(axis=1)
-    # Gershgorin's bound on the largest eigenvalue of the own parts' products.
-    cells = np.arange(len(outputs))[:, None, None] * n_outputs + outputs
-    load = np.bincount(cells.ravel(), np.abs(values).ravel())
-    diagonal = (np.abs(values) * load[cells]).sum(axis=2).max(axis=1)
+    # Gershgorin's bound on the largest eigenvalue of the own parts' products. Centring lowers it.
+    sizes = np.abs(values) * (outputs < n_outputs)
+    cells = np.arange(len(outputs))[:, None, None] * len(metric) + outputs
+    load = np.bincount(cells.ravel(), sizes.ravel())
+    diagonal = (sizes * load[cells]).sum(axis=2).max(axis=1)
     diagonal[diagonal == 0] = 1e-6  # Codes of zeros. Any upper bound will do.
     return Constraints(
         shared_outputs=np.ascontiguousarray(shared_outputs, np.uint32),
@@ -120,7 +119,7 @@ def _constraints_of(
         values=np.ascontiguousarray(values),
         margins=margins,
         costs=costs,
-        norms=coupling + (values**2).sum(axis=2).max(axis=1),
+        norms=coupling + (values**2 * metric[outputs]).sum(axis=2).max(axis=1),
         diagonal=diagonal,
         coupling=coupling,
         metric=metric,

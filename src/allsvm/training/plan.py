@@ -179,7 +179,9 @@ def _check_terms(request: Request, part: Part) -> None:
     if (table.intercept_only or table.balance.any()) and not request.fit_intercept:
         raise ValueError("A table with a balance or intercept_only needs fit_intercept=True.")
     if math.isinf(request.C):
-        raise ValueError("This machine needs a finite C.")
+        raise ValueError(
+            f"{'A squared loss' if table.squared else 'This machine'} needs a finite C."
+        )
 
 
 def _check_backend(plan: Plan) -> None:

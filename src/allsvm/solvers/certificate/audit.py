@@ -78,6 +78,8 @@ class LinearAudit(Audit):
         evidence.outputs[:] = self.backend.evaluate(model, np.arange(len(data.rows))) - intercept
         evidence.errors[:] = data.linear_errors(evidence.weights, self.scale.largest, workers)
         evidence.errors += of_norm
+        if self.problem.program.centred:  # The codes cannot see what rounding leaves of their mean.
+            evidence.errors += np.abs(evidence.outputs.mean(axis=1))
         evidence.precision, self._last = "float64", evidence
         return evidence.row_violations(self.problem, slice(None), self.dtype)
 

@@ -130,15 +130,19 @@ def take_step(
     The multiplier `following` may be the next to step.
     """
     i, n_own, total = active.rows[row.members[0]], uint64(table.outputs.shape[2]), 0.0
-    shift, work = rho / curvature - block.to_centre[i], PRICE_OF_A_STEP
+    shift, work, of_mean = rho / curvature - block.to_centre[i], PRICE_OF_A_STEP, 0.0
     for k in range(uint64(n)):
         v, step = row.members[k], row.new[k] - row.old[k]
         active.alpha[v] = row.new[k]
         total += step
-        # The shared terms come once, with the last member.
-        for q in range(uint64(len(active.cells)) if k + uint64(1) == uint64(n) else n_own):
+        # The shared terms come once, with the last member, and so does the mean of centred codes.
+        is_last = k + uint64(1) == uint64(n)
+        for q in range(uint64(len(active.cells)) if is_last else n_own):
             t = active.outputs[q, v]
-            amount = active.factors[q, v] * (step if q < n_own else total * table.metric[t])
+            amount = active.factors[q, v] * (step if q < n_own else total)
+            if table.metric[t] < 0:
+                of_mean += amount
+                amount = of_mean * table.metric[t] * is_last
             block.imbalance[t] += amount
             if t >= table.n_weighted:
                 block.intercept[t] += rho * amount

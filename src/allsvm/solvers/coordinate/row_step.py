@@ -50,10 +50,15 @@ def step_row(
     row_cost: float,
     kernel: float,
     softness: float,
+    squares: float,
     row: RowScratch,
     n: int,
 ) -> None:
-    """Set `row.new` for n members of a row of class y, whose own value is `kernel`."""
+    """Set `row.new` for n members of a row of class y, whose own value is `kernel`.
+
+    `squares` is at least the sum of ‖own part‖² over their codes. Where codes overlap, as they do
+    under "max" with costs, it bounds the products of a few far better than the table's `diagonal`.
+    """
     # A floor keeps the step finite for an all-zero row, and for a kernel that is not convex.
     kernel = max(kernel * (1 / _OVER_RELAXATION), 1e-6 / row_cost)
     softness += 1e-300
@@ -61,12 +66,12 @@ def step_row(
     for k in range(n if table.is_max else 0):
         room = max(room - row.old[k], 0.0)
     if n == 1:
-        step = min(row.gradient[0] / (kernel * table.norms[y] + softness), room)
+        norm = min(table.norms[y], table.coupling[y] + squares)
+        step = min(row.gradient[0] / (kernel * norm + softness), room)
         row.new[0] = min(max(row.old[0] + step, 0.0), row.upper[0])
     else:
-        _solve_coupled(
-            row, n, kernel * table.diagonal[y] + softness, kernel * table.coupling[y], room
-        )
+        diagonal = kernel * min(table.diagonal[y], squares) + softness
+        _solve_coupled(row, n, diagonal, kernel * table.coupling[y], room)
 
 
 @compiled(inner=True)

@@ -134,6 +134,7 @@ def _sweep(
     queue, row, is_max, real = scratch.queue, scratch.row, table.is_max, cells.moves.dtype.type
     worst, bar, n_steps, n_landed, work = real(0), real(due), 0, 0, 0.0
     n_chunks = head = tail = uint64(0)
+    n_own = table.outputs.shape[2]
     while True:
         # The row after this one is known in time to fetch its line.
         while tail < head + uint64(2) and n_chunks < uint64(scratch.chunks.size):
@@ -160,13 +161,16 @@ def _sweep(
             worst = max(worst, real(of_row * active.weights[v]))
             if not of_row * active.weights[v] > due:
                 continue
-        softness = 0.0
+        softness, squares = 0.0, 1e-6 if n_own > 1 else FAR
         for k in range(uint64(n)):
-            scratch.gradient[row.members[k]] *= is_max
+            member = row.members[k]
+            scratch.gradient[member] *= is_max
             if table.is_squared:
-                softness = max(softness, active.softness[row.members[k]])
+                softness = max(softness, active.softness[member])
+            for q in range(n_own if n_own > 1 else 0):
+                squares += active.factors[q, member] ** 2 * table.metric[active.outputs[q, member]]
         y, cost = uint64(block.labels[i]), block.row_costs[i]
-        step_row(table, y, cost, active.own_values[v], softness, row, n)
+        step_row(table, y, cost, active.own_values[v], softness, squares, row, n)
         following = queue[min(head, tail - uint64(1))]
         work += take_step(
             table, block, active, cells, stage.curvature, stage.rho, row, n, following

@@ -62,11 +62,9 @@ class Attempt:
         return programs.start_of(number)
 
     def _solve(self) -> None:
-        data, settings, numbers = (
-            self.programs.data,
-            self.settings,
-            np.arange(len(self.pairs.status)),
-        )
+        data, settings = self.programs.data, self.settings
+        # A pair in which no mistake costs anything has nothing to hold its intercept.
+        numbers = np.flatnonzero(self.pairs.prices.any(axis=1))
         if settings.precision != "auto":
             self._solve_in(settings.precision, numbers)
             return
@@ -84,7 +82,8 @@ class Attempt:
             values = PairValues(programs.data, programs.starts, np.dtype(precision), pool.workers)
             if pool.whole is not None:
                 pool.pair_values[precision], values.is_kept = values, len(self.pairs.status) == 1
-        if precision == "float32" and not values.largest * self.pairs.costs.sum() < FAR:
+        most = self.pairs.costs.sum() * self.pairs.prices.max()
+        if precision == "float32" and not values.largest * most < FAR:
             raise OverflowError  # A residual could.
         self.precision, on_done = precision, self._report if self.settings.on_round else None
         batch = Batch(values, self.pairs, self.settings, pool.workers, on_done)

@@ -7,7 +7,7 @@ import numpy as np
 
 from allsvm.backends.linear import has_few_features
 from allsvm.machines import Table
-from allsvm.machines.base import EveryPair
+from allsvm.machines.base import EveryPair, distinct
 from allsvm.problem.kkt import FAR
 from allsvm.solvers.settings import Settings
 from allsvm.training.plan import Plan
@@ -47,7 +47,7 @@ def _suits_steps_on_w(plan: Plan) -> bool:
 
 
 def pair_form(plan: Plan, settings: Settings) -> PairForm | None:
-    request, kernel, part = plan.request, plan.data.kernel, plan.parts[0]
+    request, kernel, part = plan.request, plan.data.kernel, distinct(plan.parts)[0]
     is_one = len(plan.parts) == 1 and part.classes is None and part.penalty == "l2"
     if (
         not (is_one or isinstance(plan.parts, EveryPair))
@@ -74,7 +74,9 @@ def _form_of(table: Table) -> PairForm | None:
     first, *others = table.codes.dense().reshape(-1, table.n_outputs).tolist()
     code, slope = first[:n_weighted], sum(first[n_weighted:])
     mirrored = [-value for value in code] + first[n_weighted:]
-    if (table.cost != 1).any() or not any(code) or others not in ([], [mirrored]):
+    if not any(code) or others not in ([], [mirrored]):
+        return None
+    if (table.cost != 1).any() and not (table.is_plain and table.loss == "sum"):
         return None
     if table.loss == "max" and table.cost.size > table.n_classes:
         return None

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from allsvm.machines.base import EveryPair
+from allsvm.machines.base import EveryPair, distinct
 from allsvm.problem.program import program_of
 from allsvm.problem.state import State
 from allsvm.solvers.smo.pair import Pairs
@@ -18,7 +18,7 @@ class PairPrograms:
     """`pairs` is in SMO's units, and `starts` is where each class's rows begin."""
 
     def __init__(self, plan: Plan, form: PairForm, given: WarmStarts) -> None:
-        self.plan, self.form, self.given, self.part = plan, form, given, plan.parts[0]
+        self.plan, self.form, self.given, self.part = plan, form, given, distinct(plan.parts)[0]
         labels, table = plan.targets.labels, self.part.table
         self.starts = labels.searchsorted(np.arange(labels[-1] + 2))
         self.data = (
@@ -41,13 +41,16 @@ class PairPrograms:
                 form.code, [0] * table.intercept_only
             )
         costs = plan.C_of(self.part) * form.squared_code * plan.targets.weights
+        prices = np.full(classes.shape, table.cost.ravel())
+        if isinstance(plan.parts, EveryPair) and plan.parts.costs is not None:
+            prices *= plan.parts.costs[classes, classes[:, ::-1]]
         self.pairs = Pairs._make(
             (
                 classes,
                 lines,
                 targets,
                 costs,
-                np.ones(classes.shape),
+                prices,
                 np.zeros((n_lines, len(labels))),
                 np.empty(len(labels) if len(classes) == 1 and plan.pool.whole is not None else 0),
                 np.zeros(classes.shape),
@@ -64,7 +67,9 @@ class PairPrograms:
     def total_costs(self) -> ndarray:
         """Of each pair's rows."""
         by_class = np.add.reduceat(self.pairs.costs, self.starts[:-1])
-        return by_class if len(by_class) == 1 else by_class[self.pairs.classes].sum(axis=1)
+        if len(by_class) == 1:
+            return by_class * self.pairs.prices[0, 0]
+        return (by_class[self.pairs.classes] * self.pairs.prices).sum(axis=1)
 
     def _take_starts(self) -> None:
         given, C, singles = self.given, self.plan.request.C, dict[int, WarmStart | None]()
