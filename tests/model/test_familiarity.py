@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -156,3 +157,83 @@ def test_any_finite_rows_give_a_sound_region_and_scores_from_0_to_1(rows, is_spa
     assert found.is_sound(rows.shape[1])
     scores = found.familiarity(rows * 3)
     assert ((scores >= 0) & (scores <= 1)).all()
+
+
+def moved_in_each_column(rows, deviations):
+    """Shape (columns, rows, columns): up and down in turn, by 50 of those."""
+    steps = 50 * np.diag(deviations)[:, None] * np.resize([1, -1], len(rows))[:, None]
+    return (rows + steps)[deviations > 0]
+
+
+@pytest.mark.parametrize("kind", ["flags", "standardised flags", "amounts", "small amounts"])
+def test_a_seldom_used_column_is_found_when_it_moves(kind):
+    random, shares = np.random.default_rng(1), [0.3, 0.02, 0.004, 0.001, 0.0005]
+    rare = (random.random((24_000, 5)) < shares).astype(float)
+    if "amounts" in kind:
+        rare *= random.uniform(1, 2, rare.shape) * (1e-3 if "small" in kind else 40)
+    rows = np.hstack([random.normal(size=(24_000, 4)), rare])
+    if "standardised" in kind:
+        rows = (rows - rows.mean(axis=0)) / rows.std(axis=0)
+    known, new = rows[:20_000], rows[20_000:]
+    model = SVC(kernel="linear").fit(known, known[:, 0] > 0)
+    assert model.is_familiar(new).mean() >= 0.97
+    for moved in moved_in_each_column(new[:100], known.std(axis=0)):
+        assert model.is_familiar(moved).mean() <= 0.05
+
+
+def test_a_rare_category_is_in_range():
+    rows = np.column_stack([RNG.normal(size=(3000, 3)), np.arange(3000) == 5, np.zeros(3000)])
+    assert not region(rows).out_of_range(np.array([[0, 0, 0, 1.0, 1.0]])).any()
+
+
+def test_a_share_among_words_has_a_range_of_its_own():
+    words = sparse.random_array((600, 400), density=0.02, random_state=0)
+    shares = RNG.normal(0.1, 0.005, (600, 1))
+    found = region(sparse.hstack([words, shares], format="csr"))
+    assert not found.is_familiar(sparse.hstack([words, shares + 0.25], format="csr")).any()
+
+
+def test_the_quick_answer_is_that_of_the_figure_in_any_number_of_threads():
+    pixels, digits = load_digits(return_X_y=True)
+    rows = np.tile(pixels, (2, 1)) + RNG.normal(size=(2 * len(pixels), 64)) * pixels.std(axis=0) / 2
+    expected = region(pixels, digits).familiarity(rows) >= 0.5
+    assert 0.05 < expected.mean() < 0.95
+    np.testing.assert_array_equal(region(pixels, digits).is_familiar(rows, threads=3), expected)
+
+
+def test_threads_and_copies_of_a_fresh_model_agree():
+    model = SVC().fit(X, y)
+    models = [model, model, copy.deepcopy(model), copy.copy(model)]
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda each: each.familiarity(X), models))
+    np.testing.assert_array_equal(found, [SVC().fit(X, y).familiarity(X)] * 4)
+
+
+@pytest.mark.parametrize("is_standardised", [False, True])
+@pytest.mark.parametrize("kind", ["powers", "embeddings"])
+def test_wide_rows_in_too_large_a_unit_are_unfamiliar(kind, is_standardised):
+    random = np.random.default_rng(2)
+    rows = random.normal(size=(900, 120)) + random.normal(size=120) / 2
+    rows = np.exp(rows + random.normal(size=(900, 1)) / 3) if kind == "powers" else rows
+    mean, deviation = (rows.mean(axis=0), rows.std(axis=0)) if is_standardised else (0, 1)
+    found = region((rows[:400] - mean) / deviation)
+    assert found.is_familiar((rows[400:] - mean) / deviation).mean() >= 0.97
+    assert not found.is_familiar((rows[400:] / 1000 - mean) / deviation).any()
+
+
+def test_the_middle_of_a_few_columns_is_familiar():
+    assert region(X).is_familiar(X.mean(axis=0, keepdims=True)).all()
+
+
+def test_many_columns_with_very_long_tails_reject_few_ordinary_rows():
+    rows = np.random.default_rng(3).lognormal(0, 2, (2000, 200))
+    assert region(rows[:600]).is_familiar(rows[600:]).mean() >= 0.97
+
+
+def test_the_marker_of_a_rare_class_is_judged_by_its_deviation_in_all_rows():
+    random, labels = np.random.default_rng(4), np.arange(2000) < 40
+    rows = random.normal(size=(2000, 300))
+    rows[:, 0] = labels * random.uniform(1, 3, 2000)
+    model, moved = SVC(kernel="linear").fit(rows, labels), rows[-50:].copy()
+    moved[:, 0] += 50 * rows[:, 0].std()
+    assert model.familiar_region_.out_of_range(moved)[0] == 50

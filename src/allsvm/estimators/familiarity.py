@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from copy import copy
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from allsvm.backends.optional import optional_backend
 from allsvm.estimators.input_checks import checked_features
-from allsvm.model.familiar_region import LEAST_FAMILIAR, FamiliarRegion
+from allsvm.model.familiar_region import FamiliarRegion
+from allsvm.runtime.resources import thread_count
 from allsvm.training.familiarity.sample import Sample, sample_of_fit
 from allsvm.training.targets import Targets
 from allsvm.training.user_arrays import is_lazy
@@ -18,7 +19,8 @@ from allsvm.training.user_arrays import is_lazy
 class _PendingRegion:
     """A sample that stands for its region until that is first needed, as most fits never need it.
 
-    It is pickled and copied as the region, so that its rows do not leave the process.
+    It is pickled as the region, so that its rows do not leave the process. Copies share it.
+    Threads that finish it at the same time get equal regions.
     """
 
     def __init__(self, sample: Sample) -> None:
@@ -30,6 +32,9 @@ class _PendingRegion:
         if isinstance(content := self._content, Sample):
             self._content = content = region_of(content)
         return content
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return copy, (self.finished(),)
@@ -65,13 +70,13 @@ class KnowsFamiliarRows:
         It is no probability. It falls for a value far out of its column's range, and for values
         that go together as they do in no class.
         """
-        return self._of_rows(X, np.asarray)
+        return self._of_rows(X, FamiliarRegion.familiarity, np.float64)
 
     def is_familiar(self, X: Any) -> np.ndarray:
         """Whether `familiarity` is at least 0.5, as it is for about 99 in 100 ordinary new rows."""
-        return self._of_rows(X, _is_enough)
+        return self._of_rows(X, FamiliarRegion.is_familiar, np.bool_)
 
-    def _of_rows(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> Any:
+    def _of_rows(self, X: Any, judge: Callable[..., np.ndarray], dtype: type) -> Any:
         if (region := self.familiar_region_) is None:
             raise ValueError(
                 "A model with a precomputed or callable kernel cannot tell familiar rows from "
@@ -81,11 +86,8 @@ class KnowsFamiliarRows:
                 "allsvm saved it. Train it again."
             )
         if not is_lazy(X):
-            return finish(region.familiarity(checked_features(self, X, reset=False)))
+            threads = thread_count(vars(self).get("n_jobs"))
+            return judge(region, checked_features(self, X, reset=False), threads)
         dask = optional_backend("dask.rows")
         checked_features(self, dask.example_row(X), reset=False)
-        return dask.map_rows(X, lambda rows: finish(region.familiarity(rows)), finish(np.empty(0)))
-
-
-def _is_enough(familiarity: np.ndarray) -> np.ndarray:
-    return familiarity >= LEAST_FAMILIAR
+        return dask.map_rows(X, lambda rows: judge(region, rows), np.empty(0, dtype))

@@ -1,5 +1,7 @@
 """Ellipsoids around the rows of each class, each of so many rows that none can be read back."""
 
+import math
+
 import numpy as np
 from numpy import ndarray
 
@@ -34,7 +36,7 @@ def clusters_of(rows: ndarray, labels: ndarray) -> Clusters | None:
     distinct.sort()
     rows, groups = rows[distinct], groups_of(labels[distinct])
     mean = rows.mean(axis=0)
-    rows = rows - mean
+    rows -= mean
     most = min(_MOST_DIMENSIONS, max(1, _MOST_COMPONENT_VALUES // len(mean)))
     variances, components = _principal_axes(rows, most)
     points = rows @ components.T
@@ -51,7 +53,14 @@ def clusters_of(rows: ndarray, labels: ndarray) -> Clusters | None:
         axes[at, : len(spreads)] = np.sqrt(spreads / (spreads + noise))[:, None] * directions
     shrinkage = variances / (variances + noise)
     narrow = [part.astype(np.float32) for part in (components, centres, axes)]
-    return Clusters(mean, narrow[0], shrinkage, narrow[1], narrow[2], noise)
+    return Clusters(mean, _tails(rows), narrow[0], shrinkage, narrow[1], narrow[2], noise)
+
+
+def _tails(centred: ndarray) -> ndarray:
+    """A little wide, so that no rounding puts a column's one value in them."""
+    ordered, slack = np.sort(centred, axis=0), math.sqrt(_LEAST_VARIANCE)
+    low, high = ordered[:FEWEST_IN_A_GROUP], ordered[-FEWEST_IN_A_GROUP:]
+    return np.array([low.mean(axis=0) - slack, high.mean(axis=0) + slack], np.float32)
 
 
 def _principal_axes(centred: ndarray, most: int) -> tuple[ndarray, ndarray]:

@@ -12,20 +12,24 @@ from allsvm.kernels.matrices import FREQUENT_SHARE
 from allsvm.model.familiar_region import EMPTY, NO_OVERLAP, FamiliarRegion, without_columns
 from allsvm.runtime.threads import serial_blas
 from allsvm.training.familiarity.clusters import FEWEST_IN_A_GROUP, clusters_of, groups_of
+from allsvm.training.familiarity.ranges import Bounds, bounds_of, ranges_of, rounded
 from allsvm.training.familiarity.sample import Sample
 
-# The share of ordinary rows that each of the three tests may reject.
-_FALSE_ALARMS = (0.003, 0.007, 0.006)
+# The share of ordinary rows that each of a region's `measures` may reject.
+_FALSE_ALARMS = (0.003, 0.007, 0.006, 0.001, 0.001)
+# A row may have at least this share of its values in their columns' tails.
+_SHARE_IN_TAILS = 0.75
+# Rows lie in a shell if none is so many times nearer to the mean than most. Its inner edge is then
+# drawn at least so many times nearer than the nearest row.
+_THICKEST_SHELL, _ROOM_IN_A_SHELL = 2.5, 1.25
 # A row without scattered features is familiar if a larger share of ordinary rows has none.
 _MOST_LEFT_EMPTY = 0.012
 # Half ranges. No value within this of its middle is out of range.
 _SHORTEST_REACH = 1.5
-# Standard deviations. A column that varies often reaches no further, whatever others do.
-_LONGEST_REACH = 35
-# A long tail counts in a range up to so many standard deviations.
-_LONGEST_TAIL = 12
 # Rows with a smaller share of non-zeros have scattered features.
 _SCATTERED_DENSITY = 0.1
+# A feature that a larger share of rows has is a measurement, and no word.
+_MOST_USERS_OF_A_WORD = 0.9
 # A feature that fewer rows of a group use would tell of those rows.
 _FEWEST_USERS = 3
 # Folds are scored until so many rows have been. More give surer limits, and take longer.
@@ -38,27 +42,45 @@ _NO_LIMIT = 1e20
 def region_of(sample: Sample) -> FamiliarRegion:
     order = np.random.default_rng(0).permutation(len(sample.labels))
     X, labels = sample.X[order].astype(np.float64, copy=False), sample.labels[order]
-    columns = _own_columns(X)
-    own = X[:, columns].toarray() if sparse.issparse(X) else X.take(columns, axis=1)
+    counts, columns = np.broadcast_to(sample.counts, len(order))[order], _own_columns(X)
     rest = without_columns(X, columns) if len(columns) < X.shape[1] else None
+    own = X if rest is None else X[:, columns]
+    own = np.ascontiguousarray(own.toarray() if sparse.issparse(own) else own)
 
-    def shaped(rows: ndarray) -> FamiliarRegion:
+    def shaped(rows: ndarray) -> tuple[FamiliarRegion, Bounds]:
         scattered = None if rest is None else rest[rows]
-        return _shaped(X.shape[1], columns, own[rows], scattered, labels[rows])
+        return _shaped(X.shape[1], columns, own[rows], scattered, labels[rows], counts[rows])
 
-    folds, measures = np.arange(len(labels)) % _FOLDS, np.empty((3, 0))
+    folds = np.arange(len(labels)) % _FOLDS
+    measures, excesses = np.empty((len(_FALSE_ALARMS), 0)), np.empty((2, 0))
     with serial_blas, np.errstate(over="ignore", under="ignore"):
         for fold in range(min(_FOLDS, len(labels)) if len(labels) > 1 else 0):
             if measures.shape[1] < _ENOUGH_HELD_OUT:
-                held_out = shaped(folds != fold).measures(X[folds == fold])
-                measures = np.hstack([measures, held_out])
-        limits = np.array([_limit(*each) for each in zip(measures, _FALSE_ALARMS, strict=True)])
-        if rest is not None:
-            may_be_empty = _share_left_empty(rest) > _MOST_LEFT_EMPTY
-            limits[2] = 2 * EMPTY if may_be_empty else min(limits[2], (NO_OVERLAP + EMPTY) / 2)
-        region = shaped(folds >= 0)
-        reach = np.minimum(limits[0], _longest_reach(own, region.half_range))
-        return replace(region, reach=np.maximum(reach, _SHORTEST_REACH), limits=limits[1:])
+                region, bounds = shaped(folds != fold)
+                measures = np.hstack([measures, region.measures(X[folds == fold])])
+                excesses = np.hstack([excesses, bounds.excesses(own[folds == fold])])
+        half_ranges, limits = _limits(measures, rest)
+        region, bounds = shaped(folds >= 0)
+        reach = np.minimum(half_ranges * region.half_range, np.finfo(float).max / 4)
+        low, high = bounds.ends(excesses)
+        centre, reach = rounded(
+            np.maximum(region.middle - reach, np.append(low, -np.inf)),
+            np.minimum(region.middle + reach, np.append(high, np.inf)),
+        )
+        return replace(region, centre=centre, reach=reach, limits=limits)
+
+
+def _limits(measures: ndarray, scattered: Any) -> tuple[float, ndarray]:
+    """From those of held-out rows: the reach in half ranges, and the region's `limits`."""
+    reach, distance, rarity, in_tails, nearness = map(_limit, measures, _FALSE_ALARMS)
+    if scattered is not None:
+        may_be_empty = _share_left_empty(scattered) > _MOST_LEFT_EMPTY
+        rarity = 2 * EMPTY if may_be_empty else min(rarity, (NO_OVERLAP + EMPTY) / 2)
+    nearness = max(nearness, _ROOM_IN_A_SHELL * measures[-1].max(initial=0))
+    if nearness < _NO_LIMIT and nearness > _THICKEST_SHELL * np.median(measures[-1]):
+        nearness = _NO_LIMIT
+    limits = distance, rarity, max(in_tails, _SHARE_IN_TAILS), nearness
+    return max(reach, _SHORTEST_REACH), np.array(limits)
 
 
 def _own_columns(X: Any) -> ndarray:
@@ -72,62 +94,34 @@ def _own_columns(X: Any) -> ndarray:
     features, counts = np.unique(X.indices, return_counts=True)
     beyond_weights = X.indices[(X.data < 0) | (X.data > 1)]
     frequent = features[counts > FREQUENT_SHARE * X.shape[0]]
-    return np.intersect1d(frequent, beyond_weights).astype(np.int64)
+    measured = features[counts > _MOST_USERS_OF_A_WORD * X.shape[0]]
+    return np.union1d(np.intersect1d(frequent, beyond_weights), measured).astype(np.int64)
 
 
 def _shaped(
-    n_features: int, columns: ndarray, own: ndarray, scattered: Any, labels: ndarray
-) -> FamiliarRegion:
-    low, high = _ranges(own)
+    n_features: int,
+    columns: ndarray,
+    own: ndarray,
+    scattered: Any,
+    labels: ndarray,
+    counts: ndarray,
+) -> tuple[FamiliarRegion, Bounds]:
+    """A region whose limits are all 1. It overwrites `own`."""
+    ordered = np.sort(own, axis=0)
+    bounds, (low, high) = bounds_of(own, ordered, counts), ranges_of(ordered)
+    del ordered
     shared = (0.0, 1.0)
     if scattered is not None and scattered.nnz:
         values = scattered.data
         shared = min(0, np.quantile(values, 1e-4)), max(1, np.quantile(values, 1 - 1e-4))
-    middle, half_range = _rounded(np.append(low, shared[0]), np.append(high, shared[1]))
+    middle, half_range = ranges = rounded(np.append(low, shared[0]), np.append(high, shared[1]))
+    own -= middle[:-1]
+    own /= half_range[:-1]
     # A far row would have a component to itself, from which it could be read.
-    rows = ((own - middle[:-1]) / half_range[:-1]).clip(-1, 1)
-    clusters = clusters_of(np.ascontiguousarray(rows), labels) if len(columns) else None
+    clusters = clusters_of(own.clip(-1, 1, out=own), labels) if len(columns) else None
     usage = None if scattered is None else _usage(scattered, labels)
-    ranges = middle, half_range, np.ones(len(middle))
-    return FamiliarRegion(n_features, columns, *ranges, clusters, usage, np.ones(2))
-
-
-def _longest_reach(own: ndarray, half_range: ndarray) -> ndarray:
-    deviations = (own / half_range[:-1]).std(axis=0)
-    return np.append(np.where(_varies_often(own), _LONGEST_REACH * deviations, np.inf), np.inf)
-
-
-def _varies_often(X: ndarray) -> ndarray:
-    """For each column, whether enough rows differ from its median to show how far it goes."""
-    medians = np.quantile(X, 0.5, axis=0, method="lower")
-    n_off = np.count_nonzero(np.abs(X - medians) > 1e-12 * np.abs(medians), axis=0)
-    return n_off > min(FEWEST_IN_A_GROUP, len(X) // 4)
-
-
-def _ranges(X: ndarray) -> tuple[ndarray, ndarray]:
-    """Each column's low and high end, which one stray row does not move."""
-    ordered, stray = np.sort(X, axis=0), int(len(X) >= FEWEST_IN_A_GROUP)
-    low, high = ordered[stray], ordered[-1 - stray]
-    ordered = ordered.clip(low, high)
-    size = np.maximum(np.maximum(-low, high), np.finfo(float).tiny)
-    mean, tail = size * (ordered / size).mean(axis=0), _LONGEST_TAIL * (ordered / size).std(axis=0)
-    tail = np.where(((ordered == low) | (ordered == high)).all(axis=0), np.inf, size * tail)
-    # Flags, shares and the weights of words can be anything from 0 to 1, however seldom they are.
-    are_weights = (low == 0) & (high > 0) & (high <= 1) & (ordered[len(X) // 2] == 0)
-    low, high = np.maximum(low, mean - tail), np.minimum(high, mean + tail)
-    high[are_weights] = 1
-    # The range of a column that varies seldom, if ever, is unknown. It gets that of the others.
-    is_known = are_weights | _varies_often(ordered)
-    usual = np.median((high - low)[is_known]) if is_known.any() else 1.0
-    room = np.where(is_known, 0, np.maximum(usual - (high - low), 1e-6 * size))
-    return low - room, high + room
-
-
-def _rounded(low: ndarray, high: ndarray) -> tuple[ndarray, ndarray]:
-    """The middle and half range, of ends that are moved outwards so as to be no row's values."""
-    step = 2.0 ** np.maximum(np.floor(np.log2(high / 2 - low / 2)) - 3, -1000)
-    low, high = np.floor(low / step) * step, np.ceil(high / step) * step
-    return low / 2 + high / 2, high / 2 - low / 2
+    parts = *ranges, *ranges, bounds.are_flags, clusters, usage, np.ones(4)
+    return FamiliarRegion(n_features, columns, *parts), bounds
 
 
 def _usage(scattered: Any, labels: ndarray) -> Any:

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from allsvm.kernels.ordering import pseudo_random
 from allsvm.training.targets import Targets
@@ -18,6 +17,7 @@ _MOST_VALUES, _SHARE_OF_VALUES, _FEWEST_VALUES = 2**20, 1 / 4, 2**17
 class Sample(NamedTuple):
     X: Any  # (rows, features), dense or CSR, a copy
     labels: np.ndarray  # (rows,)
+    counts: np.ndarray | float = 1.0  # (rows,), the training rows that each stands for
 
 
 def sample_of_fit(X: Any, targets: Targets) -> Sample:
@@ -25,16 +25,19 @@ def sample_of_fit(X: Any, targets: Targets) -> Sample:
     rows, labels, width = targets.rows, targets.labels, max(1, row_width(X))
     values = min(_MOST_VALUES, max(_FEWEST_VALUES, _SHARE_OF_VALUES * len(rows) * width))
     most = min(_MOST_ROWS, max(_FEWEST_ROWS, int(values / width)))
+    counts: np.ndarray | float = 1.0
     if len(rows) > most:
-        places = _spread_over_classes(labels, most)
+        places, counts = _spread_over_classes(labels, most)
         rows, labels = rows[places], labels[places]
-    if sparse.issparse(X) or type(X) is not np.ndarray or not X.flags.c_contiguous:
-        return Sample(X[rows], labels)
-    return Sample(X.take(rows, axis=0), labels)
+    is_plain = type(X) is np.ndarray and X.flags.c_contiguous
+    return Sample(X.take(rows, axis=0) if is_plain else X[rows], labels, counts)
 
 
-def _spread_over_classes(labels: np.ndarray, most: int) -> np.ndarray:
-    """About so many places in `labels`, which is sorted. No period in the rows' order shows."""
+def _spread_over_classes(labels: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """About so many places in `labels`, which is sorted, and how many each stands for.
+
+    No period in the rows' order shows.
+    """
     starts = np.searchsorted(labels, np.arange(labels[-1] + 2))
     sizes = np.diff(starts)
     counts = np.minimum(
@@ -44,4 +47,5 @@ def _spread_over_classes(labels: np.ndarray, most: int) -> np.ndarray:
     own, numbers = np.repeat(np.arange(len(sizes)), counts), np.arange(counts.sum())
     runs = numbers - (counts.cumsum() - counts)[own]
     first, stop = (sizes[own] * run // counts[own] for run in (runs, runs + 1))
-    return starts[own] + first + (pseudo_random(numbers) * (stop - first)).astype(np.int64)
+    lengths = stop - first
+    return starts[own] + first + (pseudo_random(numbers) * lengths).astype(np.int64), lengths
