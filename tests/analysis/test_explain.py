@@ -202,3 +202,11 @@ def test_names_and_labels_stay_text_in_print_and_in_the_picture():
 def test_what_cannot_be_explained_is_refused(more, message):
     with pytest.raises((ValueError, TypeError), match=message):
         explain(**{"model": SVC().fit(X, XOR), "X": X} | more)
+
+
+def test_a_wild_value_in_another_row_does_not_sway_a_rows_reasons():
+    model, rows = SVC(kernel="linear").fit(X, X[:, 0] > 0), X[:40].copy()
+    rows[0, 0], rows[1, 0] = 1.0, 9999
+    [reasons] = explain(model, rows, rows=0).rows
+    by_hand = model.coef_[0, 0] * (1.0 - np.delete(rows[:, 0], 1).mean())
+    assert reasons.columns.effect[0] == pytest.approx(by_hand, rel=0.1)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 from sklearn.base import is_regressor
 
 from allsvm.analysis import pages
@@ -215,4 +214,4 @@ def _draw(ax: Axes, bands: Sequence[Band], is_regression: bool) -> None:
         return
     ax.set(xlabel="probability that the model gave its answer", ylabel="answers that were right")
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
+        axis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")

@@ -49,10 +49,19 @@ class Reasons:
     support_vectors: pd.DataFrame
 
 
+def usual_rows(subject: Subject, n_rows: int) -> ndarray:
+    """The familiar ones of so many first rows, if half are: one wild value would sway all means."""
+    rows = np.arange(n_rows)
+    if subject.svm.familiar_region_ is None:
+        return rows
+    are_familiar = subject.svm.is_familiar(subject.features(subject.rows(rows)))
+    return rows[are_familiar] if are_familiar.mean() >= 0.5 else rows
+
+
 def reasons_for(
-    subject: Subject, at: int, row: int, cells: dict[Any, Any], n_usual: int
+    subject: Subject, at: int, row: int, cells: dict[Any, Any], usual: ndarray
 ) -> Reasons:
-    """For the subject's row `at`. Its first `n_usual` rows show what is usual."""
+    """For the subject's row `at`. Its rows `usual` lend their values."""
     svm, own = subject.svm, subject.rows(np.array([at]))
     features, outputs = subject.features(own), subject.outputs(own)
     prediction = svm.predict(features).tolist()[0]
@@ -65,7 +74,7 @@ def reasons_for(
 
     # What is zero in most rows, as a word is, acts by being there.
     is_matrix = sparse.issparse(own) and len(subject.names) == own.shape[1] and not subject.words
-    donors = None if is_matrix else np.arange(n_usual)
+    donors = None if is_matrix else usual
     columns = own.indices if is_matrix else np.flatnonzero(subject.stops > subject.starts)
     effects = _effects(columns, lambda run: effect(subject.places_of(run), donors))
     names = [subject.names[column] for column in effects]

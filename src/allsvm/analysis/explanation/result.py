@@ -17,7 +17,7 @@ from sklearn.utils.validation import column_or_1d
 from allsvm.analysis.explanation import picture, wording
 from allsvm.analysis.explanation.findings import Findings
 from allsvm.analysis.explanation.importance import WORK, Falls, falls_of, usual_scoring
-from allsvm.analysis.explanation.reasons import Reasons, reasons_for
+from allsvm.analysis.explanation.reasons import Reasons, reasons_for, usual_rows
 from allsvm.analysis.explanation.subject import subject_of
 from allsvm.errors import DataNote
 from allsvm.plots import style
@@ -130,8 +130,9 @@ def reasons_of(
     X = _safe_indexing(X, np.concatenate([donors, chosen]))
     subject = subject_of(model, X, first_column)
     with warnings.catch_warnings(action="ignore", category=DataNote):
+        usual = usual_rows(subject, len(donors))
         return [
-            reasons_for(subject, at, row, _cells(X, at, subject.names), len(donors))
+            reasons_for(subject, at, row, _cells(X, at, subject.names), usual)
             for at, row in enumerate(chosen.tolist(), len(donors))
         ]
 
