@@ -113,3 +113,10 @@ def test_a_regressions_page_names_a_column_that_gives_the_answer_away(run):
     page = page_of("r.html")
     assert f"{report['mae']:.4g}" in page.select_one(".verdict strong").text
     assert '"d" nearly gives the answer' in page.select_one(".caveats").text
+
+
+@pytest.mark.parametrize("label", ["kind", "d --regress"])
+def test_a_label_column_that_is_all_blank_is_taken_for_none(label, run):
+    run(f"train known.csv --no-validate -o m --target {label}")
+    TABLE[200:].assign(**{label.split()[0]: ""}).to_csv("blank.csv", index=False)
+    assert run("explain m blank.csv --json").json["has_labels"] is False

@@ -279,7 +279,7 @@ def test_train_refuses_an_option_that_a_regression_cannot_use_by_name(run, optio
 def test_so_do_the_other_commands(run):
     assert "--epsilon needs --regress" in run("train known.csv --epsilon 1", fails=True).err
     run(f"train known.csv {FIT}")
-    doubts = ["--abstain", "--threshold 0", "--min-proba 0.5"]
+    doubts = ["--threshold 0", "--min-proba 0.5"]
     for command, options in (
         ("predict", ["--proba", "--top 2", "--unknown-label x", *doubts]),
         ("evaluate", ["--confusion", *doubts]),

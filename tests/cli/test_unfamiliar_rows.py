@@ -51,6 +51,31 @@ def test_abstain_declines_rows_that_the_margin_lets_through(run):
     assert (result.csv.prediction == "?").mean() < 0.03
 
 
+@pytest.mark.parametrize("kind", svm.ESTIMATORS)
+def test_abstain_declines_unfamiliar_rows_for_every_estimator(kind, run):
+    model = make_pipeline(TableEncoder(), kind()).fit(TABLE, y)
+    allsvm.save(model, "model")
+    is_familiar = model[-1].is_familiar(model[0].transform(later(TABLE)))
+    plain = run("predict model later.csv").csv.prediction
+    result = run("predict model later.csv --abstain --unknown-label unsure")
+    assert result.csv.prediction.tolist() == plain.where(is_familiar, "unsure").tolist()
+
+
+def test_a_regressions_declined_rows_are_blank_in_a_workbook_and_left_out_of_its_error(run):
+    model = make_pipeline(TableEncoder(), svm.SVR()).fit(TABLE, y)
+    allsvm.save(model, "model")
+    table = later(TABLE.assign(target=y))[list(TABLE)]
+    is_familiar = model[-1].is_familiar(model[0].transform(table))
+    result = run("predict model later.csv --abstain -o out.xlsx")
+    assert f"{(~is_familiar).sum()} of them undecided" in result.err
+    written = pd.read_excel("out.xlsx").prediction.reindex(table.index)
+    np.testing.assert_allclose(written, np.where(is_familiar, model.predict(table), np.nan))
+    report = run("evaluate model later.csv --abstain --json").json
+    assert report["share_decided"] == pytest.approx(is_familiar.mean())
+    assert report["mae_decided"] == pytest.approx((written - y).abs().mean())
+    assert "of the rows, with MAE" in run("evaluate model later.csv --abstain").out
+
+
 @pytest.mark.filterwarnings("ignore:Skipping features")
 @pytest.mark.parametrize(("step", "is_named"), [(StandardScaler(), True), (PCA(), False)])
 def test_a_column_is_traced_through_steps_that_do_not_mix(step, is_named, run):

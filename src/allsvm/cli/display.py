@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import ROUND_CEILING, Context
 from typing import Any
 
@@ -170,6 +170,14 @@ def _show_errors(scores: dict[str, Any]) -> None:
     for name, meaning in (("mae", "the mean error"), ("rmse", "in which large errors count more")):
         error, guessed = size(scores[name]), size(guessing[name])
         terminal.field(name.upper(), f"{error}, {meaning} ({words} {guessed})")
+    _show_decided(scores, "MAE", size)
+
+
+def _show_decided(scores: dict[str, Any], name: str, as_text: Callable[[float], str]) -> None:
+    if (share := scores.get("share_decided")) is not None:
+        score = scores[f"{name.lower()}_decided"]
+        on_those = f", with {name} {as_text(score)} on those" if share else ""
+        terminal.field("Decided", f"{percent(share)} of the rows{on_those}")
 
 
 def _show_accuracy(scores: dict[str, Any]) -> None:
@@ -186,9 +194,7 @@ def _show_accuracy(scores: dict[str, Any]) -> None:
             guessed = size(scores[f"{name}_of_guessing"])
             text = f"{size(scores[name])} {unit} (always naming the safest class gives {guessed})"
             terminal.field(name.replace("_", " ").capitalize(), text)
-    if (share := scores.get("share_decided")) is not None:
-        on_those = f", with accuracy {percent(scores['accuracy_decided'])} on those" * bool(share)
-        terminal.field("Decided", f"{percent(share)} of the rows{on_those}")
+    _show_decided(scores, "accuracy", percent)
     if missed := mostly_missed(scores):
         rows = scores["per_class"]
         parts = [

@@ -6,7 +6,7 @@ from typing import Any
 from allsvm.cli import options, terminal
 from allsvm.cli.options import option
 from allsvm.cli.picture_files import bare_figure, picture_format, save_picture
-from allsvm.errors import InputError
+from allsvm.errors import InputError, NoLabelsError
 from allsvm.runtime.messages import counted, note, shown
 
 
@@ -89,9 +89,8 @@ def _rows_and_any_labels(
 
     try:
         return labelled_rows(saved, data, reading, columns)
-    except InputError as error:
-        has_none = "has no label column" in str(error) or "is blank" in str(error)
-        if not has_none or data == "-" or columns != options.LabelOptions():
+    except NoLabelsError:
+        if data == "-" or columns != options.LabelOptions():
             raise
     return all_rows(saved, data, reading), None
 

@@ -1,12 +1,14 @@
 """The commands that take a saved model: `predict`, `evaluate`, `info` and `export`."""
 
 # ruff: noqa: B008 (an option is declared as its default)
+from functools import partial
 from typing import Any, Literal
 
 import allsvm
 from allsvm.cli import options, terminal
 from allsvm.cli.options import REQUIRED, option
 from allsvm.cli.startup import importing
+from allsvm.errors import InputError
 from allsvm.runtime.messages import counted, listed, shown
 
 
@@ -42,14 +44,16 @@ def predict(
     output = None if output == "-" else output
     options.check_output(output, model, data)
     predictor = load_predictor(model, n_jobs, doubt)
-    columns: Any = value_columns
+    columns: Any = partial(value_columns, unknown_label=unknown_label)
     if isinstance(predictor, ValuePredictor):
-        given = {"--proba": proba, "--top": top, "--unknown-label": unknown_label}
-        options.refuse_for_regression(*(flag for flag in given if given[flag]))
+        options.refuse_for_regression(proba and "--proba", bool(top) and "--top")
+        if unknown_label and not doubt:
+            raise InputError("A regression takes --unknown-label only with --abstain.")
     else:
         columns = ClassColumns(predictor, proba, top, unknown_label)
 
     unfamiliar, size = UnfamiliarRows(predictor), 2**21 // (len(predictor.schema.classes) + 1)
+    n_undecided = 0
     with table_writer(output, verbatim) as write:
         batches = read_batches(data, predictor.schema, dialect_of(reading))
         for batch in (part for whole in batches for part in whole.parts(size)):
@@ -61,11 +65,10 @@ def predict(
                 kept[heading] = batch.table.text(name).to_pylist()
             write(kept | result)
             unfamiliar.count(answers)
-    unfamiliar.note(doubt.abstain, can_decline=predictor.parts.estimator.is_own)
+            n_undecided += int((~answers.decided).sum())
+    unfamiliar.note(are_declined=doubt.abstain)
     if output is not None:
-        undecided = ""
-        if doubt and isinstance(columns, ClassColumns):
-            undecided = f", {columns.n_undecided:,} of them undecided,"
+        undecided = f", {n_undecided:,} of them undecided," if doubt else ""
         written = counted(unfamiliar.n_rows, "prediction")
         terminal.say(f"Wrote {written}{undecided} to {output}.", stderr=True)
 

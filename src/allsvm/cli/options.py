@@ -241,7 +241,7 @@ class Doubt:
     """When a model is to say "can't tell"."""
 
     abstain: bool = option(
-        "--abstain", 'Say "can\'t tell" for close calls, and for rows unlike the training data.'
+        "--abstain", 'Say "can\'t tell" for rows unlike the training data, and for close calls.'
     )
     threshold: float | None = option(
         "--threshold X",

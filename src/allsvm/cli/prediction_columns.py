@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,32 +12,38 @@ from allsvm.errors import InputError
 
 @dataclass(frozen=True)
 class Figures:
-    """A column of numbers. Any other column is text, whatever it looks like."""
+    """A column of numbers, with `blank` for NaN. Any other is text, whatever it looks like."""
 
     values: np.ndarray
     digits: int
+    blank: str = ""
 
     def __len__(self) -> int:
         return len(self.values)
 
-    def as_text(self) -> list[str]:
-        return [f"{value:.{self.digits}g}" for value in self.values.tolist()]
+    def cells(self, as_figure: Callable[[str], Any], as_text: Callable[[str], Any]) -> list[Any]:
+        cells = [as_figure(f"{value:.{self.digits}g}") for value in self.values.tolist()]
+        for at in np.flatnonzero(np.isnan(self.values)):
+            cells[at] = as_text(self.blank)
+        return cells
 
 
 Columns = dict[str, list[str] | Figures]
 TableWriter = Callable[[Columns], None]
 
 
-def value_columns(answers: ValueAnswers) -> Columns:
+def value_columns(answers: ValueAnswers, unknown_label: str) -> Columns:
+    values = np.where(answers.decided, answers.values, np.nan)
     # In full, as a target far from zero may vary only in its later digits.
-    return {"prediction": Figures(answers.values, 15)}
+    return {"prediction": Figures(values, 15, unknown_label)}
 
 
 def familiarity_columns(answers: Answers) -> Columns:
-    if answers.familiarity is None:
+    if answers.region is None:
         raise InputError("This model has no familiarity to write. Leave out --familiarity.")
+    familiarity = answers.region.familiarity(answers.rows.features, answers.predictor.threads)
     familiar = np.where(answers.is_unfamiliar, "no", "yes").tolist()
-    return {"familiar": familiar, "familiarity": Figures(answers.familiarity, 8)}
+    return {"familiar": familiar, "familiarity": Figures(familiarity, 8)}
 
 
 @dataclass
@@ -47,7 +54,6 @@ class ClassColumns:
     proba: bool
     top: int | None
     unknown_label: str
-    n_undecided: int = 0  # so far
 
     def __post_init__(self) -> None:
         if self.proba:
@@ -58,7 +64,6 @@ class ClassColumns:
     def __call__(self, answers: ClassAnswers) -> Columns:
         classes = self.predictor.classes
         labels = np.array([*classes.tolist(), self.unknown_label], dtype=object)
-        self.n_undecided += int((~answers.decided).sum())
         named = labels[np.where(answers.decided, answers.winners, -1)]
         columns = {"prediction": named.tolist()}
         if self.top:

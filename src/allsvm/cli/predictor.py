@@ -13,7 +13,7 @@ from allsvm.data.kinds import TypedRows
 from allsvm.data.readers.batches import Batch
 from allsvm.data.readers.labels import spelled_as_known
 from allsvm.errors import InputError
-from allsvm.model.familiar_region import LEAST_FAMILIAR
+from allsvm.model.familiar_region import FamiliarRegion
 from allsvm.model.model import Finish
 from allsvm.model.readout import classes_at
 from allsvm.modelfile.contents import read_parts
@@ -72,15 +72,16 @@ class _Predictor(SavedModel):
             return X.set_axis(self.parts.number_names, axis="columns")
         return X
 
-    def _note_training_rows(self, batch: Batch, y: np.ndarray) -> None:
-        from allsvm.cli.digest import note_training_rows
+    def note_training_rows(self, batch: Batch, y: np.ndarray) -> None:
+        """Say so if the model was trained on these rows."""
+        from allsvm.cli import digest
 
-        note_training_rows(self.parts.origin, batch.X, y, batch.table.source)
+        digest.note_training_rows(self.parts.origin, batch.X, y, batch.table.source)
 
 
 class ValuePredictor(_Predictor):
     def __init__(self, parts: Parts, n_jobs: int | None, doubt: Doubt) -> None:
-        refuse_for_regression(*given_flags(doubt))
+        refuse_for_regression(*given_flags(doubt, "threshold", "min_proba"))
         super().__init__(parts, n_jobs, doubt)
 
     def answers(self, batch: Batch) -> "ValueAnswers":
@@ -90,9 +91,11 @@ class ValuePredictor(_Predictor):
         from allsvm.analysis.regression_scores import score_values
         from allsvm.cli.model_facts import target_fact
 
-        self._note_training_rows(batch, y)
+        self.note_training_rows(batch, y)
         mean = target_fact(self.parts.origin, "target_mean")
-        return score_values(y, self.answers(batch).values, y.mean() if mean is None else mean)
+        answers = self.answers(batch)
+        scores = score_values(y, answers.values, y.mean() if mean is None else mean)
+        return scores | answers.decided_scores("mae", np.abs(y - answers.values))
 
 
 class ClassPredictor(_Predictor):
@@ -102,9 +105,8 @@ class ClassPredictor(_Predictor):
         self.has_probabilities = parts.estimator.has_probabilities
         if doubt.min_proba is not None:
             self.require_probabilities("--min-proba")
-        by_margin = given_flags(doubt, "abstain", "threshold")
-        if by_margin and not parts.estimator.is_own:
-            raise InputError(f"{by_margin[0]} needs an allsvm.SVC, not an estimator of allsvm.svm.")
+        if doubt.threshold is not None and not parts.estimator.is_own:
+            raise InputError("--threshold needs an allsvm.SVC, not an estimator of allsvm.svm.")
 
     def require_probabilities(self, option: str) -> None:
         if not self.has_probabilities:
@@ -117,14 +119,9 @@ class ClassPredictor(_Predictor):
         from allsvm.analysis.scores import score_predictions
 
         y, answers = spelled_as_known(y, self.schema.classes), self.answers(batch)
-        self._note_training_rows(batch, y)
+        self.note_training_rows(batch, y)
         predicted = self.classes[answers.winners]
-        scores = score_predictions(y, predicted)
-        if self.doubt:
-            decided = answers.decided
-            scores["share_decided"] = decided.mean()
-            scores["accuracy_decided"] = (y == predicted)[decided].mean() if decided.any() else None
-        return scores
+        return score_predictions(y, predicted) | answers.decided_scores("accuracy", y == predicted)
 
 
 @dataclass(frozen=True)
@@ -138,22 +135,37 @@ class Answers:
         return self.rows.model.evaluate(self.rows.X, finish, self.predictor.threads)
 
     @cached_property
-    def familiarity(self) -> np.ndarray | None:
+    def region(self) -> FamiliarRegion | None:
         """None, with a note, if the model cannot tell."""
         estimator = self.predictor.parts.estimator
-        if estimator.region is not None:
-            return estimator.region.familiarity(self.rows.features)
-        cause = "an earlier version of allsvm saved it. Train it again to have rows checked"
-        if estimator.model.kernel.is_precomputed:
-            cause = "its kernel is precomputed"
-        note(f"This model cannot tell which rows are unlike its training rows, as {cause}.")
-        return None
+        if estimator.region is None:
+            cause = "an earlier version of allsvm saved it. Train it again to have rows checked"
+            if estimator.model.kernel.is_precomputed:
+                cause = "its kernel is precomputed"
+            note(f"This model cannot tell which rows are unlike its training rows, as {cause}.")
+        return estimator.region
 
     @cached_property
     def is_unfamiliar(self) -> np.ndarray:
-        if self.familiarity is None:
+        if self.region is None:
             return np.zeros(self.rows.X.shape[0], bool)
-        return self.familiarity < LEAST_FAMILIAR
+        return ~self.region.is_familiar(self.rows.features, self.predictor.threads)
+
+    @cached_property
+    def decided(self) -> np.ndarray:
+        """Whether the options of doubt let each row have an answer."""
+        decided = self._are_clear()
+        return decided & ~self.is_unfamiliar if self.predictor.doubt.abstain else decided
+
+    def _are_clear(self) -> np.ndarray:
+        return np.ones(self.rows.X.shape[0], bool)
+
+    def decided_scores(self, name: str, by_row: np.ndarray) -> dict[str, Any]:
+        """If any row may be declined: the share that is not, and the mean of `by_row` in those."""
+        if not self.predictor.doubt:
+            return {}
+        mean = by_row[self.decided].mean() if self.decided.any() else None
+        return {"share_decided": self.decided.mean(), f"{name}_decided": mean}
 
 
 class ValueAnswers(Answers):
@@ -194,15 +206,13 @@ class ClassAnswers(Answers):
         order = np.lexsort((-self.scores, -values), axis=1)[:, :most]
         return order, np.take_along_axis(values, order, axis=1)
 
-    @cached_property
-    def decided(self) -> np.ndarray:
-        decided, doubt = np.ones(self.rows.X.shape[0], bool), self.predictor.doubt
-        if doubt.abstain or doubt.threshold is not None:
+    def _are_clear(self) -> np.ndarray:
+        are_clear, doubt = super()._are_clear(), self.predictor.doubt
+        estimator = self.predictor.parts.estimator
+        if estimator.is_own and (doubt.abstain or doubt.threshold is not None):
             threshold = 1 if doubt.threshold is None else doubt.threshold
-            tol = self.predictor.parts.estimator.parameters["tol"]
-            decided &= self._evaluate(lambda found: self._readout.is_decided(found, threshold, tol))
-        if doubt.abstain:
-            decided &= ~self.is_unfamiliar
+            tol = estimator.parameters["tol"]
+            are_clear &= self._evaluate(lambda out: self._readout.is_decided(out, threshold, tol))
         if doubt.min_proba is not None:
-            decided &= self.probabilities.max(axis=1) >= doubt.min_proba
-        return decided
+            are_clear &= self.probabilities.max(axis=1) >= doubt.min_proba
+        return are_clear

@@ -22,7 +22,12 @@ def _csv_writer(path: str | None, verbatim: bool) -> Iterator[TableWriter]:
 
     def write(columns: Columns) -> None:
         nonlocal has_header
-        cells = [c.as_text() if isinstance(c, Figures) else guard(c) for c in columns.values()]
+        cells = [
+            each.cells(str, lambda text: guard([text])[0])
+            if isinstance(each, Figures)
+            else guard(each)
+            for each in columns.values()
+        ]
         if not has_header:
             write_rows([guard(list(columns))])
             has_header = True

@@ -24,7 +24,7 @@ class UnfamiliarRows:
             counts = region.out_of_range(answers.rows.features[rows])
             self.out_of_range.update({int(at): int(counts[at]) for at in np.flatnonzero(counts)})
 
-    def note(self, are_declined: bool, can_decline: bool) -> None:
+    def note(self, are_declined: bool) -> None:
         if not self.n_unfamiliar:
             return
         is_one = self.n_unfamiliar == 1
@@ -41,8 +41,7 @@ class UnfamiliarRows:
         else:
             sentences.append("About 1 in 100 ordinary rows is counted too.")
         if not are_declined:
-            declining = ", and --abstain declines them" * can_decline
-            sentences.append(f"--familiarity shows which{declining}.")
+            sentences.append("--familiarity shows which, and --abstain declines them.")
         note(" ".join(sentences))
 
     def _columns(self) -> Counter[str]:

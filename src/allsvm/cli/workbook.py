@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from openpyxl import Workbook
@@ -27,17 +28,17 @@ def workbook_writer(path: str) -> Iterator[TableWriter]:
     """Rows wait in a temporary file, and take the place of `path` only once all are there."""
     workbook, n_rows = Workbook(write_only=True), 0
     sheet = workbook.create_sheet("predictions")
-    sheet.freeze_panes = "A2"
+    sheet.freeze_panes, as_text = "A2", partial(_text_cell, sheet)
 
     def write(columns: Columns) -> None:
         nonlocal n_rows
         cells = [
-            map(float, each.as_text()) if isinstance(each, Figures) else _texts(sheet, each)
+            each.cells(float, as_text) if isinstance(each, Figures) else map(as_text, each)
             for each in columns.values()
         ]
         if not n_rows:
             _check_size(len(columns), MAX_COLUMNS, "columns")
-            sheet.append(list(_texts(sheet, list(columns))))
+            sheet.append(list(map(as_text, columns)))
             n_rows = 1
         n_rows += len(next(iter(columns.values())))
         _check_size(n_rows - 1, MAX_ROWS - 1, "rows below its header")
@@ -58,19 +59,17 @@ def _check_size(found: int, most: int, things: str) -> None:
         raise InputError(f"A workbook's sheet holds {most:,} {things}. Name a .csv file instead.")
 
 
-def _texts(sheet: Any, texts: list[str]) -> Iterator[Any]:
-    for text in texts:
-        if not text:
-            yield None
-            continue
-        plain = _TO_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
-        if len(plain) > MAX_CHARACTERS:
-            raise InputError(
-                f"A workbook's cell holds {MAX_CHARACTERS:,} characters, and {shown(text)} has "
-                "more. Name a .csv file instead."
-            )
-        cell = WriteOnlyCell(sheet, plain)
-        # openpyxl takes =1+1 for a formula and #N/A for an error. The format keeps it text in Excel
-        # even after somebody edits the cell.
-        cell.data_type, cell.number_format = "s", "@"
-        yield cell
+def _text_cell(sheet: Any, text: str) -> Any:
+    if not text:
+        return None
+    plain = _TO_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
+    if len(plain) > MAX_CHARACTERS:
+        raise InputError(
+            f"A workbook's cell holds {MAX_CHARACTERS:,} characters, and {shown(text)} has "
+            "more. Name a .csv file instead."
+        )
+    cell = WriteOnlyCell(sheet, plain)
+    # openpyxl takes =1+1 for a formula and #N/A for an error. The format keeps it text in Excel
+    # even after somebody edits the cell.
+    cell.data_type, cell.number_format = "s", "@"
+    return cell

@@ -17,7 +17,7 @@ from allsvm.data.readers.layout import check_names_are_headings
 from allsvm.data.readers.libsvm import LIBSVM
 from allsvm.data.readers.roles import Roles, label_cells
 from allsvm.data.readers.target_values import read_target
-from allsvm.errors import InputError
+from allsvm.errors import InputError, NoLabelsError
 from allsvm.runtime.messages import listed, note, shown
 
 
@@ -67,7 +67,7 @@ def read_test_set(
         label = next((name for name in list(table.columns)[-1:] if name not in features), None)
     if label is None and not roles.labels:
         known = f" {shown(schema.label)}" if schema.label else ""
-        raise InputError(
+        raise NoLabelsError(
             f"{table.source} has no label column{known}. Pass --target COLUMN or --labels FILE."
         )
     column = label_cells(table, label, replace(roles, regress=bool(schema.target_kind)), dialect)

@@ -14,7 +14,7 @@ from allsvm.data.cell_values import decimal_mark, parse_numbers, plain_numbers, 
 from allsvm.data.cells import match_values, spelled_alike, tidy, undecorated
 from allsvm.data.raw_table import RawTable
 from allsvm.data.readers.layout import transposed_hint
-from allsvm.errors import InputError
+from allsvm.errors import InputError, NoLabelsError
 from allsvm.machines import MAX_CLASSES
 from allsvm.runtime.messages import counted, listed, note, shown
 
@@ -61,7 +61,7 @@ def labelled_rows(
     labelled = ~np.isin(y, ["", *found])
     or_marks = f" or {listed(found)}" * bool(found)
     if not labelled.any():
-        raise InputError(
+        raise NoLabelsError(
             f"{table.source}: every label is blank{or_marks}. Pass --target or --labels."
         )
     if count := int((~labelled).sum()):

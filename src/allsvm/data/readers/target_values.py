@@ -15,7 +15,7 @@ from allsvm.data.cells import matches, without_missing
 from allsvm.data.kinds import as_numbers, kind_of, numeric_kind_of, read_values
 from allsvm.data.raw_table import RawTable
 from allsvm.data.readers.layout import transposed_hint
-from allsvm.errors import InputError
+from allsvm.errors import InputError, NoLabelsError
 from allsvm.runtime.messages import counted, listed, note, shown
 
 # The kinds of column that a target can be, and what its values are counted in.
@@ -40,7 +40,7 @@ def read_target(
     values = as_numbers(read_values(table, {name: kind})[name])
     is_missing = np.isnan(values)
     if is_missing.all():
-        raise InputError(
+        raise NoLabelsError(
             f"{table.source}: column {shown(name)} has no values. Pass --target or --labels."
         )
     if count := int(is_missing.sum()):
