@@ -267,7 +267,7 @@ def _draw_rows(ax: Axes, plane: Plane, codes: np.ndarray, is_wrong: np.ndarray |
         entries["support"] = handle, "support vector"
         entries["its meaning"] = Patch(visible=False), "(a row that holds the\nboundary in place)"
     if is_wrong is not None:
-        cross: Any = {"marker": "x", "color": INK, "linewidths": 0.3 + area / 45, "zorder": 2.5}
+        cross: Any = {"marker": "x", "color": INK, "linewidths": 0.3 + area / 45, "zorder": 3.5}
         ax.scatter(xs[drawn & is_wrong], ys[drawn & is_wrong], 2.9 * area, **cross, gid="wrong")
         text = f"the model is wrong\n({is_wrong.sum():,} of {len(is_wrong):,} rows)"
         entries["wrong"] = Line2D([], [], ls="", marker="x", color=INK), text

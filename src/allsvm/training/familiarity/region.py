@@ -17,7 +17,7 @@ from allsvm.training.familiarity.sample import Sample
 
 # The share of ordinary rows that each of a region's `measures` may reject.
 _FALSE_ALARMS = (0.003, 0.007, 0.006, 0.001, 0.001)
-# A row may have at least this share of its values in their columns' tails.
+# A row with up to this share of its values in their columns' tails is never rejected for that.
 _SHARE_IN_TAILS = 0.75
 # Rows lie in a shell if none is so many times nearer to the mean than most. Its inner edge is then
 # drawn at least so many times nearer than the nearest row.
