@@ -76,3 +76,8 @@ def test_the_order_survives_lazy_labels():
     dd = pytest.importorskip("dask.dataframe")
     table = dd.from_pandas(pd.DataFrame(X).rename(columns=str).assign(y=WORDS), npartitions=3)
     assert ordinal().fit(table[list("012")], table.y).grades_.tolist() == GRADES.tolist()
+
+
+def test_intervals_are_refused_with_the_way_out():
+    with pytest.raises(ValueError, match="labels="):
+        ordinal().fit(X, pd.qcut(X[:, 0], 4))

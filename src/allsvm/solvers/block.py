@@ -15,7 +15,7 @@ from allsvm.solvers.subproblem import Subproblem
 
 # The share of the violation that is left in a block with only some of the free multipliers, as
 # later blocks would undo finer work, and in one with all of them. Acceleration undoes still more.
-_ROUGHLY, _CLOSELY, _WHEN_ACCELERATED = 0.2, 0.04, 0.3
+_ROUGHLY, _CLOSELY, _WHEN_ACCELERATED = 0.2, 0.04, 0.35
 # A rough solve also goes this much too far, as later blocks mostly push the same way.
 _OVERSHOOT = 1.2
 # Steps get this share of the price of Newton's method before it takes over, and less once it has.

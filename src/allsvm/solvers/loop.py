@@ -129,7 +129,8 @@ class DualAscent:
         while block.violation > target and not self.working_set.holds_all_free(block):
             change = self._round(block, target, acceleration.share)
             n_blocks = self.working_set.blocks_of_free_rows()
-            watch.note(block.violation, self.rounds, n_blocks)
+            # The scores lag by 1 / share passes, so progress shows no sooner.
+            watch.note(block.violation, self.rounds, n_blocks / acceleration.share)
             is_cut_short = self.settings.limit_reached(self.rounds) or self.precision.dtype != dtype
             if is_cut_short or watch.swings:
                 return

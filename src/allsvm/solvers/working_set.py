@@ -63,6 +63,7 @@ class WorkingSet:
 
     def grow(self, n_changed: int) -> None:
         """Over many rows, larger blocks need fewer passes, but only if their rows are used."""
-        most = min(max(_BLOCK_ROWS, len(self.problem.labels) // 16), MOST_BLOCK_ROWS)
+        n_blocks = 8 if self.is_crowded() else 16
+        most = min(max(_BLOCK_ROWS, len(self.problem.labels) // n_blocks), MOST_BLOCK_ROWS)
         wanted = min(3 * n_changed, _BLOCK_ROWS if self._has_few_free() else most)
         self.size = max(self.size, wanted // 32 * 32)  # Lines are then whole vectors.

@@ -170,6 +170,8 @@ def _classes_of(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
             f"{MAX_CLASSES:,} classes. Is it an id or a continuous measurement, and not a class? "
             "To predict a number, use allsvm.TunedSVR or allsvm.svm.SVR."
         )
+    if len(classes) and type(classes[0]).__name__ == "Interval":
+        raise ValueError("The labels are intervals. Name them, with labels=[...] in cut or qcut.")
     if y.dtype.kind not in "biuU":
         check_classification_targets(y)
     return classes, codes
