@@ -90,10 +90,11 @@ def test_collections_are_not_gathered_and_predictions_are_lazy(client, form, mon
     monkeypatch.setattr(
         DaskRows, "__getitem__", lambda self, at: fetched.extend(at) or fetch(self, at)
     )
+    monkeypatch.setattr("allsvm.training.familiarity.sample._MOST_ROWS", 100)
     model = SVC(backend="dask").fit(rows, labels)
-    assert len(set(fetched) - set(model.support_)) <= 256
+    assert len(set(fetched) - set(model.support_)) <= 256 + 100  # The two samples.
     assert_matches_the_cpu(model, X, y)
-    for method in (model.predict, model.is_decided):
+    for method in (model.predict, model.is_decided, model.is_familiar):
         assert isinstance(method(rows), da.Array)
         np.testing.assert_array_equal(method(rows).compute(), method(X))
     scores = model.decision_function(rows).compute()
