@@ -83,7 +83,7 @@ def assert_deploys(model, rows, path, **inputs):
         PCA(0.9, whiten=True),
         PCA(3, svd_solver="randomized", random_state=np.random.RandomState(0)),
     ],
-    ids=str,
+    ids=lambda step: type(step).__name__,
 )
 def test_a_file_and_a_graph_agree_with_each_step(step, tmp_path):
     model = make_pipeline(step, SVC()).fit(X, y)
