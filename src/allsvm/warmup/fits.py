@@ -65,8 +65,15 @@ def _larger_fits(precision: str) -> None:
             _use(SVC(10, machine=machine, precision=precision, cache_size=cache_size), rows, y)
     X, y = _rows(3000, 100, 24)
     X[:, :24] += 5 * np.eye(24)[y]  # Most rows are far from the margin, and have few rivals.
-    _use(SVC(precision=precision), X, y)
+    for rows in X, _counts(X):
+        _use(SVC(precision=precision), rows, y)
     _use(LinearSVR(C=100, max_iter=20), *_rows(1500, 1000))
+
+
+def _hard_fits(precision: str) -> None:
+    """At either end of C, coordinate steps crawl and other methods take over."""
+    for C, gamma in product((1e-3, 1e5, 1e7), (0.003, 0.05)):
+        _use(SVC(C, gamma=gamma, precision=precision, max_iter=9), *_rows(600, 5, 5))
 
 
 def _other_kernels(precision: str) -> None:
@@ -88,6 +95,7 @@ ROUNDS: list[list[Callable[[], None]]] = [
     [
         *(partial(_kinds_of_rows, dtype) for dtype in _PRECISIONS),
         *(partial(_larger_fits, precision) for precision in _PRECISIONS),
+        *(partial(_hard_fits, precision) for precision in _PRECISIONS),
         partial(_linear_methods, n_components=50),
         *(partial(_other_kernels, precision) for precision in _PRECISIONS),
     ],
