@@ -89,7 +89,8 @@ def _nu_svc(model, f, beta, norms, y, weights):
     masses = model.nu * caps.sum(axis=0)
     columns = zip((signs * f).T, caps.T, strict=True)
     gains = np.array([-_sum_of_highest(-each, s, model.nu) for each, s in columns]).clip(0)
-    objective = -(gains**2 / (2 * np.maximum(norms, 1e-300))).sum()
+    # In a fit that was stopped, rounding may leave a pair no norm. Its multiple 0 is then judged.
+    objective = -(gains**2 / (2 * np.where(norms > 0, norms, np.inf))).sum()
     margins = masses / np.maximum(abs(beta).sum(axis=0), 1e-300)
     return objective, max(_violation(short, signs * beta * margins, caps))
 

@@ -19,6 +19,19 @@ def test_a_class_of_tiny_weight_still_gets_the_optimal_intercept(by_class):
     assert np.abs(model.intercept_).max() < 10
 
 
+@pytest.mark.parametrize("machine", ["unified", "crammer-singer", "ovr"])
+@pytest.mark.parametrize("seed", range(25))
+def test_a_linear_fit_beside_a_class_of_tiny_weight_costs_no_more_than_ignoring_it(machine, seed):
+    random = np.random.default_rng(seed)
+    X, y = random.normal(size=(200, 5)), 1 * (np.arange(200) >= 12)
+    weights = random.choice([0.1, 1, 7], 200) * np.where(y, 1, 10 ** random.uniform(-6, -3))
+    model = SVC(0.05, kernel="linear", machine=machine).fit(X, y, weights)
+    assert model.certificate_.converged
+    # With w = 0 and b = 1, the light rows are short by 2. `tol` allows the others a thousandth.
+    shortfalls = (1 - (2 * y - 1) * model.decision_function(X)).clip(0)
+    assert weights @ shortfalls <= weights @ np.where(y, 1e-3, 2.0)
+
+
 def test_a_warm_start_that_new_weights_unbalance_converges_in_few_rounds():
     X, y = blobs(4000, 5, n_features=8, spread=1.5)
     model = SVC(200, gamma=0.002, warm_start=True, max_iter=60)

@@ -81,7 +81,10 @@ class Backend(Protocol):
         """Apply a change, and return the next block."""
 
     def gram(self, rows: np.ndarray) -> np.ndarray:
-        """The kernel's values among the last block's rows, to be read until the next call."""
+        """The kernel's values among the last block's rows, to be read until the next call.
+
+        They may be overwritten, unless the block has all the rows.
+        """
 
     def all_scores(self) -> np.ndarray:
         """Every row's scores as they stand, of shape (working outputs, rows)."""

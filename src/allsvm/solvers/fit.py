@@ -85,6 +85,8 @@ def _certified(
     primal, dual = bounds_on_optimum(problem, evidence, ascent.audit.scale.largest)
     negative_curvature = ascent.negative_curvature or bool(np.isnan(dual))
     converged = evidence.violation <= ascent.settings.tol and not stopped_by
+    if converged and not primal - dual <= abs(primal) / 2:
+        converged = _is_balanced(problem, evidence.state, ascent.settings.tol)
     intercept = problem.program.outputs_of(evidence.state.intercept)
     return Solution(
         # A later fit goes on from the last multipliers, which need not be the best model's.
@@ -104,6 +106,13 @@ def _certified(
         model_precision=evidence.precision,
         vectors=evidence.vectors,
     )
+
+
+def _is_balanced(problem: Problem, state: State, tol: float) -> bool:
+    """Σβ = d is the one condition that no row's violation shows, and a narrow gap proves it."""
+    imbalance = np.abs(problem.program.outputs_of(problem.imbalance(state.alpha))).max()
+    most = max(tol, 0.01) * problem.program.sensitivity * state.alpha.sum()
+    return not problem.fit_intercept or bool(imbalance <= most)
 
 
 def _with_narrower_gap(problem: Problem, ascent: Ascent, solution: Solution) -> Solution:

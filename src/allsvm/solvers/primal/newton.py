@@ -95,6 +95,8 @@ class NewtonRounds:
         iterate, now, chosen = self.iterate, self._progress, self._choose(aim)
         now["aim"], now["work"], now["has_direction"] = aim, 0, False
         now["most_residual"] = iterate.unit if may_stop else FAR
+        of_mass = 1e-4 * iterate.constant * iterate.alpha.sum()
+        now["bearable_imbalance"] = np.maximum(of_mass, now["most_imbalance"])
         worst = enumerate(iterate.by_program)
         numbers = [t for t, violation in worst if violation > aim or not self._is_solved[t]]
         ends = iterate.for_programs(partial(self._take_steps, settings), numbers, chosen)

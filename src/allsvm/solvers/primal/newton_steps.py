@@ -12,6 +12,7 @@ from numpy import ndarray
 
 from allsvm.backends.linear import Rows
 from allsvm.problem.constraints import Constraints
+from allsvm.problem.kkt import FAR
 from allsvm.runtime.compiled import compiled
 from allsvm.solvers.primal.direction import find_direction
 from allsvm.solvers.primal.features import make_canonical
@@ -40,6 +41,7 @@ PROGRESS = np.dtype(
         ("aim", float),
         ("most_residual", float),  # At an update, times `longest`.
         ("most_imbalance", float),  # In the constant's part of the residual.
+        ("bearable_imbalance", float),  # With more, even very short steps are no mere rounding.
         ("longest", float),  # The largest ‖x‖.
         ("trusted", float),  # How far gradients may move before the working set is in doubt.
         ("read_price", float),
@@ -87,7 +89,7 @@ def take_steps(
 ) -> int:
     """`now` is a record of `PROGRESS`. Returns why it has stopped."""
     direction, fall, decrement, moved = vectors.direction, vectors.fall, 0.0, 0.0
-    has_stepped, needs_trial = False, not now.work
+    has_stepped, needs_trial, is_balanced = False, not now.work, False
     if not now.work:
         _begin(table, rows, working, vectors)
         _set_sigma(rows, now, now.sigma)
@@ -96,8 +98,10 @@ def take_steps(
             if needs_trial:
                 _try(table, working, vectors, now, 0.0)
             before, needs_trial = now.residual, False
-            is_balanced = _take_trial(table, rows, working, vectors, now)
+            imbalance = _take_trial(table, rows, working, vectors, now)
+            is_balanced = imbalance <= now.most_imbalance
             is_futile = moved < 1e-3 * now.aim and now.residual > before / 2
+            is_futile &= imbalance <= now.bearable_imbalance
             is_exact = is_futile or (is_balanced and now.residual * now.longest < now.aim / 20)
             is_rough = decrement * now.sigma < _ROUGHNESS * now.squares and now.change > now.aim
             is_close = now.residual * now.longest < now.most_residual
@@ -131,11 +135,22 @@ def take_steps(
         now.work += (working.rows.size + fall.size) * (now.read_price + 100) + 1
         read_all(table, rows, working, direction, fall)
         decrement, largest_fall = _inner(vectors.residual, direction), _largest(fall)
+        if not is_balanced and now.trusted < FAR and _is_unseen(rows, direction, largest_fall):
+            return WENT_FAR  # No multiplier here would stop the intercept.
         length = _line_search(table, rows, working, vectors, now, decrement, largest_fall)
         _subtract(vectors.weights, -length, direction)
         _subtract(vectors.gradient, length, fall)
         _subtract(vectors.fallen, length, fall)
         moved = max(length, 1.0) * largest_fall if length else 0.0
+
+
+@compiled(inner=True)
+def _is_unseen(rows: Rows, direction: ndarray, largest_fall: float) -> bool:
+    """Whether it moves an intercept, and hardly any gradient of the working set."""
+    width, largest = rows.dense.shape[1], 0.0
+    for at in range(rows.constant, rows.n_outputs * width, width):
+        largest = max(largest, abs(direction[at]))
+    return largest_fall < 1e-6 * largest * rows.dense[0, rows.constant]
 
 
 @compiled(inner=True)
@@ -175,8 +190,8 @@ def _begin(table: Constraints, rows: Rows, working: Working, vectors: Vectors) -
 @compiled(inner=True)
 def _take_trial(
     table: Constraints, rows: Rows, working: Working, vectors: Vectors, now: Any
-) -> bool:
-    """Make it α(w), and measure what is left to do. Returns whether Σβ is about zero."""
+) -> float:
+    """Make it α(w), and measure what is left to do. Returns the imbalance."""
     add_changes(table, rows, working, vectors.following, vectors.trial, vectors.of_following)
     residual, width, imbalance = vectors.residual, rows.dense.shape[1], 0.0
     _copy(vectors.of_following, residual)
@@ -192,7 +207,7 @@ def _take_trial(
     now.residual, now.squares = np.sqrt(_inner(residual, residual)), _inner(changes, changes)
     # Under "max" a violation is a difference of two gradients.
     now.change = (1 + table.is_max) * _largest(changes) / now.sigma
-    return imbalance <= now.most_imbalance
+    return imbalance
 
 
 @compiled(inner=True)
