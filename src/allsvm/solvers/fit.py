@@ -85,7 +85,8 @@ def _certified(
     primal, dual = bounds_on_optimum(problem, evidence, ascent.audit.scale.largest)
     negative_curvature = ascent.negative_curvature or bool(np.isnan(dual))
     converged = evidence.violation <= ascent.settings.tol and not stopped_by
-    if converged and not primal - dual <= abs(primal) / 2:
+    of_tol = ascent.settings.tol * problem.row_costs.sum() * problem.constraints.costs[0].size
+    if converged and not primal - dual <= max(abs(primal) / 2, of_tol):
         converged = _is_balanced(problem, evidence.state, ascent.settings.tol)
     intercept = problem.program.outputs_of(evidence.state.intercept)
     return Solution(
@@ -109,7 +110,7 @@ def _certified(
 
 
 def _is_balanced(problem: Problem, state: State, tol: float) -> bool:
-    """Σβ = d is the one condition that no row's violation shows, and a narrow gap proves it."""
+    """Σβ = d is the one condition that no row's violation shows. A wide gap puts it in doubt."""
     imbalance = np.abs(problem.program.outputs_of(problem.imbalance(state.alpha))).max()
     most = max(tol, 0.01) * problem.program.sensitivity * state.alpha.sum()
     return not problem.fit_intercept or bool(imbalance <= most)

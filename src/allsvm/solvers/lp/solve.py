@@ -26,7 +26,7 @@ from allsvm.solvers.settings import Round, Settings
 from allsvm.solvers.solution import Solution
 
 MAX_CONSTRAINTS, MAX_COEFFICIENTS = 200_000, 20_000_000
-# That of a score, as a share of the sizes of its terms, which may nearly cancel.
+# That of a score, as a share of the sizes of its terms. It counts where large ones nearly cancel.
 _ROUNDING = 2e-15
 
 
@@ -78,8 +78,8 @@ def solve_lp(
     # The model's scores round differently from those that were solved for, which widens the proof.
     proof = _certificate(programs, settings.tol)
     before, after = terms.shortfalls(solved_scores), terms.shortfalls(scores)
-    rounding = (_ROUNDING * (abs(rows.features) @ abs(weights.T)))[rows.merged_into]
-    at_worst = after + abs(terms.codes).multiply(rounding[terms.rows]).sum(axis=1)
+    sizes = (abs(rows.features) @ abs(weights.T))[rows.merged_into[terms.rows]]
+    at_worst = after + abs(terms.codes).multiply(_ROUNDING * sizes * (sizes > 1e3)).sum(axis=1)
     primal = proof.primal + max(terms.loss(at_worst) - terms.loss(before), 0.0)
     violation = proof.violation + np.abs(after - before).max(initial=0.0)
     converged = proof.converged and violation <= max(settings.tol, 2 * TOLERANCE)
