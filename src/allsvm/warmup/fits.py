@@ -67,7 +67,13 @@ def _larger_fits(precision: str) -> None:
     X[:, :24] += 5 * np.eye(24)[y]  # Most rows are far from the margin, and have few rivals.
     for rows in X, _counts(X):
         _use(SVC(precision=precision), rows, y)
-    _use(LinearSVR(C=100, max_iter=20), *_rows(1500, 1000))
+
+
+def _large_linear_fits() -> None:
+    """Conjugate gradients, in float64 and, where C is small enough, in float32."""
+    X, y = _rows(3000, 1000)
+    for C in 100, 0.1:
+        _use(LinearSVR(C=C, max_iter=10), X, y)
 
 
 def _hard_fits(precision: str) -> None:
@@ -90,13 +96,14 @@ ROUNDS: list[list[Callable[[], None]]] = [
         partial(_kernel_method, "unified", "float32"),
         partial(_linear_methods, kernel="linear"),
         partial(_kernel_method, "unified", "float64"),
+        partial(_linear_methods, n_components=50),  # In float32, as large linear fits are.
         *(partial(_kernel_method, "ovo", precision) for precision in _PRECISIONS),
     ],
     [
         *(partial(_kinds_of_rows, dtype) for dtype in _PRECISIONS),
         *(partial(_larger_fits, precision) for precision in _PRECISIONS),
+        _large_linear_fits,
         *(partial(_hard_fits, precision) for precision in _PRECISIONS),
-        partial(_linear_methods, n_components=50),
         *(partial(_other_kernels, precision) for precision in _PRECISIONS),
     ],
 ]
