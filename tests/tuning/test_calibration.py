@@ -11,6 +11,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import normalize
 from sklearn.utils.estimator_checks import check_estimator
 
+import allsvm.svm
 from allsvm import SVC, machines
 from allsvm.model.probabilities import Calibration
 from allsvm.plots.classifiers import readings_of
@@ -181,6 +182,17 @@ def test_probabilities_that_could_not_be_calibrated_say_so():
         SVC(probability=True).fit(*gaussians(30)[:2], groups=np.arange(30) % 3)
     with pytest.warns(match="not calibrated.*max_time"):
         assert_sound(SVC(probability=True, max_time=1e-9).fit(*gaussians(90)[:2]), NEW)
+
+
+@pytest.mark.parametrize("kind", [allsvm.svm.SVC, allsvm.svm.NuSVC], ids=["SVC", "NuSVC"])
+def test_the_namesakes_say_so_too_and_take_no_confidence_from_training_rows(kind, monkeypatch):
+    with pytest.warns(match="not calibrated.*no class has two different rows"):
+        kind(probability=True).fit(np.eye(4), range(4))
+    noise, model = np.random.default_rng(0).normal(size=(300, 60)), kind(probability=True)
+    monkeypatch.setattr("allsvm.tuning.calibration._ENOUGH_ROWS", 0)  # As if time had run out.
+    with pytest.warns(match="not calibrated.*max_time"):
+        model.fit(noise[:150], np.arange(150) % 2)
+    assert model.predict_proba(noise[150:]).max(axis=1).mean() < 0.6
 
 
 @pytest.mark.filterwarnings("ignore")

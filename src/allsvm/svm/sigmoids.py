@@ -27,9 +27,9 @@ def fitted_sigmoids(final: Trained) -> np.ndarray:
     if isinstance(request.machine, NuOneVsOne):
         request = replace(request, machine=_NuOfAFold(request.machine.nu))
     final, whole = replace(final, request=request), request.targets
-    rows, outputs, copies, _ = calibration.held_out(final)
-    if not len(rows):  # There are too few rows or seconds for any fold.
-        rows, outputs = whole.rows, final.evaluate(whole.rows, np.asarray)
+    rows, outputs, copies = calibration.held_out(final)
     pairs = pairs_of(int(whole.present.sum()))
+    if not len(rows):  # Sigmoids fitted to the training rows would be far too sure.
+        return np.outer([-1.0, 0.0], np.ones(len(pairs)))
     sample = calibration.observed(rows, whole, copies)
     return -calibration.pair_sigmoids(pairs, for_first(outputs), sample)

@@ -59,21 +59,12 @@ class Observed:
 def calibrate(final: Trained, groups: Any, pool: BackendPool | None = None) -> Calibration:
     """From folds of the `final` fit's own request. Weights count as they do in that fit."""
     request, decoder = final.request, final.model.decoder
-    rows, outputs, copies, has_folds = held_out(final, groups, pool)
+    rows, outputs, copies = held_out(final, groups, pool)
     if len(rows):
         sample = observed(rows, request.targets, copies)
         with Workers():  # BLAS's threads would only slow the optimiser's small steps.
             found = _best_calibration(decoder, outputs, sample, request.settings.deadline)
         return _true_to_its_aim(found, request)
-    if has_folds:
-        cause = "max_time was reached first. Raise it"
-    else:
-        units = "two different rows" if groups is None else "rows in two groups"
-        cause = f"there are too few rows to hold any out: no class has {units}"
-    warnings.warn(
-        f"The probabilities only rank the classes. They are not calibrated, as {cause}.",
-        stacklevel=3,
-    )
     return _true_to_its_aim(Calibration(float(decoder.margin)), request)
 
 
@@ -91,8 +82,8 @@ def _true_to_its_aim(calibration: Calibration, request: Request) -> Calibration:
 
 def held_out(
     final: Trained, groups: Any = None, pool: BackendPool | None = None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
-    """The rows that folds hold out, their outputs, `copy_numbers`, and whether any fold exists."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows that folds hold out, their outputs, and `copy_numbers`. Warns if there are none."""
     request, whole = final.request, final.request.targets
     copies = copy_numbers(request.X, whole, request.kernel.is_precomputed)
     splits = []
@@ -102,7 +93,16 @@ def held_out(
         splits.append((np.union1d(train, test[~is_known]), test[is_known]))
     folds = folds_of(request, splits)
     trainer = FoldTrainer(pool or BackendPool(request.placement, whole))
-    return *_held_out_outputs(final, folds, trainer), copies, bool(folds)
+    rows, outputs = _held_out_outputs(final, folds, trainer)
+    if not len(rows):
+        units = "two different rows" if groups is None else "rows in two groups"
+        cause = f"there are too few rows to hold any out: no class has {units}"
+        cause = "max_time was reached first. Raise it" if folds else cause
+        warnings.warn(
+            f"The probabilities only rank the classes. They are not calibrated, as {cause}.",
+            stacklevel=4,
+        )
+    return rows, outputs, copies
 
 
 def _held_out_outputs(
