@@ -1,5 +1,6 @@
 """Scores a fold's fit with any of scikit-learn's scorers, or with a user's function."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -232,10 +233,12 @@ class _Probe(_FromScores):
 
 def _call(scorer: Scorer, model: Any, X: Any, y: np.ndarray, weights: np.ndarray | None) -> float:
     """With the weights, unless the scorer takes none."""
-    if weights is not None:
-        try:
-            return float(scorer(model, X, y, sample_weight=weights))
-        except TypeError as error:
-            if "sample_weight" not in str(error):
-                raise
+    if weights is not None and _takes_weights(scorer):
+        return float(scorer(model, X, y, sample_weight=weights))
     return float(scorer(model, X, y))
+
+
+def _takes_weights(scorer: Scorer) -> bool:
+    """One of scikit-learn's takes any argument, and hands it to its metric."""
+    parameters = inspect.signature(getattr(scorer, "_score_func", scorer)).parameters.values()
+    return any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
