@@ -11,7 +11,7 @@ from sklearn.datasets import make_blobs
 from sklearn.pipeline import make_pipeline
 
 import allsvm
-from allsvm import SVC, TableEncoder, machines
+from allsvm import SVC, TableEncoder, machines, svm
 from allsvm.errors import InputError
 
 onnx = pytest.importorskip("onnx")
@@ -122,6 +122,45 @@ def test_scaling_missing_values_and_categories_are_in_the_graph():
     assert_agrees(model, table, answers(exported, **inputs))
 
 
+@pytest.mark.filterwarnings("ignore::allsvm.errors.DataNote")
+@pytest.mark.parametrize(
+    ("known", "later"),
+    [
+        ([" Self-emp", " ?", " State"], ["Self-emp ", "?", "", "NA", "nan", "STATE", "state"]),
+        (["NA", "", "EU"], ["na", "N/A", "#N/A", "eu", "EU.", "AS"]),
+        (["AA", "Aa", "aa"], ["aA", " Aa", "?"]),
+        (["True", "False"], ["TRUE", "false"]),
+        (["1", "2", "c7"], ["1.0", "2.0", "C7"]),
+    ],
+)
+def test_a_category_may_be_spelled_as_predict_takes_it(known, later):
+    table = pd.DataFrame({"kind": np.resize(known, 60)})
+    model = make_pipeline(TableEncoder(categorical=["kind"]), SVC()).fit(table, table.kind)
+    table = pd.DataFrame({"kind": known + later})
+    found = answers(allsvm.export_onnx(model), categories=table.to_numpy(object))
+    assert_agrees(model, table, found)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "value", "cause"),
+    [("rbf", np.nan, "NaN"), ("linear", np.inf, "infinite"), ("chi2", -0.5, "negative")],
+)
+def test_a_row_that_predict_refuses_gets_no_label(kernel, value, cause):
+    model, rows = SVC(kernel=kernel).fit(abs(X), y), abs(NEW)
+    rows[7, 1] = value
+    with pytest.raises(ValueError):
+        model.predict(rows)
+    with pytest.raises(Exception, match=f"a feature is .*{cause}"):
+        answers(allsvm.export_onnx(model), X=rows)
+
+
+def test_float32_rows_beside_a_clock_get_our_answers_in_float32():
+    rows = np.column_stack([X, 1.7e9 + 128 * (np.arange(60) % 4)]).astype(np.float32)
+    model = SVC(gamma="auto").fit(rows, y)
+    found = answers(allsvm.export_onnx(model, precision="float32"), X=rows)
+    assert_agrees(model, rows, found, 1e-2)
+
+
 def test_what_cannot_be_exported_is_refused_by_name(tmp_path):
     words = pd.DataFrame({"review": np.resize(["so good", "so bad"], 60)})
     wide = sparse.csr_array((np.ones(60), (np.arange(60), np.arange(60))), (60, 6_000_000))
@@ -152,9 +191,13 @@ def test_the_command_exports_what_train_saved(run):
     run("export model -o model", fails=True)
 
 
-def test_the_commands_say_how_many_training_rows_a_file_holds(run):
-    model = SVC().fit(X, y)
-    allsvm.save(model, "model")
+@pytest.mark.parametrize(
+    "model",
+    [SVC(), SVC(n_components=9), SVC(machine="m-rlp"), SVC(kernel="poly", degree=2), svm.NuSVR()],
+    ids=repr,
+)
+def test_the_commands_say_how_many_training_rows_a_file_holds(model, run):
+    allsvm.save(model.fit(X, CODES[:60]), "model")
     held = sum(row.tobytes() in Path("model").read_bytes() for row in X)
     assert 0 < held < len(X)
     for command in ("export model -o model.onnx", "info model"):

@@ -9,10 +9,12 @@ import numpy as np
 from allsvm.data.feature_encoding import FeatureEncoding
 from allsvm.errors import InputError
 from allsvm.kernels.arrays import ArraySpace
+from allsvm.kernels.kernel import Kernel
 from allsvm.model.coupling import coupled_by_steps, pair_chances
 from allsvm.model.model import Model
 from allsvm.model.probabilities import LEAST_LEAD
 from allsvm.model.readout import ScoreReadout, VoteReadout
+from allsvm.modelfile.onnx_categories import one_hot
 from allsvm.modelfile.onnx_graph import Graph, GraphArray
 from allsvm.modelfile.parts import Parts, PlainEstimator
 from allsvm.runtime.messages import listed
@@ -78,14 +80,14 @@ def encoded(encoding: FeatureEncoding, X: Any, categories: list[GraphArray]) -> 
     if X is not None:
         filled = graph("Where", X.is_nan(), encoding.fill, X)
         blocks.append((filled - encoding.offset) / encoding.scale)
-    for column, values in zip(categories, encoding.categories.values(), strict=True):
-        blocks.append(graph.as_number(graph("Equal", column, np.array(values, object))))
+    for column, known in zip(categories, encoding.categories.values(), strict=True):
+        blocks.append(one_hot(column, known, encoding.rules))
     return graph("Concat", *blocks, axis=1)
 
 
 def answers_of(estimator: PlainEstimator, X: GraphArray, labels: np.ndarray) -> dict[str, Any]:
     """By the name of the graph's output. `labels` stand for the estimator's, in their order."""
-    graph, outputs = X.graph, _outputs(estimator.model, X)
+    graph, outputs = X.graph, _outputs(estimator.model, _checked(X, estimator.model.kernel))
     if estimator.task == "values":
         return {"value": outputs.reshape(-1)}
     readout = estimator.readout
@@ -99,6 +101,15 @@ def answers_of(estimator: PlainEstimator, X: GraphArray, labels: np.ndarray) -> 
     return answers
 
 
+def _checked(X: GraphArray, kernel: Kernel) -> GraphArray:
+    """What `predict` refuses, the graph must too: `ArgMax` gives NaN scores the first class."""
+    is_valid = X.graph("Less", abs(X), np.inf)
+    X = X.refused_unless(is_valid, "a feature is NaN or infinite")
+    if not kernel.needs_non_negative:
+        return X
+    return X.refused_unless(X.graph("GreaterOrEqual", X, 0.0), "a feature is negative")
+
+
 def _outputs(model: Model, X: GraphArray) -> Any:
     kernel, vectors, n_outputs = model.kernel, model.vectors, len(model.intercept)
     if kernel.is_linear:
@@ -108,7 +119,9 @@ def _outputs(model: Model, X: GraphArray) -> Any:
     elif kernel.is_precomputed:
         sums = X.columns(vectors) @ model.coefficients.T
     else:
-        space = _GraphSpace(kernel, model.shift, model.has_far_rows, X.graph.dtype, np)
+        # Rounded first, so that the graph takes off its rows just what is taken off the vectors.
+        shift = None if model.shift is None else model.shift.astype(X.graph.dtype)
+        space = _GraphSpace(kernel, shift, model.has_far_rows, X.graph.dtype, np)
         tile = space.tile(space.points(X), space.points(vectors.astype(np.float64)))
         sums = tile @ model.coefficients.T
     return replace(sums + model.intercept, shape=("rows", n_outputs))

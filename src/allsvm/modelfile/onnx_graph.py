@@ -13,7 +13,6 @@ from scipy import sparse
 
 from allsvm.errors import InputError
 
-# The first in which `Equal` compares strings.
 OPSET = 19
 # Protocol Buffers hold 2 GiB at most.
 MAX_BYTES = 2_000_000_000
@@ -73,6 +72,16 @@ class GraphArray(NDArrayOperatorsMixin):
     def is_nan(self) -> "GraphArray":
         """As booleans. `IsNaN` is missing for float64 in older runtimes."""
         return self.graph("Not", self.graph("Equal", self, self))
+
+    def refused_unless(self, holds: "GraphArray", cause: str) -> "GraphArray":
+        """The same matrix, but a run fails unless `holds` is true in each cell.
+
+        ONNX has no assertion. An index out of bounds is an error, whose message names the node.
+        """
+        graph = self.graph
+        fails = graph.as_number(graph("Not", holds)).max(axis=1, keepdims=True)
+        places = graph("Cast", fails, to=onnx.TensorProto.INT64)
+        return self + graph("Gather", [0.0], places, name=graph.prefix + cause)
 
     def reshape(self, *shape: int) -> "GraphArray":
         return self.graph("Reshape", self, shape)

@@ -19,7 +19,7 @@ from allsvm.data.table_encoder import TableEncoder
 from allsvm.errors import InputError
 from allsvm.estimators.tuned import TunedSVC
 from allsvm.modelfile.onnx_export import answers_of, encoded, exportable_labels
-from allsvm.modelfile.onnx_graph import OPSET, Graph, GraphArray
+from allsvm.modelfile.onnx_graph import Graph, GraphArray
 from allsvm.modelfile.pipelines import ESTIMATORS, parts_of
 from allsvm.runtime.messages import listed
 from allsvm.svm import LinearSVC
@@ -105,7 +105,7 @@ def _describe_answers(operator: Any) -> None:
 
 
 def _convert_estimator(scope: Any, operator: Any, container: Any) -> None:
-    model, graph = operator.raw_operator, _graph_for(scope, operator, container, _LEAST_OPSET)
+    model, graph = operator.raw_operator, _graph_for(scope, operator, container)
     X = _joined([GraphArray(graph, each.full_name) for each in operator.inputs])
     estimator = parts_of(model).estimator
     widths = [each.get_second_dimension() for each in operator.inputs]
@@ -138,8 +138,7 @@ def _describe_features(operator: Any) -> None:
 
 def _convert_encoder(scope: Any, operator: Any, container: Any) -> None:
     """Its input is one matrix of numbers, or else a column for each of the table's, by name."""
-    encoding = operator.raw_operator.encoding_
-    graph = _graph_for(scope, operator, container, OPSET if encoding.categories else _LEAST_OPSET)
+    encoding, graph = operator.raw_operator.encoding_, _graph_for(scope, operator, container)
     given = {tidy(each.raw_name): GraphArray(graph, each.full_name) for each in operator.inputs}
     width = operator.inputs[0].get_second_dimension()
     if len(given) == 1 and width == encoding.n_features_in:
@@ -155,10 +154,10 @@ def _convert_encoder(scope: Any, operator: Any, container: Any) -> None:
     return _hand_over(graph, [features], operator, container)
 
 
-def _graph_for(scope: Any, operator: Any, container: Any, least_opset: int) -> Graph:
-    if container.target_opset < least_opset:
+def _graph_for(scope: Any, operator: Any, container: Any) -> Graph:
+    if container.target_opset < _LEAST_OPSET:
         name = type(operator.raw_operator).__name__
-        raise InputError(f"This {name} needs target_opset={least_opset} or higher.")
+        raise InputError(f"This {name} needs target_opset={_LEAST_OPSET} or higher.")
     dtype = np.dtype(np.float64 if _tensor_type(operator) is DoubleTensorType else np.float32)
     return Graph(dtype, scope.get_unique_variable_name("allsvm") + "_", container.target_opset)
 
@@ -176,6 +175,7 @@ def _hand_over(graph: Graph, results: list[GraphArray], operator: Any, container
         container.add_initializer(constant.name, constant.data_type, list(constant.dims), content)
     for node in graph.nodes:
         attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-        container.add_node(node.op_type, list(node.input), list(node.output), **attributes)
+        ends = list(node.input), list(node.output)
+        container.add_node(node.op_type, *ends, name=node.name or None, **attributes)
     for result, output in zip(results, operator.outputs, strict=True):
         container.add_node("Identity", result.name, output.full_name)
