@@ -67,10 +67,15 @@ def test_a_file_and_a_pickle_keep_outputs_and_attributes(model, path):
                     assert (getattr(copy, name) != getattr(model, name)).sum() == 0
 
 
-def test_a_linear_models_file_holds_no_training_rows(path):
-    allsvm.save(model := fitted(svm.SVR(kernel="linear")), path)
-    assert model.support_vectors_[0].tobytes() not in path.read_bytes()
-    assert not hasattr(allsvm.load(path), "support_vectors_")
+@pytest.mark.parametrize("kind", svm.ESTIMATORS)
+def test_a_linear_models_file_holds_no_training_rows_and_lacks_nothing_else(kind, path):
+    model = fitted(kind(kernel="linear") if hasattr(kind(), "kernel") else kind())
+    attributes = {name for name in dir(model) if name[0] != "_" and hasattr(model, name)}
+    allsvm.save(model, path)
+    content, loaded = path.read_bytes(), allsvm.load(path)
+    assert not any(value.tobytes() in content for value in X.flat)
+    lacking = {name for name in attributes if not hasattr(loaded, name)}
+    assert lacking == attributes & {"support_vectors_"}
 
 
 def test_a_callable_kernel_is_neither_saved_nor_exported(path):
@@ -228,3 +233,18 @@ def test_a_linear_model_refuses_nan_even_in_a_feature_without_weight(form):
 def test_a_toy_gets_the_answer_of_the_textbook():
     model = svm.SVC(kernel="linear").fit([[-2, -1], [-1, -1], [1, 1], [1, 2]], [0, 0, 1, 1])
     np.testing.assert_allclose(model.dual_coef_, [[-0.25, 0.25]], rtol=1e-10)
+
+
+@pytest.mark.parametrize("loss", ["epsilon_insensitive", "squared_epsilon_insensitive"])
+def test_a_linear_regression_finds_the_line_of_a_tiny_target(loss):
+    slopes = 1e-6 * np.arange(1, X.shape[1] + 1)
+    model = svm.LinearSVR(loss=loss).fit(X, X @ slopes)
+    np.testing.assert_allclose(model.coef_, slopes, rtol=0.02)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_tol_that_dwarfs_the_target_is_named_unless_the_fit_is_optimal():
+    with pytest.warns(ConvergenceWarning, match="Standardise the target") as caught:
+        svm.NuSVR().fit(X, 1e-5 * VALUES)
+    assert caught[0].filename == __file__
+    assert not len(svm.SVR(epsilon=0.1).fit(X, 1e-5 * VALUES).support_)

@@ -19,7 +19,7 @@ from allsvm.machines.liblinear import WeightedOneVsRest
 from allsvm.model.linear import linear_model
 from allsvm.model.model import Finish, Model
 from allsvm.svm.base import Face, without_negative
-from allsvm.svm.one_output import only_output
+from allsvm.svm.one_output import only_output, range_of
 from allsvm.training.request import Placement, Request
 from allsvm.training.targets import Targets, checked_targets, checked_values
 from allsvm.training.train import RoundListener, Trained
@@ -233,6 +233,12 @@ class LinearSVR(LinearFace, svm.LinearSVR):
             raise ValueError(f"epsilon must be finite and not negative; found {self.epsilon}.")
         machine = EpsilonRegression(float(self.epsilon), self.loss != "epsilon_insensitive")
         return machine, checked_values(y, weights, n_rows)
+
+    def _request(self, X: Any, y: Any, weights: Any, began: float) -> Request:
+        """LIBLINEAR's `tol` is relative. In a small target's own units, w = 0 would meet it."""
+        request = super()._request(X, y, weights, began)
+        tol = request.settings.tol * min(1.0, range_of(request.targets) or 1.0)
+        return replace(request, settings=replace(request.settings, tol=tol))
 
     def _take(self, trained: Trained) -> None:
         super()._take(trained)

@@ -2,10 +2,12 @@
 
 import math
 import os
+import warnings
 from typing import Any, Self
 
 import numpy as np
 from sklearn import svm
+from sklearn.exceptions import ConvergenceWarning
 
 from allsvm.machines import EpsilonRegression, Machine, NuRegression, OneClass
 from allsvm.svm.kernel_face import KernelFace
@@ -14,10 +16,19 @@ from allsvm.training.train import RoundListener, Trained
 
 # It stands for C=inf, as a tube that holds every row need not exist, and nothing would bound it.
 _HUGE_C = 1e10
+# With a wider gap, the certificate proves next to nothing.
+_WIDE_GAP = 0.5
 
 
 def only_output(outputs: np.ndarray) -> np.ndarray:
     return outputs[:, 0].astype(np.float64, copy=False)
+
+
+def range_of(targets: Targets) -> float:
+    """Of a regression's values."""
+    assert targets.values is not None
+    values = targets.values[targets.rows]
+    return float(values.max() - values.min())
 
 
 class _OneOutput(KernelFace):
@@ -29,6 +40,18 @@ class _OneOutput(KernelFace):
 class _Regression(_OneOutput):
     def _targets(self, y: Any, weights: Any, n_rows: int) -> Targets:
         return checked_values(y, weights, n_rows)
+
+    def _take(self, trained: Trained) -> None:
+        super()._take(trained)
+        # A tighter `tol` would part from the namesake's model, and be as slow as a huge C.
+        tol, proof = trained.request.settings.tol, trained.certificate
+        if proof.gap > _WIDE_GAP and 0 < (width := range_of(trained.request.targets)) < 100 * tol:
+            warnings.warn(
+                f"The fit may be far from its optimum, as tol={tol:g} is in the units of a target "
+                f"that spans only {width:.2g}. Standardise the target, or use allsvm.TunedSVR.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
 
     def _finite_C(self) -> float:
         return float(self.C) if math.isfinite(self.C) else _HUGE_C
