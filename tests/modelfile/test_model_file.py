@@ -159,6 +159,21 @@ def test_what_cannot_be_saved_is_refused_by_name_and_the_earlier_file_stays(path
     assert path.read_bytes() == b"earlier"
 
 
+@pytest.mark.parametrize("kind", [SVC, svm.SVC, svm.LinearSVR])
+def test_a_subclass_is_saved_unless_its_own_answers_would_be_lost(kind, path):
+    class Named(kind):
+        def name(self):
+            return "mine"
+
+    class Mirrored(Named):
+        def predict(self, rows):
+            return super().predict(-rows)
+
+    assert_same(reloaded(Named().fit(X, y), path).predict(X), kind().fit(X, y).predict(X))
+    with pytest.raises(InputError, match='Mirrored has its own "predict"'):
+        allsvm.save(Mirrored().fit(X, y), path)
+
+
 def test_a_full_disk_leaves_the_earlier_model(path, monkeypatch):
     allsvm.save(SVC(C=2).fit(X, y), path)
 

@@ -1,5 +1,5 @@
 """The files in table_models/ were saved by 0.4.1, which also gave these scores. It read the
-category NA as missing, a duration as its ticks and a Polars date as a number.
+category NA as missing, a duration as its ticks, a Polars date as a number and the year 45 as 2045.
 Never rewrite them."""
 
 import datetime
@@ -65,3 +65,9 @@ def test_a_version_1_encoder_that_is_fitted_again_has_todays_meanings():
     encoder = clone(allsvm.load(FOLDER / "v1-pandas.allsvm")[0]).fit(LATER)
     assert encoder.kinds_["wait"] == "duration"
     assert encoder.categories_["region"] == ["", "EU", "N/A", "NA"]
+
+
+def test_a_version_1_model_takes_a_two_digit_year_in_the_century_that_it_did(path_of, run):
+    Path("later.csv").write_text("z,d2\n0.01,13/01/45\n0.01,15/03/69\n0.01,17/05/30\n")
+    found = run("predict --proba", path_of("v1-years.allsvm"), "later.csv").csv
+    assert_allclose(found.probability_a.astype(float), [0.998405, 0.000891, 0.997421], atol=1e-4)

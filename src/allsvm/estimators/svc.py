@@ -261,7 +261,9 @@ class SVC(KnowsFamiliarRows, ClassifierMixin, BaseEstimator):
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Probabilities of shape (rows, classes). The likeliest class is `predict`'s."""
+        """Probabilities of shape (rows, classes). The likeliest class is `predict`'s, but with
+        `costs` or the ordinal machine it need not be.
+        """
         check_is_fitted(self)
         if self.calibration_ is None:
             raise ValueError("This model was fitted without probability=True. Fit it again.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from inspect import getattr_static
 from typing import Any
 
 from sklearn.pipeline import Pipeline
@@ -15,10 +16,11 @@ from allsvm.estimators.svc import SVC
 from allsvm.modelfile.parts import OWN_SVC, Parts, PlainEstimator
 from allsvm.modelfile.steps import STEPS, output_of, with_output
 from allsvm.runtime.archive import require
-from allsvm.runtime.messages import shown
+from allsvm.runtime.messages import listed, shown
 
 ESTIMATORS = {OWN_SVC: SVC} | {f"svm.{kind.__name__}": kind for kind in svm.ESTIMATORS}
 _PRIVATE_PARTS = ("_support", "_sigmoids")
+_ANSWERS = ("predict", "decision_function", "predict_proba")
 _LATER_PARTS: dict[str, Any] = {"costs_": None, "grades_": None}  # Earlier files lack them.
 
 
@@ -86,9 +88,18 @@ def plain_estimator(estimator: Any) -> PlainEstimator:
             'Use a built-in kernel, or kernel="precomputed".'
         )
     kind = ESTIMATORS[name]
+    if own := [each for each in _ANSWERS if _overrides(type(estimator), kind, each)]:
+        raise InputError(
+            f"{type(estimator).__name__} has its own {listed(own)}, which would be lost, as these "
+            "files hold no code. Move that work to a pipeline's steps, or pickle the model."
+        )
     parameters = {each: getattr(estimator, each) for each in kind().get_params(deep=False)}
     fitted = {part: value for part, value in vars(estimator).items() if _is_fitted(part, kind)}
     return PlainEstimator(name, parameters, fitted)
+
+
+def _overrides(subclass: type, kind: type, method: str) -> bool:
+    return getattr_static(subclass, method, None) is not getattr_static(kind, method, None)
 
 
 def model_of(parts: Parts) -> Any:
