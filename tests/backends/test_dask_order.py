@@ -6,12 +6,16 @@ import pytest
 from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from reference import blobs
+from sklearn.base import clone, is_classifier
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from allsvm import SVC, plots
+from allsvm import SVC, TunedSVR, plots, svm
 
 distributed = pytest.importorskip("distributed")
 
-import dask  # noqa: E402
+import dask.array  # noqa: E402
 import dask.dataframe as dd  # noqa: E402
 
 from allsvm.training.user_arrays import in_one_order  # noqa: E402
@@ -71,6 +75,49 @@ def test_rows_keep_their_labels_and_weights(request, in_memory, how, backend):
     assert model.score(rows[FEATURES], rows["label"], rows["weight"]) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        svm.SVC(),
+        svm.NuSVR(),
+        svm.LinearSVC(penalty="l1"),
+        TunedSVR(Cs=[1], gammas=[0.1], epsilons=[0.1], cv=2),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_every_kind_of_estimator_fits_and_scores_rows_with_their_own_targets(estimator):
+    rows, target = reordered("own function"), "label" if is_classifier(estimator) else "weight"
+    rows = rows[rows["row"] >= 150]  # The first partition is empty.
+    table, model = TABLE[150:], clone(estimator).fit(rows[FEATURES], rows[target])
+    expected = model.score(table[FEATURES], table[target], table["key"])
+    assert expected > 0.8
+    assert model.score(rows[FEATURES], rows[target], rows["key"]) == pytest.approx(expected)
+
+
+KEYS = pd.DataFrame({"key": np.arange(17), "other": 0})
+MERGES = {
+    "tasks": lambda t: t.merge(dd.from_pandas(KEYS, 3), shuffle_method="tasks", broadcast=False),
+    "broadcast": lambda table: table.merge(dd.from_pandas(KEYS, 3), broadcast=True),
+    "one partition": lambda table: dd.merge(KEYS, table),
+}
+
+
+@pytest.mark.parametrize("merge", MERGES)
+def test_a_pipeline_refuses_a_merged_table_until_it_is_persisted(merge, in_memory, tmp_path):
+    """Dask reads several files as one if few columns are wanted, and merges them in other order."""
+    dd.from_pandas(TABLE, npartitions=8).to_parquet(tmp_path)
+    rows, pipeline = (
+        MERGES[merge](dd.read_parquet(tmp_path)),
+        make_pipeline(StandardScaler(), SVC()),
+    )
+    with pytest.raises(ValueError, match="orders may differ.*persist"):
+        pipeline.fit(rows[FEATURES], rows["label"])
+    both = rows.assign(predicted=in_memory.predict(rows[FEATURES])).compute()
+    assert both["predicted"].tolist() == in_memory.predict(both[FEATURES]).tolist()
+    rows = rows.persist()
+    assert pipeline.fit(rows[FEATURES], rows["label"]).score(rows[FEATURES], rows["label"]) > 0.9
+
+
 def test_a_picture_keeps_rows_with_their_labels():
     rows = reordered("shuffle")
     ax = plots.decision_regions(
@@ -103,14 +150,27 @@ def test_predictions_of_a_shuffled_table_keep_its_index(in_memory):
     np.testing.assert_allclose(scores, in_memory.decision_function(TABLE[FEATURES]), atol=1e-5)
 
 
-def test_a_callable_kernel_gets_a_lazy_tables_columns():
+@pytest.mark.parametrize("kind", [SVC, svm.SVC], ids=["allsvm", "allsvm.svm"])
+def test_a_callable_kernel_gets_a_lazy_tables_columns(kind):
     def kernel(rows, others):
         return rows[FEATURES].to_numpy() @ others[FEATURES].to_numpy().T
 
     rows, labels = TABLE[[*FEATURES, "label"]], TABLE["label"]
     lazy = dd.from_pandas(rows, npartitions=2)
-    predicted = SVC(kernel=kernel).fit(lazy, lazy["label"]).predict(lazy).compute()
-    assert np.mean(predicted == SVC(kernel="linear").fit(X, labels).predict(X)) > 0.99
+    predicted = kind(kernel=kernel).fit(lazy, lazy["label"]).predict(lazy).compute()
+    assert np.mean(predicted == kind(kernel="linear").fit(X, labels).predict(X)) > 0.99
+
+
+@pytest.mark.parametrize("kind", [SVC, svm.SVC], ids=["allsvm", "allsvm.svm"])
+@pytest.mark.parametrize("rows", [np.arange(60), np.arange(120).reshape(60, 2, 1)], ids=np.ndim)
+def test_a_callable_kernel_gets_a_lazy_array_of_any_shape(kind, rows):
+    def kernel(*both):
+        return rbf_kernel(*(X[each.reshape(len(each), -1)[:, 0]] for each in both))
+
+    lazy, model = dask.array.from_array(rows, 25), kind(kernel=kernel).fit(rows, Y[:60])
+    np.testing.assert_array_equal(model.predict(lazy).compute(), model.predict(rows))
+    scores = model.decision_function(lazy).compute()
+    np.testing.assert_allclose(scores, model.decision_function(rows), atol=1e-6)
 
 
 @pytest.mark.parametrize("method", ["disk", "p2p"])

@@ -242,6 +242,18 @@ def test_the_cache_yields_when_memory_runs_out_during_a_fit(device, monkeypatch,
         assert_matches_the_cpu(model.fit(X, y, weights), X, y, weights)
 
 
+@pytest.mark.parametrize("failing", ["embed", "tile"])
+def test_a_device_without_room_leaves_a_prediction_to_the_cpu(device, monkeypatch, failing):
+    def crowded(*_):
+        raise torch.OutOfMemoryError
+
+    X, y = blobs()
+    model = SVC(backend=f"torch:{device}", tol=1e-6).fit(X, y)
+    monkeypatch.setattr(torch_space.DeviceSpace, failing, crowded)
+    scores = model.decision_function(torch.tensor(X, device=device))
+    np.testing.assert_allclose(scores, SVC(tol=1e-6).fit(X, y).decision_function(X), atol=1e-4)
+
+
 @needs_gpu
 def test_a_fit_gives_the_devices_memory_back():
     X, y = blobs(20_000)

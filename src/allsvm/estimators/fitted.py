@@ -92,35 +92,29 @@ def _margin_widths(trained: Trained) -> np.ndarray:
         return 2 * decoder.margin / np.sqrt(np.maximum(squares, 0))
 
 
-def evaluate(
-    estimator: BaseEstimator,
-    X: Any,
-    finish: Finish,
-    as_table: bool = False,
-    finds_classes: bool = False,
-) -> Any:
+def evaluate(estimator: BaseEstimator, X: Any, finish: Finish, finds_classes: bool = False) -> Any:
     """`finish` of the model's outputs at the rows of X, a batch of rows at a time.
 
-    For a Dask collection it is lazy, and with `as_table` a Dask table gives a table. If `finish`
-    only `finds_classes`, it may be spared the rows whose class is beyond doubt.
+    For a Dask collection it is lazy. If `finish` only `finds_classes`, it may be spared the rows
+    whose class is beyond doubt.
     """
     model: Any = getattr(estimator, "model_", None)
     if model is None:  # scikit-learn's check is slow beside one row's scores.
         check_is_fitted(estimator)
     if is_lazy(X):
         dask = optional_backend("dask.rows")
-        checked_features(estimator, dask.example_row(X), reset=False)
-        return dask.evaluate_by_chunk(X, model, finish, as_table)
+        if X.ndim == 2 or model.kernel.function is None:
+            checked_features(estimator, dask.example_row(X), reset=False)
+        return dask.evaluate_by_chunk(X, model, finish)
     threads = thread_count(estimator.n_jobs)
     if is_narrow_map(X) and X.size:
         chunks = (np.asarray(X[at]) for at in tasks(len(X), X.shape[1] / (2 * threads)))
-        return np.concatenate(
-            [evaluate(estimator, one, finish, False, finds_classes) for one in chunks]
-        )
+        return np.concatenate([evaluate(estimator, one, finish, finds_classes) for one in chunks])
     if estimator.backend.startswith("torch") and _is_installed("torch"):
-        on_device = optional_backend("torch.space").evaluator(model, estimator.backend, X)
-        if on_device is not None:
-            return on_device(checked_features(estimator, X, reset=False, keep_tensor=True), finish)
+        on_device = optional_backend("torch.space").evaluate_on_device
+        checked = partial(checked_features, estimator, reset=False, keep_tensor=True)
+        if (found := on_device(model, estimator.backend, X, checked, finish)) is not None:
+            return found
     if finds_classes and model.decoder.finds_sure_winners:
         calibration = getattr(estimator, "calibration_", None)
         if calibration is None or not calibration.overrules:

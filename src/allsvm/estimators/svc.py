@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from allsvm.estimators.default_score import HasDefaultScore
 from allsvm.estimators.familiarity import KnowsFamiliarRows
 from allsvm.estimators.fitted import evaluate, fitted_attributes, warn_unless_optimal
 from allsvm.estimators.input_checks import check_parameters, request_of, unchanged_on_error
@@ -20,7 +20,7 @@ from allsvm.kernels.named import KERNEL_NAMES, kernel_class
 from allsvm.machines import Machine
 from allsvm.model.readout import ScoreReadout
 from allsvm.training.train import RoundListener, train
-from allsvm.training.user_arrays import cluster_kept_busy, in_one_order, is_lazy
+from allsvm.training.user_arrays import cluster_kept_busy, in_one_order
 from allsvm.tuning.calibration import calibrate
 
 
@@ -30,7 +30,7 @@ def _gives_probabilities(estimator: "SVC") -> bool:
     return True
 
 
-class SVC(KnowsFamiliarRows, ClassifierMixin, BaseEstimator):
+class SVC(HasDefaultScore, KnowsFamiliarRows, ClassifierMixin, BaseEstimator):
     """A support vector machine that trains on all classes at once, and certifies its optimum.
 
     A call written for `sklearn.svm.SVC` runs unchanged. With two classes the model is the same.
@@ -220,14 +220,6 @@ class SVC(KnowsFamiliarRows, ClassifierMixin, BaseEstimator):
     @property
     def _readout(self) -> ScoreReadout:
         return ScoreReadout(self.model_, self.calibration_)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows, by weight, whose class `predict` gets right."""
-        # As a table, a Dask table's predictions are computed beside its labels.
-        lazily = is_lazy(X)
-        predicted = evaluate(self, X, self._winners, as_table=True) if lazily else self.predict(X)
-        predicted, y, weights = in_one_order(predicted, y, sample_weight)
-        return accuracy_score(y, predicted, sample_weight=weights)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The machine's scores, of shape (rows, classes). Their argmax is `predict`, unless

@@ -11,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from allsvm.estimators.default_score import HasDefaultScore
 from allsvm.machines import Machine, NuOneVsOne, OneVsOne
 from allsvm.model.readout import VoteReadout
 from allsvm.model.votes import PlainVotes
@@ -33,7 +34,7 @@ def _gives_probabilities(estimator: "OneVsOneFace") -> bool:
     return True
 
 
-class OneVsOneFace(KernelFace):
+class OneVsOneFace(HasDefaultScore, KernelFace):
     """A pair's output is positive for its first class, but with two classes for the second."""
 
     _sigmoids: np.ndarray  # (2, pairs), `probA_` and `probB_`, or (2, 0)

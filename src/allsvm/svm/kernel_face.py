@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from sklearn import get_config
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
+from allsvm.backends.optional import optional_backend
 from allsvm.estimators.fitted import evaluate
 from allsvm.kernels.given import values_of
 from allsvm.kernels.named import make_kernel
@@ -23,7 +24,7 @@ from allsvm.training.plan import kernel_with_gamma
 from allsvm.training.request import Placement, Request
 from allsvm.training.targets import Targets, unlabelled
 from allsvm.training.train import Trained
-from allsvm.training.user_arrays import on_host
+from allsvm.training.user_arrays import is_lazy, is_on_cluster, on_host
 
 _DEFAULT_CACHE_SIZE = 200
 _DERIVED = ("support_vectors_", "dual_coef_", "_coef")
@@ -44,6 +45,8 @@ class KernelFace(Face):
         self._was_sparse = sparse.issparse(X) and not callable(self.kernel)
         self._rows_of_fit = X if callable(self.kernel) else None
         if callable(self.kernel):
+            if is_on_cluster(X):
+                raise ValueError('backend="dask" cannot run a callable kernel. Use backend="cpu".')
             for name in ("n_features_in_", "feature_names_in_"):
                 self.__dict__.pop(name, None)
             X, name = self._kernel_values(X), "precomputed"
@@ -137,6 +140,9 @@ class KernelFace(Face):
         if not callable(self.kernel):
             return evaluate(self, X, finish, finds_classes=finds_classes)
         check_is_fitted(self)
+        if is_lazy(X):
+            of_chunk, none = partial(self._evaluate, finish=finish), finish(self.intercept_[None])
+            return optional_backend("dask.rows").map_rows(X, of_chunk, none[:0], as_given=True)
         values = self._kernel_values(on_host(X))
         return self.model_.evaluate(values, finish, thread_count(self.n_jobs))
 

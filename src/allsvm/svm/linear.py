@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn import svm
 from sklearn.utils.validation import check_is_fitted
 
+from allsvm.estimators.default_score import HasDefaultScore
 from allsvm.estimators.fitted import evaluate
 from allsvm.estimators.input_checks import checked_features, has_plain_columns
 from allsvm.kernels.named import make_kernel
@@ -23,7 +24,7 @@ from allsvm.svm.one_output import only_output, range_of
 from allsvm.training.request import Placement, Request
 from allsvm.training.targets import Targets, checked_targets, checked_values
 from allsvm.training.train import RoundListener, Trained
-from allsvm.training.user_arrays import is_on_cluster
+from allsvm.training.user_arrays import in_one_order, is_on_cluster
 
 _LINEAR = make_kernel("linear")
 # Multiply-adds of a dense prediction that is over before threads or batches could help it. For
@@ -49,7 +50,7 @@ def with_constant(X: Any, value: float) -> Any:
     return sparse.csr_array((values, features, starts), shape=(n_rows, n_features + 1))
 
 
-class LinearFace(Face):
+class LinearFace(HasDefaultScore, Face):
     def _program(self, y: Any, weights: Any, n_rows: int) -> tuple[Machine, Targets]:
         raise NotImplementedError
 
@@ -73,6 +74,7 @@ class LinearFace(Face):
         self._check_parameters()
         if self._is_ours():
             return self._fit(X, y, sample_weight, checkpoint, callback)
+        X, y, sample_weight = in_one_order(X, y, sample_weight)
         self._namesake.fit(self, X, y, sample_weight)
         self.certificate_: Any = None
         X = checked_features(self, X, reset=False)

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
 
+from allsvm.estimators.default_score import HasDefaultScore
 from allsvm.machines import EpsilonRegression, Machine, NuRegression, OneClass
 from allsvm.svm.kernel_face import KernelFace
 from allsvm.training.targets import Targets, checked_values, unlabelled
@@ -37,7 +38,7 @@ class _OneOutput(KernelFace):
         self.n_iter_ = int(trained.solved.rounds[0])
 
 
-class _Regression(_OneOutput):
+class _Regression(HasDefaultScore, _OneOutput):
     def _targets(self, y: Any, weights: Any, n_rows: int) -> Targets:
         return checked_values(y, weights, n_rows)
 

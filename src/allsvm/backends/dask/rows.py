@@ -1,5 +1,6 @@
 """A Dask array or DataFrame as rows that stay on the cluster."""
 
+import re
 import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,7 +11,9 @@ import dask
 import dask.array
 import numpy as np
 import pandas as pd
+from dask.core import get_dependencies
 from dask.delayed import Delayed
+from dask.utils import key_split
 from scipy import sparse
 from sklearn.utils.validation import check_array
 
@@ -18,8 +21,9 @@ from allsvm.errors import InputError
 from allsvm.kernels.given import given_rows
 from allsvm.model.model import Finish, Model
 
-# How Dask names the tasks of the shuffles, on disk and peer to peer, that promise no order of rows.
-_SHUFFLE_TASKS = ("diskshuffle-", "shuffle-barrier-")
+# In the names of the tasks of Dask's shuffles and merges. Their order of rows depends on timing, or
+# on how many partitions the optimiser reads as one, which depends on the columns that are wanted.
+_SHUFFLE_TASK = re.compile("(disk|task|simple)shuffle|shuffle-barrier|broadcastjoin|blockwisemerge")
 
 
 def current_client() -> Any:
@@ -64,16 +68,38 @@ def _chunks_of(collection: Any, optimised: bool) -> list[Any]:
     return list(_whole_rows(collection).to_delayed(optimize_graph=optimised).ravel())
 
 
-def _joined(chunks: list[Any]) -> Any:
+def _joined_or(chunks: list[Any], without_chunks: Any) -> Any:
+    if not chunks:
+        return without_chunks
     if isinstance(chunks[0], pd.DataFrame | pd.Series):
         return pd.concat(chunks)
     return sparse.vstack(chunks) if sparse.issparse(chunks[0]) else np.concatenate(chunks)
 
 
 def _shuffles_in(value: Any) -> set[str]:
-    graph = value.__dask_graph__() if dask.is_dask_collection(value) else ()
-    names = {str(key[0] if isinstance(key, tuple) else key) for key in graph}
-    return {name for name in names if name.startswith(_SHUFFLE_TASKS)}
+    """Those that are still to run. A persisted one keeps its name, but needs no other step."""
+    graph = value.__dask_graph__() if dask.is_dask_collection(value) else {}
+    keys = {str(key[0] if isinstance(key, tuple) else key): key for key in graph}
+    return {
+        name
+        for name, key in keys.items()
+        if _SHUFFLE_TASK.search(name)
+        and any(key_split(needed) != key_split(key) for needed in get_dependencies(graph, key))
+    }
+
+
+def _chunks_in_one_order(values: Sequence[Any]) -> tuple[list[list[Any]], bool]:
+    """Each value's chunks, or none if it is not lazy, and whether their graph may be optimised."""
+    is_lazy = dask.is_dask_collection
+    alone = sum(map(is_lazy, values)) == 1
+    shuffles = [_shuffles_in(v) for v in values if not (v is None or np.isscalar(v))]
+    if any(own != shuffles[0] for own in shuffles):
+        raise ValueError(
+            "The rows and their labels, weights or groups do not all come out of one Dask shuffle, "
+            "sort or merge, so their orders may differ. Pass them as columns of one Dask "
+            "DataFrame. For arrays or a pipeline, call its persist() before taking them from it."
+        )
+    return [_chunks_of(value, alone) if is_lazy(value) else [] for value in values], alone
 
 
 def computed_together(values: Sequence[Any], leave_first: bool) -> list[Any]:
@@ -81,16 +107,7 @@ def computed_together(values: Sequence[Any], leave_first: bool) -> list[Any]:
 
     With `leave_first`, the first becomes `DaskRows`, and stays on the cluster.
     """
-    is_lazy = dask.is_dask_collection
-    alone = sum(map(is_lazy, values)) == 1
-    chunks = [_chunks_of(value, alone) if is_lazy(value) else [] for value in values]
-    shuffles = [_shuffles_in(v) for v in values if not (v is None or np.isscalar(v))]
-    if any(own != shuffles[0] for own in shuffles):
-        raise ValueError(
-            "The rows and their labels, weights or groups do not all come out of one Dask shuffle, "
-            "sort or merge, so their orders may differ. Pass them as columns of one Dask "
-            "DataFrame, or call its persist() before taking them from it."
-        )
+    chunks, alone = _chunks_in_one_order(values)
     computed: Sequence[list[Any]]
     if leave_first:
         example, client = example_row(values[0]), current_client()
@@ -102,7 +119,20 @@ def computed_together(values: Sequence[Any], leave_first: bool) -> list[Any]:
         computed = [[], *client.gather(others)]
     else:
         computed = dask.compute(*chunks, optimize_graph=alone)
-    return [_joined(own) if own else value for own, value in zip(computed, values, strict=True)]
+    return list(map(_joined_or, computed, values))
+
+
+def predicted_together(predict: Callable[[Any], np.ndarray], X: Any, *columns: Any) -> list[Any]:
+    """As `computed_together`, but X's chunks are predicted where they are, and not gathered."""
+    (of_rows, *others), alone = _chunks_in_one_order([X, *columns])
+    shared = dask.delayed(predict, traverse=False, pure=False)
+    pending = [dask.delayed(_unless_empty)(shared, chunk) for chunk in of_rows]
+    predicted, *computed = dask.compute(pending, *others, optimize_graph=alone)
+    return [np.concatenate([*chain(*predicted)]), *map(_joined_or, computed, columns)]
+
+
+def _unless_empty(predict: Callable[[Any], np.ndarray], chunk: Any) -> list[np.ndarray]:
+    return [predict(chunk)] if np.shape(chunk)[0] else []
 
 
 def _checked(chunk: Any, dtype: Any = (np.float64, np.float32)) -> np.ndarray:
@@ -171,24 +201,22 @@ def take_ascending(X: Any, rows: np.ndarray) -> Any:
     return X[rows[0] : rows[-1] + 1] if rows[-1] - rows[0] + 1 == len(rows) else X[rows]
 
 
-def evaluate_by_chunk(X: Any, model: Model, finish: Finish, as_table: bool = False) -> Any:
+def evaluate_by_chunk(X: Any, model: Model, finish: Finish) -> Any:
     """`map_rows` of `model.evaluate`. A callable kernel reads the rows as given."""
     none, as_given = finish(model.intercept[None])[:0], model.kernel.function is not None
-    return map_rows(X, partial(model.evaluate, finish=finish), none, as_table or as_given, as_given)
+    return map_rows(X, partial(model.evaluate, finish=finish), none, as_given)
 
 
-def map_rows(
-    X: Any, function: Finish, none: np.ndarray, as_table: bool = False, as_given: bool = False
-) -> Any:
+def map_rows(X: Any, function: Finish, none: np.ndarray, as_given: bool = False) -> Any:
     """A lazy array of `function`, chunk by chunk. `none` is its result for no rows.
 
     An array cannot be matched to the rows of a shuffled table, whose order changes each time that
-    it is computed. So that gets a table with its index, as any table does with `as_table`.
+    it is computed. So that gets a table with its index, as does any that is read `as_given`.
     """
     # One task holds the model, so that it travels once to each worker and not with each chunk.
     evaluation = _Evaluation(function, none, as_given)
     shared = dask.delayed(evaluation, traverse=False, pure=False)
-    if _is_table(X) and (as_table or _shuffles_in(X)):
+    if _is_table(X) and (as_given or _shuffles_in(X)):
         return X.map_partitions(_as_table, shared, meta=_as_table(X._meta, evaluation))
     array = _whole_rows(X.astype(np.float64).to_dask_array() if _is_table(X) else X)
     return dask.array.map_blocks(
@@ -196,7 +224,8 @@ def map_rows(
         shared,
         array,
         chunks=(array.chunks[0], *((size,) for size in none.shape[1:])),
-        drop_axis=[1] if none.ndim == 1 else [],
+        drop_axis=list(range(none.ndim, array.ndim)),
+        new_axis=list(range(array.ndim, none.ndim)),
         meta=none,
     )
 

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -181,15 +181,23 @@ class DeviceModel:
 _resident: WeakKeyDictionary[Model, DeviceModel] = WeakKeyDictionary()
 
 
-def evaluator(model: Model, backend: str, X: Any) -> DeviceModel | None:
-    """None where the CPU must do it: for sparse rows, or where the device of the fit is absent."""
+def evaluate_on_device(
+    model: Model, backend: str, X: Any, checked: Callable[[Any], Any], finish: Finish
+) -> np.ndarray | None:
+    """Of `checked(X)`. None where the CPU must do it: for sparse rows, or where the device of the
+    fit is absent or has no room.
+    """
     if model.kernel.is_given or sparse.issparse(X) or sparse.issparse(model.vectors):
         return None
     try:
         device = device_of(backend)
     except ValueError:
         return None
-    if model not in _resident or _resident[model].space.device != device:
-        with torch.inference_mode(False):
-            _resident[model] = DeviceModel(model, device)
-    return _resident[model]
+    try:
+        if model not in _resident or _resident[model].space.device != device:
+            with torch.inference_mode(False):
+                _resident[model] = DeviceModel(model, device)
+        return _resident[model](checked(X), finish)
+    except torch.OutOfMemoryError:
+        _resident.pop(model, None)
+        return None
