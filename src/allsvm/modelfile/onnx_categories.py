@@ -1,6 +1,8 @@
 """A column of categories in an ONNX graph, which looks its cells up as it cannot tidy them."""
 
+from collections.abc import Callable
 from itertools import product
+from typing import Any
 
 import pandas as pd
 
@@ -9,7 +11,7 @@ from allsvm.data.kinds import read_values
 from allsvm.data.raw_table import CellRules, table_of
 from allsvm.modelfile.onnx_graph import GraphArray
 
-_CASES = (str, str.lower, str.upper, str.capitalize, str.title)
+_CASES: tuple[Callable[[str], str], ...] = (str, str.lower, str.upper, str.capitalize, str.title)
 _FORMS = ("{}", " {}", "{} ", "{}.", "{}.0")
 
 
@@ -36,8 +38,8 @@ def _places_of_spellings(known: list[str], rules: CellRules) -> dict[str, int]:
     ways = product({*known, *BLANK, *MISSING}, _CASES, _FORMS)
     spellings = sorted({form.format(case(value)) for value, case, form in ways})
     table = table_of(pd.DataFrame({"cell": spellings}), rules)
-    values = read_values(table, {"cell": "category"})["cell"].to_pylist()
-    found = zip(spellings, match_categories(values, known), strict=True)
+    values: Any = read_values(table, {"cell": "category"})["cell"]
+    found = zip(spellings, match_categories(values.to_pylist(), known), strict=True)
     # Each category needs a spelling, as the highest place sets the operator's width.
     own = {value: place for place, value in enumerate(known)}
     return own | {spelling: place for spelling, place in found if place >= 0}
