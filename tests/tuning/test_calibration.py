@@ -108,6 +108,18 @@ def test_coupling_recovers_the_probabilities_behind_consistent_pairs(shares):
     np.testing.assert_allclose(softmax(logits[0]), shares)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("weighs", ["classes", "rows"])
+def test_weights_leave_the_namesakes_probabilities_true_to_the_rows_as_in_libsvm(weighs):
+    (X, y), test = rare_class(900, 0.8, seed=0), rare_class(2000, 0.8, seed=1)
+    by_class, by_row = ("balanced", None) if weighs == "classes" else (None, 1.0 + 10 * y)
+    ours, theirs = (
+        kind(probability=True, class_weight=by_class, random_state=0).fit(X, y, by_row)
+        for kind in (allsvm.svm.SVC, svm.SVC)
+    )
+    assert loss_on(ours, *test) < loss_on(theirs, *test) + 0.01
+
+
 def test_noise_that_the_model_learns_by_heart_gets_no_confidence():
     random = np.random.default_rng(0)
     X, y = random.normal(size=(150, 20)), np.arange(150) % 2

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn import config_context, svm
 from sklearn.base import clone
 from sklearn.datasets import make_blobs, make_circles
-from sklearn.metrics import get_scorer, make_scorer
+from sklearn.metrics import get_scorer, log_loss, make_scorer
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import (
     GridSearchCV,
@@ -112,6 +112,26 @@ def test_a_metric_that_takes_no_weights_scores_a_weighted_fit():
     train, test = tuned.splits_[0]
     cold = SVC(2, gamma=1, tol=1e-6).fit(X[train], y[train], weights[train])
     assert tuned.cv_results_["split0_test_score"] == pytest.approx([cold.score(X[test], y[test])])
+
+
+def test_a_scorers_own_error_is_not_taken_for_a_refusal_of_weights():
+    def mistaken(model, X, y, sample_weight=None):
+        if sample_weight is not None:
+            raise TypeError("sample_weight must be whole numbers")
+        return 0.0
+
+    with pytest.raises(TypeError, match="whole numbers"):
+        TunedSVC(scoring=mistaken, **GRID).fit(X, y, np.resize([1, 0.5], len(y)))
+
+
+def test_log_loss_scores_a_fold_that_lacks_a_rare_class():
+    labels, svc = np.where(np.arange(len(y)) < 2, 9, y), SVC(2, gamma=1, tol=1e-6, probability=True)
+    tuned = TunedSVC(svc, Cs=[2], gammas=[1], cv=3, scoring="neg_log_loss").fit(X, labels)
+    [fold] = [at for at, (_, test) in enumerate(tuned.splits_) if 9 not in labels[test]]
+    train, test = tuned.splits_[fold]
+    chances = svc.fit(X[train], labels[train]).predict_proba(X[test])
+    expected = -log_loss(labels[test], chances, labels=svc.classes_)
+    assert tuned.cv_results_[f"split{fold}_test_score"] == pytest.approx([expected], rel=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,11 @@ class Judge:
         assert self._scorer is not None
         model = (_FromProbabilities if self._calibrates else _FromScores)(classes)
         given = weights if self.is_weighted else None
+        absent = np.setdiff1d(np.arange(len(classes)), codes) if self._calibrates else ()
+        if len(absent) and _takes_weights(self._scorer):
+            # A metric learns the classes from the labels, so those missing get a row of no weight.
+            answers = np.vstack([answers, np.eye(len(classes))[absent]])
+            codes, given = np.append(codes, absent), np.pad(weights, (0, len(absent)))
         return _call(self._scorer, model, answers, classes[codes], given)
 
 

@@ -32,4 +32,6 @@ def fitted_sigmoids(final: Trained) -> np.ndarray:
     if not len(rows):  # Sigmoids fitted to the training rows would be far too sure.
         return np.outer([-1.0, 0.0], np.ones(len(pairs)))
     sample = calibration.observed(rows, whole, copies)
+    # As in LIBSVM, weights move the planes, and the sigmoids count each row once.
+    sample = replace(sample, weights=np.full(len(rows), sample.weights.mean()))
     return -calibration.pair_sigmoids(pairs, for_first(outputs), sample)
