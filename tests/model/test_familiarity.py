@@ -13,6 +13,7 @@ from scipy import sparse
 from sklearn.datasets import load_digits
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import StandardScaler
 
 from allsvm import SVC, TunedSVC, TunedSVR, svm
 from allsvm.training.familiarity.region import region_of
@@ -237,3 +238,10 @@ def test_the_marker_of_a_rare_class_is_judged_by_its_deviation_in_all_rows():
     model, moved = SVC(kernel="linear").fit(rows, labels), rows[-50:].copy()
     moved[:, 0] += 50 * rows[:, 0].std()
     assert model.familiar_region_.out_of_range(moved)[0] == 50
+
+
+@pytest.mark.parametrize("seed", [19, 111, 119])
+def test_rare_counts_in_a_few_standardised_rows_leave_ordinary_rows_familiar(seed):
+    counts = np.random.default_rng(seed).poisson(0.05, (530, 30))
+    rows = StandardScaler().fit(counts[:30]).transform(counts)
+    assert region(rows[:30], np.arange(30) % 2).is_familiar(rows[30:]).mean() >= 0.94

@@ -9,7 +9,13 @@ from numpy import ndarray
 from scipy import sparse
 
 from allsvm.kernels.matrices import FREQUENT_SHARE
-from allsvm.model.familiar_region import EMPTY, NO_OVERLAP, FamiliarRegion, without_columns
+from allsvm.model.familiar_region import (
+    EMPTY,
+    NO_OVERLAP,
+    FamiliarRegion,
+    shares_of_reach,
+    without_columns,
+)
 from allsvm.runtime.threads import serial_blas
 from allsvm.training.familiarity.clusters import FEWEST_IN_A_GROUP, clusters_of, groups_of
 from allsvm.training.familiarity.ranges import Bounds, bounds_of, ranges_of, rounded
@@ -26,6 +32,8 @@ _THICKEST_SHELL, _ROOM_IN_A_SHELL = 2.5, 1.25
 _MOST_LEFT_EMPTY = 0.012
 # Half ranges. No value within this of its middle is out of range.
 _SHORTEST_REACH = 1.5
+# At least this share of the training rows is within that reach.
+_MOST_ROWS = 0.97
 # Rows with a smaller share of non-zeros have scattered features.
 _SCATTERED_DENSITY = 0.1
 # A feature that a larger share of rows has is a measurement, and no word.
@@ -61,6 +69,8 @@ def region_of(sample: Sample) -> FamiliarRegion:
                 excesses = np.hstack([excesses, bounds.excesses(own[folds == fold])])
         half_ranges, limits = _limits(measures, rest)
         region, bounds = shaped(folds >= 0)
+        # A few rows can give the folds wider ranges than these, and so too small a limit for them.
+        half_ranges = max(half_ranges, _reach_of_most(own, region))
         reach = np.minimum(half_ranges * region.half_range, np.finfo(float).max / 4)
         low, high = bounds.ends(excesses)
         centre, reach = rounded(
@@ -81,6 +91,12 @@ def _limits(measures: ndarray, scattered: Any) -> tuple[float, ndarray]:
         nearness = _NO_LIMIT
     limits = distance, rarity, max(in_tails, _SHARE_IN_TAILS), nearness
     return max(reach, _SHORTEST_REACH), np.array(limits)
+
+
+def _reach_of_most(own: ndarray, region: FamiliarRegion) -> float:
+    """In half ranges, that which holds all but a few of the region's own rows."""
+    shares = shares_of_reach(own, region.middle[:-1], region.half_range[:-1], region.are_flags)
+    return float(np.quantile(shares.max(axis=1, initial=0), _MOST_ROWS, method="lower"))
 
 
 def _own_columns(X: Any) -> ndarray:
