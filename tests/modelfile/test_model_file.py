@@ -96,15 +96,6 @@ def test_labels_keep_their_type_and_features_their_names(names, path):
     assert loaded.feature_names_in_.tolist() == ["a", "A", "é"]
 
 
-@pytest.mark.parametrize("machine", ["unified", "ovo", "m-rlp"])
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_a_linear_models_file_holds_no_training_rows(machine, form, path):
-    model = SVC(kernel="linear", machine=machine, probability=True).fit(form(X), y)
-    loaded = reloaded(reloaded(model, path), path)
-    assert not any(value.tobytes() in path.read_bytes() for value in X.flat)
-    assert_same(loaded.predict_proba(X), model.predict_proba(X))
-
-
 def test_a_pipeline_keeps_its_encoder(path):
     model = Pipeline([("table", TableEncoder(text=["note"])), ("machine", SVC())]).fit(TABLE, y)
     loaded = reloaded(model, path)

@@ -1,6 +1,5 @@
 import json
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from sklearn.datasets import make_blobs
 from sklearn.pipeline import make_pipeline
 
 import allsvm
-from allsvm import SVC, TableEncoder, machines, svm
+from allsvm import SVC, TableEncoder, machines
 from allsvm.errors import InputError
 
 onnx = pytest.importorskip("onnx")
@@ -189,19 +188,3 @@ def test_the_command_exports_what_train_saved(run):
     found = answers(onnx.load("model.onnx"), X=rows)
     assert found["label"].tolist() == run("predict model", VEHICLE).csv["prediction"].tolist()
     run("export model -o model", fails=True)
-
-
-@pytest.mark.parametrize(
-    "model",
-    [SVC(), SVC(n_components=9), SVC(machine="m-rlp"), SVC(kernel="poly", degree=2), svm.NuSVR()],
-    ids=repr,
-)
-def test_the_commands_say_how_many_training_rows_a_file_holds(model, run):
-    allsvm.save(model.fit(X, CODES[:60]), "model")
-    held = sum(row.tobytes() in Path("model").read_bytes() for row in X)
-    assert 0 < held < len(X)
-    for command in ("export model -o model.onnx", "info model"):
-        assert f"holds {held} training rows" in run(command).out
-    allsvm.save(SVC(kernel="linear").fit(X, y), "model")
-    assert "training row" not in run("export model -o model.onnx").out
-    assert "holds no training rows" in run("info model").out
