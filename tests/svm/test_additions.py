@@ -240,6 +240,7 @@ def test_a_linear_regression_finds_the_line_of_a_tiny_target(loss):
     slopes = 1e-6 * np.arange(1, X.shape[1] + 1)
     model = svm.LinearSVR(loss=loss).fit(X, X @ slopes)
     np.testing.assert_allclose(model.coef_, slopes, rtol=0.02)
+    assert model.fit(X, 5 + 1e-8 * X @ slopes).certificate_.converged
 
 
 @pytest.mark.filterwarnings("error")

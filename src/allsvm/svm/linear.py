@@ -20,7 +20,7 @@ from allsvm.machines.liblinear import WeightedOneVsRest
 from allsvm.model.linear import linear_model
 from allsvm.model.model import Finish, Model
 from allsvm.svm.base import Face, without_negative
-from allsvm.svm.one_output import only_output, range_of
+from allsvm.svm.one_output import only_output
 from allsvm.training.request import Placement, Request
 from allsvm.training.targets import Targets, checked_targets, checked_values
 from allsvm.training.train import RoundListener, Trained
@@ -239,7 +239,9 @@ class LinearSVR(LinearFace, svm.LinearSVR):
     def _request(self, X: Any, y: Any, weights: Any, began: float) -> Request:
         """LIBLINEAR's `tol` is relative. In a small target's own units, w = 0 would meet it."""
         request = super()._request(X, y, weights, began)
-        tol = request.settings.tol * min(1.0, range_of(request.targets) or 1.0)
+        targets: Any = request.targets
+        largest = float(np.abs(targets.values[targets.rows]).max())
+        tol = request.settings.tol * min(1.0, largest or 1.0)
         return replace(request, settings=replace(request.settings, tol=tol))
 
     def _take(self, trained: Trained) -> None:

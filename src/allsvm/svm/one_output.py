@@ -25,13 +25,6 @@ def only_output(outputs: np.ndarray) -> np.ndarray:
     return outputs[:, 0].astype(np.float64, copy=False)
 
 
-def range_of(targets: Targets) -> float:
-    """Of a regression's values."""
-    assert targets.values is not None
-    values = targets.values[targets.rows]
-    return float(values.max() - values.min())
-
-
 class _OneOutput(KernelFace):
     def _take(self, trained: Trained) -> None:
         super()._take(trained)
@@ -44,9 +37,12 @@ class _Regression(HasDefaultScore, _OneOutput):
 
     def _take(self, trained: Trained) -> None:
         super()._take(trained)
+        if not (trained.certificate.converged and trained.certificate.gap > _WIDE_GAP):
+            return
         # A tighter `tol` would part from the namesake's model, and be as slow as a huge C.
-        tol, proof = trained.request.settings.tol, trained.certificate
-        if proof.gap > _WIDE_GAP and 0 < (width := range_of(trained.request.targets)) < 100 * tol:
+        targets: Any = trained.request.targets
+        tol, width = trained.request.settings.tol, np.ptp(targets.values[targets.rows])
+        if 0 < width < 100 * tol:
             warnings.warn(
                 f"The fit may be far from its optimum, as tol={tol:g} is in the units of a target "
                 f"that spans only {width:.2g}. Standardise the target, or use allsvm.TunedSVR.",
