@@ -38,6 +38,7 @@ ORIGINALS = {
     "one measurement": NOISE[:, :1],
     "a measurement and a category": np.column_stack([NOISE[:, 0], LABELS]),
     "a dozen rows": NOISE[:12],
+    "eight rows": NOISE[:8],
     "two rounded measurements": np.unique(NOISE[:, :2].round(1), axis=0),
     "twenty answers": RANDOM.integers(2, size=(100, 20)),
     "ten categories": one_hot(RANDOM.integers(4, size=(100, 10))),
@@ -54,6 +55,26 @@ def test_rows_written_several_times_are_copies(form, times):
         np.repeat(np.arange(ORIGINALS[form].shape[0]), times)
     )
     assert same_partition(find_copies(ORIGINALS[form][source], targets_for(len(source))), source)
+
+
+@pytest.mark.parametrize("encode", [np.asarray, scale, sparse.csr_array])
+@pytest.mark.parametrize("n_draws", [100, 1000])
+def test_whole_numbers_drawn_again_with_replacement_are_copies(n_draws, encode):
+    random = np.random.default_rng(0)
+    rows = np.unique(random.integers(100, size=(100, 2)), axis=0)
+    source = random.integers(len(rows), size=n_draws)
+    assert same_partition(find_copies(encode(rows[source] + 0.0), targets_for(n_draws)), source)
+
+
+def test_but_not_counts_that_go_together_nor_categories_that_do():
+    random = np.random.default_rng(0)
+    age, city = random.integers(18, 70, 3000), random.integers(60, size=3000)
+    for table in (
+        pd.DataFrame({"age": age, "at work": age - 18 - random.integers(5, size=3000)}),
+        pd.DataFrame({"city": city, "country": city // 6, "owner": age % 2}).astype(str),
+        pd.DataFrame({"month": city % 12, "its name": city % 12 + 100}).astype(str),
+    ):
+        assert find_copies(table, targets_for(3000)) is None
 
 
 @pytest.mark.parametrize("encode", [np.asarray, one_hot, sparse.csr_array])

@@ -16,12 +16,12 @@ from sklearn.feature_extraction.text import CountVectorizer
 from allsvm.kernels.given import as_given
 from allsvm.runtime.deadline import check_time
 from allsvm.runtime.threads import tasks
-from allsvm.training.targets import Targets
+from allsvm.training.targets import Targets, unlabelled
 from allsvm.training.user_arrays import is_on_cluster, on_host, per_row, row_width
 
 # Too few rows, or values in a column, to tell much from.
 _FEW = 16
-# New data is sure to repeat a row that makes up this share of the data, such as a blank reading.
+# New data is sure to repeat a row that stands out with this share of it, such as a blank reading.
 _COMMON_SHARE = 0.1
 # More rows would judge a share more closely, and take longer.
 _SAMPLE_ROWS = 1000
@@ -38,6 +38,20 @@ def find_copies_in_table(X: Any, kinds: Mapping[str, str], targets: Targets) -> 
     return find_copies(_table_as_numbers(X[list(kinds)], kinds) if kinds else X, targets)
 
 
+def count_copies_of(known: Any, X: Any) -> int:
+    """How many rows of X are copies of `known` rows. Both are features, dense or sparse."""
+    with np.errstate(over="ignore"):  # Two programs may read a number's last digit differently.
+        known, X = (rows.astype(np.float32) for rows in (known, X))
+    if not np.isin(per_row(X, row_hashes), per_row(known, row_hashes)).any():
+        return 0
+    if sparse.issparse(known) or sparse.issparse(X):
+        both = sparse.vstack([sparse.csr_array(known), sparse.csr_array(X)], format="csr")
+    else:
+        both = np.vstack([known, X])
+    copies = copy_numbers(both, unlabelled(None, both.shape[0]))
+    return int(np.isin(copies[known.shape[0] :], copies[: known.shape[0]]).sum())
+
+
 def copy_numbers(X: Any, targets: Targets, is_kernel: bool = False) -> np.ndarray:
     """A number for each row, which only its copies share. It goes by content, not by position.
 
@@ -46,7 +60,8 @@ def copy_numbers(X: Any, targets: Targets, is_kernel: bool = False) -> np.ndarra
     X, rows = X if is_kernel else _as_numbers(X), np.sort(targets.rows)
     keys = _first_at_distance_zero(X, rows) if is_kernel else per_row(X, row_hashes)[rows]
     _, first, kinds, counts = np.unique(keys, True, True, True)
-    surplus = np.where(counts > max(_FEW, _COMMON_SHARE * len(rows)), 0, counts - 1)
+    is_common = counts > max(_FEW, _COMMON_SHARE * len(rows), 2 * np.median(counts))
+    surplus = np.where(is_common, 0, counts - 1)
     distinct = rows[first]
     if surplus.any() and (
         _are_categories(X, distinct, int(targets.present.sum()))
@@ -117,7 +132,8 @@ def _as_numbers(X: Any) -> Any:
 def _table_as_numbers(table: pd.DataFrame, kinds: Mapping[Any, str]) -> Any:
     if all(dtype == np.float64 for dtype in table.dtypes):
         return table.to_numpy()
-    numbers, has_categories = np.empty(table.shape, order="F"), False
+    numbers, widths = np.ones(table.shape), np.ones(table.shape[1], np.int64)
+    places = np.zeros(table.shape, np.int64)
     for at, (name, column) in enumerate(table.items()):
         if kinds.get(name) == "text":  # Like a measurement, a text does not recur by luck.
             numbers[:, at] = pd.util.hash_array(_by_words(column))
@@ -126,9 +142,14 @@ def _table_as_numbers(table: pd.DataFrame, kinds: Mapping[Any, str]) -> Any:
         elif column.dtype.kind in "mM":
             numbers[:, at] = column.astype("int64")
         else:
-            numbers[:, at], has_categories = pd.factorize(column)[0] + 2, True
-    # Sparse, so that each category is one cell, as it is when one-hot encoded.
-    return sparse.csr_array(numbers) if has_categories else numbers
+            places[:, at], values = pd.factorize(column, use_na_sentinel=False)
+            widths[at] = len(values)
+    if (widths == 1).all():
+        return numbers
+    # Categories are one-hot encoded, as their values have no order.
+    places += np.cumsum(widths) - widths
+    starts = np.arange(len(table) + 1) * table.shape[1]
+    return sparse.csr_array((numbers.ravel(), places.ravel(), starts), (len(table), widths.sum()))
 
 
 def _by_words(texts: pd.Series) -> np.ndarray:
@@ -197,34 +218,55 @@ def _spaced(rows: np.ndarray) -> np.ndarray:
 
 
 def _near_share(X: Any, repeated: np.ndarray, distinct: np.ndarray) -> float:
-    """The share of the `repeated` rows' cells in which alone some other row differs from them."""
+    """The share of the `repeated` rows' cells in which alone some other row differs from them.
+
+    In a column of many values it must differ by one step, as rows share the others by mere luck.
+    """
     sample = X[_spaced(distinct)]
     least = _least_values(sample)
 
-    def without_each_cell(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        cells = _cell_hashes(X[rows] if least is None else sparse.csr_array(X[rows] - least))
+    def cells_of(rows: Any) -> sparse.csr_array:
+        cells = sparse.csr_array(rows if least is None else rows - least, copy=least is None)
         cells.eliminate_zeros()
-        whole = cells @ np.ones(cells.shape[1], np.uint64)
-        return np.repeat(whole, np.diff(cells.indptr)) - cells.data, cells.indices, whole
+        return cells
 
-    rests, columns, _ = without_each_cell(repeated)
+    def without_each_cell(cells: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+        hashes = _cell_hashes(cells)
+        whole = hashes @ np.ones(cells.shape[1], np.uint64)
+        return np.repeat(whole, np.diff(cells.indptr)) - hashes.data, whole
+
+    cells = cells_of(X[repeated])
+    rests, _ = without_each_cell(cells)
     places, wanted = pd.factorize(rests)
-    index, found = pd.Index(wanted), np.zeros(len(wanted) + 1, np.int64)
+    index, found, wholes = pd.Index(wanted), np.zeros(len(wanted) + 1, np.int64), []
     for at in tasks(len(distinct), row_width(sample)):
         check_time()
-        others, _, whole = without_each_cell(distinct[at])
+        others, whole = without_each_cell(cells_of(X[distinct[at]]))
         np.add.at(found, index.get_indexer(np.concatenate([others, whole])), 1)
-    near = columns[found[places] > 1]
-    sample = sparse.csc_array(sample)
-    values = np.split(sample.data, sample.indptr[1:-1]) if len(near) else []
-    measured = [column for column in np.unique(near) if _is_measured(values[column])]
-    return np.count_nonzero(~np.isin(near, measured)) / len(rests) if len(rests) else 1.0
+        wholes.append(whole)
+    is_near, rows = found[places] > 1, pd.Index(np.concatenate(wholes)).unique()
+    by_column = cells_of(sample).tocsc()
+    for column in np.unique(cells.indices[is_near]):
+        values = by_column.data[slice(*by_column.indptr[column : column + 2])]
+        values = np.unique(np.append(values[np.isfinite(values)], 0.0))
+        if len(values) > _FEW:
+            own = is_near & (cells.indices == column)
+            steps = _bits(_neighbours(cells.data[own], values)) * _factors(np.array([column]))
+            is_found = rows.get_indexer((rests[own] + steps).ravel()) >= 0
+            is_near[own] = is_found.reshape(2, -1).any(axis=0) & (not _is_measured(values))
+    return float(is_near.mean()) if len(rests) else 1.0
+
+
+def _neighbours(numbers: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Shape (2, numbers): the next below and above among the sorted values, or else infinity."""
+    places = [np.searchsorted(values, numbers) - 1, np.searchsorted(values, numbers, "right")]
+    return np.append(values, np.inf)[np.array(places)]
 
 
 def _is_measured(values: np.ndarray) -> bool:
-    """Whether a column has room for far more values than it holds, so that none recurs by luck."""
-    gaps = np.diff(np.unique(values[np.isfinite(values)]).astype(np.float64))
-    return len(gaps) >= _FEW and bool(np.median(gaps) > 10 * gaps.min())
+    """Whether the sorted values have room for far more between them, so none recurs by luck."""
+    gaps = np.diff(values)
+    return bool(np.median(gaps) > 10 * gaps.min())
 
 
 def _kernel_distances(K: Any, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
