@@ -125,7 +125,17 @@ def test_a_score_on_the_training_rows_is_called_so(run):
     assert "the model was trained on" in run("evaluate model again.parquet").err
 
 
-@pytest.mark.parametrize("leak", [y / 1.2, np.log(y), -y.where(y.index % 9 > 0)])
+@pytest.mark.parametrize(
+    "leak",
+    [
+        y / 1.2,
+        np.log(y),
+        -y.where(y.index % 9 > 0),
+        y.round(-2),
+        y.clip(upper=6000),
+        pd.to_timedelta(y.round(), "h"),
+    ],
+)
 def test_a_copy_of_the_target_is_named(run, leak):
     KNOWN.assign(net=leak).to_csv("leaky.csv", index=False)
     said = run(f"train leaky.csv --target price {FIT}").err

@@ -5,6 +5,7 @@ import decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -104,6 +105,15 @@ def test_a_polars_frame_gives_the_features_of_the_same_pandas_frame():
         assert_allclose(TableEncoder().fit(training).transform(later), expected)
 
 
+def test_so_do_arrows_batches_and_string_views_and_a_dask_frame():
+    frame = pd.DataFrame({"wait": np.array([1, 2, 4], "m8[s]"), "zip": pd.Categorical([*"787"])})
+    views = pa.DictionaryArray.from_arrays([0, 1, 0], pa.array(["7", "8"], pa.string_view()))
+    lazy = pytest.importorskip("dask.dataframe").from_pandas(frame, 1)
+    for X in (pa.record_batch(frame), pa.table(frame).set_column(1, "zip", views), lazy):
+        found = TableEncoder(scale="none").fit_transform(X)
+        assert_array_equal(found, [[1, 1, 0], [2, 0, 1], [4, 1, 0]])
+
+
 @pytest.mark.parametrize("word", ["NA", "Na", "N/A", "null", "NAT", "Nan"])
 def test_a_word_that_looks_missing_is_another_category_than_a_blank(word):
     encoder = TableEncoder().fit(column([word, "", None, "?", "EU", word]))
@@ -186,6 +196,12 @@ def test_read_as_leaves_categories_alone():
 def test_a_laboratory_value_is_refused_with_the_parameter_that_reads_it():
     with pytest.raises(InputError, match="read_as={'<X': 'X/2', 'BDL': '0'}") as error:
         encoded(["<0.5", "<0.1", "<0.2", "BDL"] * 3 + ["1.5", "2", "3"])
+    assert "categorical" not in str(error.value)
+
+
+def test_nor_is_a_flagged_measurement_offered_as_categories():
+    with pytest.raises(InputError, match="read_as={'X H': 'X'}") as error:
+        encoded(["1.5", "2.25", "7.5 H", "3.1"])
     assert "categorical" not in str(error.value)
 
 

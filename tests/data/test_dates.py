@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from command_line import run_fixture  # noqa: F401
-from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVR
 
 from allsvm import SVC, TableEncoder, compare
 from allsvm.errors import DataNote
@@ -102,9 +102,39 @@ def test_of_a_birth_date_and_a_timestamp_only_the_timestamp_goes():
         assert list(TableEncoder().fit(X, y).kinds_) == ["mass", "born"]
 
 
-def test_a_date_stays_before_a_regressor_and_as_the_only_column():
+@pytest.mark.parametrize("kind", [float, int])
+def test_a_timestamp_is_left_out_before_a_regressor_too(kind):
+    (X, _), (later, _) = recording("2024-03-01", 30), LATER
+    with pytest.warns(DataNote, match='Left out.*"time"'):
+        model = make_pipeline(TableEncoder(), SVR(C=1000)).fit(X, (1000 * X.a).astype(kind))
+    assert model.score(later, 1000 * later.a) > 0.9
+
+
+def test_a_birth_date_stays_before_a_regressor():
+    X, _ = people(lambda u: u > 0.5)
+    assert "born" in TableEncoder().fit(X, X.mass - X.born.dt.year / 10).kinds_
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "step"),
+    [("Date", 45352, 1 / 144), ("uptime_ms", 81_000, 20), ("t (s)", 0, 0.02), ("at", 1.7e9, 60)],
+    ids=["a spreadsheet's days", "ticks", "elapsed", "Unix time"],
+)
+def test_a_clock_in_plain_numbers_is_left_out_though_its_first_cell_is_blank(name, start, step):
     X, y = recording("2024-03-01", 30)
-    assert "time" in make_pipeline(TableEncoder(), Ridge()).fit(X, X.a)[0].kinds_
+    X = X.drop(columns="time").assign(**{name: ["", *map(str, start + step * np.arange(1, 360))]})
+    with pytest.warns(DataNote, match="a date that makes later rows harder"):
+        assert list(TableEncoder().fit(X, y).kinds_) == ["a", "b", "c"]
+
+
+def test_a_measured_time_by_which_the_rows_are_sorted_and_a_swept_setting_stay():
+    X, y = recording("2024-03-01", 120)
+    X = X.assign(time=np.sort(np.exp(X.a)), T=np.linspace(20, 90, 360))
+    assert list(TableEncoder().fit(X, y).kinds_) == ["a", "b", "c", "time", "T"]
+
+
+def test_a_date_stays_as_the_only_column():
+    X, y = recording("2024-03-01", 30)
     assert "time" in TableEncoder().fit(X[["time"]], y).kinds_
 
 

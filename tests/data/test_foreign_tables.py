@@ -97,6 +97,12 @@ def test_samples_in_columns_are_refused_by_name(
         read(text, target=target and label)
 
 
+def test_so_they_are_where_a_row_holds_the_number_to_predict(read):
+    text = genes(4, "age", [31.5, 60], 2).T.to_csv()
+    with pytest.raises(InputError, match="samples in columns.*transpose"):
+        read(text, target="age", regress=True)
+
+
 def test_a_later_file_with_samples_in_columns_is_refused_by_name(read, path):
     frame = genes(4, "status", ["ill", "well"], 4)
     schema = read(frame.to_csv()).schema
@@ -230,3 +236,16 @@ def test_a_shells_rings_are_classes_with_a_note(read):
     assert 20 < len(set(rings)) <= 30
     with pytest.warns(DataNote, match="count as classes"):
         assert read(labelled(rings)).y.tolist() == list(map(str, rings))
+
+
+@pytest.mark.parametrize("form", ["{0} kg", "0:{1:02}:{2:02}", "2024-{1:02}-{3:02}"])
+def test_a_measurement_with_its_unit_a_duration_or_a_date_is_refused_as_a_label(form, read):
+    values = np.random.default_rng(0).normal(200, 20, 1000).astype(int)
+    labels = (form.format(n, n // 60, n % 60, 1 + n % 28) for n in values)
+    with pytest.raises(InputError, match="different labels.*--as-classes"):
+        read("x,y\n" + "".join(f"1,{label}\n" for label in labels))
+
+
+def test_classes_with_a_number_and_a_letter_are_read(read):
+    rooms = [f"{year}{letter}" for year in range(1, 9) for letter in "ABCD"]
+    assert set(read("x,y\n" + "".join(f"1,{room}\n" for room in rooms * 3)).y) == set(rooms)

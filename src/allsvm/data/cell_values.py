@@ -113,15 +113,18 @@ def _refuse_words(
     """Name the first cell that is no number, with advice that covers those of every column."""
     words = [table.text(name).filter(faulty).unique()[:200] for name, faulty in unread.items()]
     examples = pa.concat_arrays(words[:200]).to_pylist()
-    way_out = "Fix the cell" + read_as.advice(examples, in_python=not table.form)
+    advice = read_as.advice(examples, in_python=not table.form)
+    way_out = f"Fix the cell{advice}"
     name, faulty = next(iter(unread.items()))
     numbers = values[name][~np.isnan(values[name])]
     n_levels = len(np.unique(numbers))
-    are_levels = n_levels <= min(12, len(numbers) / 3) and (numbers == numbers.round()).all()
+    are_whole = (numbers == numbers.round()).all()
+    are_levels = are_whole and n_levels <= min(12, len(numbers) / 3)
+    are_codes = (are_whole or not advice) and matches(words[0], r"^[\w#].*\d|^\d").all()
     if training and matches(words[0], DURATION).all():
         way_out = f"Pass --numeric {shlex.quote(name)} to read such times as seconds, or --ignore"
     # As categories, a measurement would lose its order.
-    elif training and (are_levels or matches(words[0], r"^[\w#].*\d|^\d").all()):
+    elif training and (are_levels or are_codes):
         way_out += f". If the column holds codes, pass --categorical {shlex.quote(name)}"
     table.refuse_any(name, faulty, f"expected a number, found {{}}. {way_out}.")
 

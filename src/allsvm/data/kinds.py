@@ -119,6 +119,15 @@ def numeric_kind_of(table: RawTable, name: str) -> str:
     return kind if kind in NUMERIC_KINDS else "number"
 
 
+def first_numbers(table: RawTable, name: str) -> np.ndarray | None:
+    """For a cheap first test, which spares a wide table a pass over each column."""
+    head = table.columns[name][:20].cast(pa.large_string())
+    numbers = plain_numbers(head[:3])
+    if numbers is None or np.isnan(numbers).all():
+        return plain_numbers(without_missing(head).drop_null()[:3])
+    return numbers
+
+
 def _are_codes(distinct: pa.Array) -> bool:
     """Whether these are tickets or ids, some of which may happen to have no letters."""
     is_code = matches(distinct, _CODE) & ~matches(distinct, DATE)

@@ -15,7 +15,7 @@ from scipy import sparse
 from allsvm.data.cells import grouped, name_key, tidy
 from allsvm.errors import InputError
 from allsvm.runtime.messages import listed, shown
-from allsvm.training.user_arrays import refuse_lazy_frame
+from allsvm.training.user_arrays import on_host, refuse_lazy_frame
 
 MAX_COLUMNS = 100_000
 
@@ -90,6 +90,8 @@ class RawTable:
             texts = [str(time) for time in distinct.dictionary.to_pandas()]
             column = pa.array(texts, pa.large_string()).take(distinct.indices)
         try:
+            if pa.types.is_dictionary(column.type):  # Arrow cannot cast one of string views whole.
+                column = pc.cast(column.dictionary, pa.large_string()).take(column.indices)
             return pc.cast(column, pa.large_string()).fill_null("")
         except pa.ArrowException:
             raise InputError(
@@ -112,7 +114,8 @@ def table_of(X: Any, rules: CellRules = RawTable.rules) -> RawTable:
     refuse_lazy_frame(X)
     if rules.version > 1 and hasattr(X, "to_arrow") and hasattr(X, "columns"):
         X = X.to_arrow()
-    if isinstance(X, pa.Table):
+    if isinstance(X := on_host(X), pa.Table | pa.RecordBatch):
+        X = pa.table(X)
         headings, places, has_header = X.column_names, np.arange(len(X)), True
         arrays = [column.combine_chunks() for column in X.columns]
     else:

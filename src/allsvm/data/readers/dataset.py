@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
@@ -39,9 +38,6 @@ from allsvm.runtime.messages import listed, note, shown
 if TYPE_CHECKING:  # These import scikit-learn, which a saved model predicts without.
     from allsvm.data.table_encoder import TableEncoder
     from allsvm.training.targets import Targets
-
-# Dates are judged by classifiers, to which a regression's target is so many bands of equal size.
-_BANDS = 4
 
 
 @dataclass(frozen=True)
@@ -127,10 +123,13 @@ class Dataset:
     schema: Schema
     source: str
     form: str  # how the file was read, in words
+    has_label: np.ndarray | None = None  # for each of the file's rows, of which X has those that do
 
     def rows(self, chosen: np.ndarray) -> Self:
         groups = None if self.groups is None else self.groups[chosen]
-        return replace(self, X=rows_of(self.X, chosen), y=self.y[chosen], groups=groups)
+        return replace(
+            self, X=rows_of(self.X, chosen), y=self.y[chosen], groups=groups, has_label=None
+        )
 
     def targets(self) -> "Targets":
         from allsvm.training.targets import checked_targets, checked_values
@@ -148,7 +147,7 @@ def read_dataset(path: str, dialect: Dialect, roles: Roles) -> Dataset:
         libsvm.refuse_kernel(table.matrix, table.source)
     roles, label = with_declared(roles, table), None
     if not roles.labels:
-        check_samples_are_rows(table, roles.target)
+        check_samples_are_rows(table, roles.target, roles.regress)
         label = label_column(table, roles)
     column, kind = label_cells(table, label, roles, dialect), None
     if roles.regress:
@@ -166,15 +165,14 @@ def read_dataset(path: str, dialect: Dialect, roles: Roles) -> Dataset:
         dataset = _table_dataset(table.rows(labelled), y, label, roles)
     else:
         dataset = _sparse_dataset(table, table.matrix, labelled, y, roles)
-    return replace(dataset, schema=replace(dataset.schema, target_kind=kind))
+    return replace(dataset, schema=replace(dataset.schema, target_kind=kind), has_label=labelled)
 
 
 def _table_dataset(table: RawTable, y: np.ndarray, label: str | None, roles: Roles) -> Dataset:
     group = find_column(table, roles.group) if roles.group else None
     if group is not None and group == label:
         raise InputError(f"Column {shown(group)} cannot be both the label and the group.")
-    classes = np.ceil(_BANDS * pd.Series(y).rank(pct=True).to_numpy()) if roles.regress else y
-    kinds = choose_features(table, roles, classes, {name for name in (label, group) if name})
+    kinds = choose_features(table, roles, y, {name for name in (label, group) if name})
     X = typed_frame(table, kinds, training=True)
     note_missing(count_missing(X, kinds))
     for name in (name for name, kind in kinds.items() if kind == "category"):

@@ -138,7 +138,7 @@ def _refuse_other_formats(stream: streams.Stream, encoding: str) -> None:
     text = stream.head.decode(encoding, "ignore").lstrip("\ufeff")
     if re.match(r'\s*(\{\s*"|\[\s*\{|<\?xml|<!doctype|<html)', text, re.IGNORECASE):
         raise InputError(f"{stream.name} holds JSON or markup. Save it as CSV.")
-    if re.match(r"(\s++|%[^\r\n]*+)*+@relation\b", text, re.IGNORECASE):
+    if re.match(r"(\s++|[%#][^\r\n]*+)*+@relation\b", text, re.IGNORECASE):
         raise InputError(
             f"{stream.name} is an ARFF file. Save it as CSV: in Weka, or by putting a line of the "
             "@attribute names in place of everything down to @data."

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.stats import rankdata
 
+from allsvm.data.kinds import as_numbers
 from allsvm.runtime.messages import note, shown
 
 # A copy may have a few blank or mistyped cells.
@@ -17,8 +18,10 @@ _LEAST_SHARE = 0.95
 _MOST_BLUR = 0.02
 _ROWS_A_CLASS, _LEAST_ROWS_A_CLASS = 100, 3
 # A copy of a regression's target ranks the rows as it does, to within this share of them.
-_MOST_RANKS_APART = 0.005
+_MOST_RANKS_APART = 0.02
 _ROWS_TO_RANK, _LEAST_ROWS_TO_RANK = 1000, 20
+# A column of fewer values that ranks the rows alike may well be a strong cause, such as a dose.
+_LEAST_VALUES_TO_RANK = 10
 
 
 def note_label_copies(X: Any, y: np.ndarray, first_feature: int = 0) -> None:
@@ -41,7 +44,7 @@ def note_target_copies(X: Any, y: np.ndarray, first_feature: int = 0) -> None:
         return
     rows = np.random.default_rng(0).permutation(len(y))[:_ROWS_TO_RANK]
     for name, column in _sampled_columns(X, rows, pd.factorize(y[rows])[0]):
-        if column.dtype.kind == "f" and _ranks_alike(column, y[rows]):
+        if column.dtype.kind in "fm" and _ranks_alike(as_numbers(column), y[rows]):
             _note_copy(name, first_feature, "the target, or follows it as closely as one")
 
 
@@ -57,12 +60,19 @@ def _ranks_alike(column: np.ndarray, y: np.ndarray) -> bool:
     known = ~np.isnan(column)
     if known.sum() < max(_LEAST_ROWS_TO_RANK, len(y) / 2):
         return False
-    ranks, wanted = (rankdata(each[known]) - (known.sum() + 1) / 2 for each in (column, y))
-    apart = np.abs(np.sign(ranks @ wanted) * ranks - wanted)
-    # Any two columns that are nearly all zeros agree on those, so the commonest value is left out.
-    is_telling = wanted != pd.Series(wanted).mode()[0]
-    is_close = apart[is_telling] <= max(1, _MOST_RANKS_APART * len(apart))
-    return len(is_close) > 1 and bool(is_close.mean() >= _LEAST_SHARE)
+    column, y = column[known], y[known]
+    if len(np.unique(column)) < min(_LEAST_VALUES_TO_RANK, len(np.unique(y))):
+        return False
+    if (rankdata(column) - (len(y) + 1) / 2) @ rankdata(y) < 0:
+        column = -column
+    # Either may be rounded, so a value stands for all the ranks of its equals.
+    first, last = (rankdata([column, y], method, axis=1) for method in ("min", "max"))
+    apart = first.max(axis=0) - last.min(axis=0)
+    # Two columns that are nearly all zeros agree on those, so the commonest values are left out.
+    spans = last - first
+    is_telling = (first != first[[0, 1], spans.argmax(axis=1)][:, None]).all(axis=0)
+    is_close = apart[is_telling] <= max(1, _MOST_RANKS_APART * is_telling.sum())
+    return len(is_close) >= _LEAST_VALUES_TO_RANK and bool(is_close.mean() >= _LEAST_SHARE)
 
 
 def _sampled_columns(

@@ -10,7 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from allsvm.data import cells
-from allsvm.data.cell_values import decimal_mark, parse_numbers, plain_numbers, without_percent
+from allsvm.data.cell_values import (
+    DATE,
+    DURATION,
+    decimal_mark,
+    parse_numbers,
+    plain_numbers,
+    without_percent,
+)
 from allsvm.data.cells import match_values, spelled_alike, tidy, undecorated
 from allsvm.data.raw_table import RawTable
 from allsvm.data.readers.layout import transposed_hint
@@ -130,7 +137,7 @@ def mostly_differ(n_values: int, n_rows: int) -> bool:
 def check_not_measured(y: np.ndarray, where: str, hint: str) -> None:
     """Refuse labels that are an id or a measurement. `hint` ends the message."""
     labels, counts = np.unique(y, return_counts=True)
-    texts = without_percent(pa.array(labels.tolist(), pa.large_string()))
+    texts = _without_unit(without_percent(pa.array(labels.tolist(), pa.large_string())))
     values = parse_numbers(texts, decimal_mark(texts) or ".")
     is_number = np.isfinite(values)
     all_differ = mostly_differ(len(labels), len(y))
@@ -149,8 +156,20 @@ def check_not_measured(y: np.ndarray, where: str, hint: str) -> None:
             )
         if is_measured or not _count_from_start(values):
             note(f"{found}. They count as classes, not as a number to predict. {_REGRESS}")
+    elif len(labels) > _FEW_CLASSES and cells.matches(texts, DURATION).mean() > 0.8:
+        raise InputError(f"{found}. They look like a time to predict. {_REGRESS} Or name {way_out}")
+    elif len(labels) > _FEW_CLASSES and cells.matches(texts, DATE).mean() > 0.8:
+        raise InputError(f"{found}, and they are dates. Name {way_out}")
     elif all_differ:
         raise InputError(f"{found}, like an id. Name {way_out}{hint}")
+
+
+def _without_unit(texts: pa.Array) -> pa.Array:
+    """Such as "12 kg" as "12", where all end alike. Classes such as "12A" and "12B" do not."""
+    units = pc.replace_substring_regex(texts, r"^[-+]?[\d.,]+ ?", "").unique()
+    return (
+        pc.replace_substring_regex(texts, r"^([-+]?[\d.,]+).*", r"\1") if len(units) == 1 else texts
+    )
 
 
 def _count_from_start(values: np.ndarray) -> bool:

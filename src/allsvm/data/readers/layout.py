@@ -239,8 +239,8 @@ def transposed_hint(table: RawTable) -> str:
     return f" If the samples are in columns, {_TRANSPOSE}." if _has_named_rows(table) else ""
 
 
-def check_samples_are_rows(table: RawTable, target: str | None) -> None:
-    """Refuse a table whose classes are in a row, unless a column is named as holding them."""
+def check_samples_are_rows(table: RawTable, target: str | None, regress: bool) -> None:
+    """Refuse a table whose labels are in a row, unless a column is named as holding them."""
     names = list(table.columns)
     keys = {name_key(target)} if target else LABEL_NAMES
     if (target or "").isdecimal() or not _has_named_rows(table):
@@ -258,11 +258,13 @@ def check_samples_are_rows(table: RawTable, target: str | None) -> None:
         for at in {*named[:3].tolist(), *words[:3].tolist()}
     ]
     for heading, *labels in filter(None, [*table.preamble, *rows]):
-        if len(labels) == len(names) - 1 and _are_classes(labels, name_key(heading) in keys):
+        is_named = name_key(heading) in keys
+        are_labels = (is_named and regress) or _are_classes(labels, is_named)
+        if len(labels) == len(names) - 1 and are_labels:
             row = f"the row {shown(heading)}" if heading.strip() else "a row without a name"
             raise InputError(
                 f"{table.source} seems to have its samples in columns, as {row} "
-                f"holds classes. If so, {_TRANSPOSE}. If not, name the labels with --target."
+                f"holds labels. If so, {_TRANSPOSE}. If not, name their column with --target."
             )
 
 
