@@ -120,3 +120,11 @@ def test_a_label_column_that_is_all_blank_is_taken_for_none(label, run):
     run(f"train known.csv --no-validate -o m --target {label}")
     TABLE[200:].assign(**{label.split()[0]: ""}).to_csv("blank.csv", index=False)
     assert run("explain m blank.csv --json").json["has_labels"] is False
+
+
+@pytest.mark.parametrize("more", ["", "--regress"])
+def test_a_support_vector_is_numbered_as_in_a_training_file_with_unlabelled_rows(run, more):
+    Path("train.csv").write_text("x,grade\n5,?\n0,1\n6,\n7,?\n1,2\n")
+    run(f"train train.csv -o model --no-validate {more}")
+    (row,) = run("explain model train.csv --rows 2 --json").json["rows"]
+    assert {vector["training_row"] for vector in row["support_vectors"]} == {2, 5}

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from command_line import VEHICLE, run_fixture  # noqa: F401
 from sklearn.datasets import dump_svmlight_file
+from sklearn.pipeline import make_pipeline
 
 import allsvm
 from allsvm.analysis.scores import score_predictions
@@ -111,7 +112,7 @@ def test_a_real_table_gets_no_remark_and_shuffled_labels_are_no_better_than_gues
     CARS.assign(**{"class": np.random.default_rng(1).permutation(CARS["class"])}).to_csv(
         "test.csv", index=False
     )
-    for command in ("train test.csv", "evaluate model test.csv"):
+    for command in ("train test.csv", "evaluate model test.csv", "explain model test.csv"):
         assert "no better than guessing" in run(command).err
 
 
@@ -142,6 +143,23 @@ def test_so_is_a_score_on_copies_of_the_training_rows(run):
     copied[:240].to_csv("train.csv", index=False)
     copied[240:].to_csv("test.csv", index=False)
     assert "Most rows of test.csv" in run("train train.csv --test test.csv").err
+
+
+@pytest.mark.parametrize("more", ["", "-k linear"])
+def test_a_test_file_that_repeats_some_training_rows_has_them_counted(run, more):
+    CARS[:300].to_csv("train.csv", index=False)
+    CARS[280:].to_csv("test.csv", index=False)
+    said = run(f"train train.csv --test test.csv -m unified {more}").err
+    assert "Of the 120 rows of test.csv, the model was trained on 20 " in said
+
+
+def test_a_model_saved_from_python_knows_its_support_vectors_among_the_scored_rows(run):
+    model = make_pipeline(allsvm.TableEncoder(), allsvm.SVC())
+    allsvm.save(model.fit(CARS.iloc[:300, :-1], CARS["class"][:300]), "model")
+    CARS[:40].to_csv("known.csv", index=False)
+    CARS[300:].to_csv("new.csv", index=False)
+    assert f"trained on {sum(model[-1].support_ < 40)} or" in run("evaluate model known.csv").err
+    assert run("evaluate model new.csv").err == ""
 
 
 def test_train_says_how_many_training_rows_a_kernel_models_file_holds(run):

@@ -10,15 +10,18 @@ import numpy as np
 import pandas as pd
 
 from allsvm.data.kinds import TypedRows
+from allsvm.data.readers.batches import Batch
 from allsvm.data.readers.dataset import Dataset
 from allsvm.data.table_encoder import TableEncoder
-from allsvm.runtime.messages import note
+from allsvm.runtime.messages import counted, note
 from allsvm.training.user_arrays import per_row
-from allsvm.tuning.copies import find_copies_in_table, row_hashes
+from allsvm.tuning.copies import count_copies_of, find_copies_in_table, row_hashes
 
 _COUNTERS = 256
 # Among fewer distinct rows, two samples may match in part by luck.
 _LEAST_ROWS = 16
+# Fewer training rows than this among the scored ones cannot add a point to the accuracy.
+_LEAST_SHARE = 0.01
 
 
 def keep_digest(encoder: TableEncoder, dataset: Dataset) -> None:
@@ -35,24 +38,35 @@ def keep_digest(encoder: TableEncoder, dataset: Dataset) -> None:
 
 
 def note_training_rows(
-    origin: dict[str, Any] | None, X: TypedRows, y: np.ndarray, source: str
+    origin: dict[str, Any] | None, batch: Batch, y: np.ndarray, features: Any, known: Any
 ) -> None:
-    digest = (origin or {}).get("digest")
+    """By the digest, or else by the `known` features of some training rows, which may be None."""
+    source = batch.table.source
+    if which := _found_by_digest((origin or {}).get("digest"), batch.X, y, source):
+        note(
+            f"{which}, so this score is too good. It does not tell how the model does on new data."
+        )
+    elif known is not None and (n := count_copies_of(known, features)) > _LEAST_SHARE * len(y):
+        note(
+            f"Of the {counted(len(y), 'row')} of {source}, the model was trained on {n:,} or more. "
+            "They flatter this score."
+        )
+
+
+def _found_by_digest(digest: object, X: TypedRows, y: np.ndarray, source: str) -> str | None:
     if not isinstance(digest, dict) or not isinstance(kept := digest.get("counters"), list):
-        return
+        return None
     if len(kept) != _COUNTERS or not all(type(n) is int and abs(n) < 2**53 for n in kept):
-        return  # The model file has been altered.
+        return None  # The model file has been altered.
     rows, counts = _distinct_rows(X, y)
     counters, n_rows = _counters(rows + counts if digest.get("by_count") else rows), len(rows)
     trained = np.array(kept, np.float64)
     error = np.sqrt((trained @ trained) * n_rows / _COUNTERS)
     if counters.tolist() == kept:
-        which = f"{source} holds the rows that the model was trained on"
-    elif n_rows >= _LEAST_ROWS and counters @ trained > max(n_rows / 2, 5 * error):
-        which = f"Most rows of {source} are rows that the model was trained on"
-    else:
-        return
-    note(f"{which}, so this score is too good. It does not tell how the model does on new data.")
+        return f"{source} holds the rows that the model was trained on"
+    if n_rows >= _LEAST_ROWS and counters @ trained > max(n_rows / 2, 5 * error):
+        return f"Most rows of {source} are rows that the model was trained on"
+    return None
 
 
 def _distinct_rows(X: TypedRows, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -37,6 +37,7 @@ def explain(
     from allsvm.analysis.explanation.result import Explanation, importances, reasons_of
     from allsvm.cli import from_options
     from allsvm.cli.predictor import load_predictor
+    from allsvm.cli.row_numbers import number_as_in_file
     from allsvm.cli.saved_rows import all_rows
 
     if output is not None:
@@ -58,6 +59,7 @@ def explain(
                 size = counted(every.shape[0], "row")
                 raise InputError(f"--rows names row {max(numbers):,}, and {data} has {size}.")
             reasons = reasons_of(saved.model, every, [n - 1 for n in numbers], seed, first)
+            number_as_in_file(reasons, saved.estimator, saved.parts.origin)
         falls, name = importances(saved.model, X, y, scoring, repeats, seed, first_column=first)
         found = Explanation(falls, name, y is not None, reasons)
 

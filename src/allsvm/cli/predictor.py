@@ -72,11 +72,14 @@ class _Predictor(SavedModel):
             return X.set_axis(self.parts.number_names, axis="columns")
         return X
 
-    def note_training_rows(self, batch: Batch, y: np.ndarray) -> None:
-        """Say so if the model was trained on these rows."""
+    def _note_training_rows(self, batch: Batch, y: np.ndarray, rows: Rows, known: Any) -> None:
+        """`known` are the features of all training rows, or None for those that the model holds."""
         from allsvm.cli import digest
 
-        digest.note_training_rows(self.parts.origin, batch.X, y, batch.table.source)
+        model = self.parts.estimator.model
+        if known is None and not (model.kernel.is_linear or model.kernel.is_given):
+            known = model.vectors if model.vectors.shape[0] else None
+        digest.note_training_rows(self.parts.origin, batch, y, rows.features, known)
 
 
 class ValuePredictor(_Predictor):
@@ -87,13 +90,13 @@ class ValuePredictor(_Predictor):
     def answers(self, batch: Batch) -> "ValueAnswers":
         return ValueAnswers(self, self.rows_of(batch))
 
-    def score(self, batch: Batch, y: np.ndarray) -> dict[str, Any]:
+    def score(self, batch: Batch, y: np.ndarray, known: Any = None) -> dict[str, Any]:
         from allsvm.analysis.regression_scores import score_values
         from allsvm.cli.model_facts import target_fact
 
-        self.note_training_rows(batch, y)
         mean = target_fact(self.parts.origin, "target_mean")
         answers = self.answers(batch)
+        self._note_training_rows(batch, y, answers.rows, known)
         scores = score_values(y, answers.values, y.mean() if mean is None else mean)
         return scores | answers.decided_scores("mae", np.abs(y - answers.values))
 
@@ -115,11 +118,11 @@ class ClassPredictor(_Predictor):
     def answers(self, batch: Batch) -> "ClassAnswers":
         return ClassAnswers(self, self.rows_of(batch))
 
-    def score(self, batch: Batch, y: np.ndarray) -> dict[str, Any]:
+    def score(self, batch: Batch, y: np.ndarray, known: Any = None) -> dict[str, Any]:
         from allsvm.analysis.scores import score_predictions
 
         y, answers = spelled_as_known(y, self.schema.classes), self.answers(batch)
-        self.note_training_rows(batch, y)
+        self._note_training_rows(batch, y, answers.rows, known)
         predicted = self.classes[answers.winners]
         return score_predictions(y, predicted) | answers.decided_scores("accuracy", y == predicted)
 

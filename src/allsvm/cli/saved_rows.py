@@ -19,7 +19,7 @@ def labelled_rows(
     """`saved` is a predictor. The labels are of the type that the estimator was fitted with."""
     batch, y = from_options.load_test_set(path, saved.schema, reading, columns)
     y = y if saved.schema.target_kind else spelled_as_known(y, saved.schema.classes)
-    saved.note_training_rows(batch, y)
+    saved.score(batch, y)  # For its notes: of training rows, or of a model that only guesses.
     if not saved.schema.target_kind:
         own = np.asarray(getattr(saved.estimator, "classes_", [-1, 1])).tolist()
         classes = dict(zip(saved.schema.classes, own, strict=True))

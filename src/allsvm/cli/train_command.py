@@ -83,6 +83,7 @@ def train(
     from allsvm.cli.model_facts import facts_of
     from allsvm.cli.predictor import predictor_of
     from allsvm.cli.regression import RegressionRecipe
+    from allsvm.cli.row_numbers import keep_row_numbers
     from allsvm.data.readers.label_copies import note_label_copies, note_target_copies
     from allsvm.modelfile.pipelines import parts_of
 
@@ -136,12 +137,13 @@ def train(
         if output or test:
             keep_digest(model[0], dataset)
         if output is not None:
+            keep_row_numbers(model, dataset)
             allsvm.save(model, output)
         if not json:
             display.show_fit(report)
 
         if test:
-            report |= predictor_of(model).score(test_batch, test_y)
+            report |= predictor_of(model).score(test_batch, test_y, model[0].transform(dataset.X))
             where = f"{counted(len(test_y), 'row')} of {test_batch.table.source}"
             report["validation"] = {"method": "test file", "description": where}
             trials = [(model, test_batch.X, test_y)]
