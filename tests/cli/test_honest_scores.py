@@ -162,6 +162,14 @@ def test_a_model_saved_from_python_knows_its_support_vectors_among_the_scored_ro
     assert run("evaluate model new.csv").err == ""
 
 
+def test_a_linear_model_of_text_is_said_to_hold_its_words(run):
+    Path("notes.csv").write_text("note,kind\nann has flu,ill\nbob is well,fit\n")
+    saved = run("train notes.csv --text note --no-validate -o model").out
+    assert b"ann has" in Path("model").read_bytes()
+    for said in (saved, run("info model").out):
+        assert "pairs of words" in " ".join(said.split()) and "no training" not in said
+
+
 def test_train_says_how_many_training_rows_a_kernel_models_file_holds(run):
     CARS.head(100).to_csv("train.csv", index=False)
     said = run("train train.csv -o model --no-validate").out

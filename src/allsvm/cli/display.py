@@ -107,7 +107,10 @@ def show_model(summary: dict[str, Any]) -> None:
 def training_rows(summary: dict[str, Any]) -> str | None:
     """What to say of a file of this model, if it holds any."""
     n_rows = summary["training_rows"]
-    return f"holds {counted(n_rows, 'training row')}" if n_rows else None
+    held = [counted(n_rows, "training row")] * bool(n_rows)
+    if summary["terms"]:
+        held.append("the training texts' words and pairs of words, which give many texts away")
+    return f"holds {' and '.join(held)}" if held else None
 
 
 def show_size(summary: dict[str, Any]) -> None:

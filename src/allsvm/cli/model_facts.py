@@ -37,6 +37,7 @@ def facts_of(parts: Parts) -> dict[str, Any]:
         "features": estimator.width,
         "support_vectors": n_support,
         "training_rows": 0 if kernel.is_linear or kernel.is_precomputed else n_support,
+        "terms": 0 if encoding is None else sum(map(len, encoding.vocabularies.values())),
         "certificate": proof and asdict(proof),
     }
 
