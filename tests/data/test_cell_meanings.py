@@ -105,13 +105,17 @@ def test_a_polars_frame_gives_the_features_of_the_same_pandas_frame():
         assert_allclose(TableEncoder().fit(training).transform(later), expected)
 
 
-def test_so_do_arrows_batches_and_string_views_and_a_dask_frame():
+def test_so_do_arrows_batches_and_a_dask_frame():
     frame = pd.DataFrame({"wait": np.array([1, 2, 4], "m8[s]"), "zip": pd.Categorical([*"787"])})
-    views = pa.DictionaryArray.from_arrays([0, 1, 0], pa.array(["7", "8"], pa.string_view()))
-    lazy = pytest.importorskip("dask.dataframe").from_pandas(frame, 1)
-    for X in (pa.record_batch(frame), pa.table(frame).set_column(1, "zip", views), lazy):
+    for X in (pa.record_batch(frame), pytest.importorskip("dask.dataframe").from_pandas(frame, 1)):
         found = TableEncoder(scale="none").fit_transform(X)
         assert_array_equal(found, [[1, 1, 0], [2, 0, 1], [4, 1, 0]])
+
+
+def test_categories_may_be_arrows_string_views():
+    pytest.importorskip("pyarrow", "18", reason="Earlier versions cannot cast them.")
+    views = pa.DictionaryArray.from_arrays([0, 1, 0], pa.array(["7", "8"], pa.string_view()))
+    assert TableEncoder().fit(pa.table({"zip": views})).categories_ == {"zip": ["7", "8"]}
 
 
 @pytest.mark.parametrize("word", ["NA", "Na", "N/A", "null", "NAT", "Nan"])
