@@ -8,12 +8,15 @@ from functools import partial
 
 import numpy as np
 import pytest
+import svm_optimality
 from optimality import judged
 from reference import clouds
 from sklearn.datasets import make_classification
 from sklearn.metrics.pairwise import rbf_kernel
 
-from allsvm import SVC
+from allsvm import SVC, svm
+from allsvm.solvers.newton.face import solve_face
+from allsvm.solvers.newton.quadratic import Quadratic
 from allsvm.solvers.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -99,3 +102,24 @@ def test_the_certificate_is_true_wherever_the_time_runs_out(parameters, monkeypa
         for verdict in judged(model, X, y):
             assert model.certificate_.dual <= verdict.objective <= model.certificate_.primal
             assert verdict.violation <= model.certificate_.violation + 1e-9
+
+
+@pytest.mark.parametrize("estimator", [svm.SVR, svm.NuSVR])
+def test_a_regression_that_stops_within_smo_is_no_worse_than_the_zero_model(estimator, monkeypatch):
+    X, _ = clouds(600, 6, 4)
+    y = X[:, 1] * X[:, 2] + np.random.default_rng(1).normal(size=len(X))
+    monkeypatch.setattr(Settings, "is_late", lambda _: True)
+    monkeypatch.setattr(Settings, "is_overdue", lambda _: False)
+    model = estimator(C=1e4, kernel="poly", gamma=1.0, max_time=1e-3).fit(X + 3, y)
+    objective = next(svm_optimality.judged(model, X + 3, y)).objective
+    assert objective <= model.certificate_.primal * (1 + 1e-9) < 1.001e4 * np.abs(y).sum()
+
+
+def test_newtons_step_heeds_the_clock_between_bends_and_has_lost_no_ground(monkeypatch):
+    random, n = np.random.default_rng(0), 60
+    rows, slope = random.normal(size=(n, n)), 5 * random.normal(size=n)
+    program = Quadratic(rows @ rows.T / n, slope, np.full(n, 0.5), np.arange(n), np.ones(n))
+    whole = solve_face(lambda: False, program)
+    monkeypatch.setattr("allsvm.solvers.newton.face.WORK_BETWEEN_CHECKS", 0)
+    np.testing.assert_array_equal(solve_face(lambda: False, program), whole)
+    assert 0 < program.gain(solve_face(lambda: True, program)) < program.gain(whole)

@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from queue import SimpleQueue
@@ -10,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from allsvm.runtime.deadline import abandoned_once, check_time
+from allsvm.runtime.deadline import Cancelled, cancelled_once, check_time
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -64,15 +63,11 @@ class _Job:
     def __init__(self, call: Callable[[], None]) -> None:
         self._call: Callable[[], None] | None = call
         self._context, self._running = copy_context(), threading.Lock()
-        self.error: BaseException | None = None
 
     def run(self) -> None:
         with self._running:
-            try:
-                if self._call is not None:
-                    self._context.run(self._call)
-            except BaseException as error:
-                self.error = error
+            if self._call is not None:
+                self._context.run(self._call)
 
     def withdraw(self) -> None:
         """Waits for it, if it has begun."""
@@ -139,48 +134,57 @@ class Workers:
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """`function` of each item, in order.
 
-        An error, Ctrl-C or `OutOfTime` drops the items not yet begun, and abandons the others.
+        An error, Ctrl-C or `OutOfTime` in any thread cancels the others, at their next check.
         """
         if len(items) <= 1:
             return [function(item) for item in items]
         results: list[Any] = [None] * len(items)
-        waiting, has_failed = iter(range(len(items))), False
+        waiting = iter(range(len(items)))
 
         def work() -> None:
-            try:
-                for index in waiting:
-                    check_time()
-                    results[index] = function(items[index])
-            finally:
-                deque(waiting, maxlen=0)  # Drops the rest in one call, so no thread takes one.
-
-        def help_out() -> None:
-            with abandoned_once(lambda: has_failed):
-                work()
+            for index in waiting:
+                check_time()
+                results[index] = function(items[index])
 
         if self.count == 1:
             work()
-            return results
+        else:
+            self._run_side_by_side(work, min(self.count, len(items)))
+        return results
+
+    def _run_side_by_side(self, work: Callable[[], None], count: int) -> None:
+        has_failed, errors = False, list[BaseException]()
+
+        def help_out() -> None:
+            nonlocal has_failed
+            try:
+                work()
+            except BaseException as error:
+                if not has_failed:
+                    errors.append(error)
+                    has_failed = True
+
         kept = self._crew
         crew = kept or _Crew()
-        jobs = [_Job(help_out) for _ in range(1, min(self.count, len(items)))]
-        try:
-            crew.take(jobs, are_last=kept is None)
-            work()  # The caller works too, so that it sees Ctrl-C between items.
-            for job in jobs:
-                job.withdraw()
-                if job.error is not None:
-                    raise job.error
-        except BaseException:
-            has_failed = True
-            for job in jobs:
-                job.withdraw()  # It may be writing to memory that the caller will use again.
-                job.error = None  # That would tie its callers' arrays into a cycle.
-            raise
-        finally:
-            if kept is None:
-                crew.dismiss()
-        return results
+        with cancelled_once(lambda: has_failed):
+            jobs = [_Job(help_out) for _ in range(1, count)]
+            try:
+                crew.take(jobs, are_last=kept is None)
+                work()  # The caller works too, so that it sees Ctrl-C between items.
+                for job in jobs:
+                    job.withdraw()
+            except BaseException as error:
+                has_failed = True
+                for job in jobs:
+                    job.withdraw()  # It may be writing to memory that the caller will use again.
+                if not (errors and isinstance(error, Cancelled)):
+                    errors.clear()
+                    raise
+            finally:
+                if kept is None:
+                    crew.dismiss()
+        if errors:
+            raise errors.pop()  # One that stayed there would tie its callers' arrays into a cycle.
 
 
 def spans(stop: int, most: int, start: int = 0) -> list[slice]:

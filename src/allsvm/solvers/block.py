@@ -1,7 +1,7 @@
 """A block solved on its Gram matrix: by coordinate steps, and Newton's where those crawl."""
 
 import math
-import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -27,9 +27,9 @@ _LEAST_WORK = 1e7
 
 
 class GramBlockSolver:
-    def __init__(self, backend: Backend, penalty: Penalty, deadline: float) -> None:
-        self.backend, self.penalty, self.deadline = backend, penalty, deadline
-        self._newton = NewtonMethods(deadline)
+    def __init__(self, backend: Backend, penalty: Penalty, is_late: Callable[[], bool]) -> None:
+        self.backend, self.penalty, self._is_late = backend, penalty, is_late
+        self._newton = NewtonMethods(is_late)
         self._steps_crawl = self._has_negative_diagonal = False
         self._spent = 0.0  # On steps, since a block was last solved or given to Newton's method.
         self._pace, self._to_centre = Pace(0.0, 0.0, 0.0, 0), np.empty(0)
@@ -93,14 +93,14 @@ class GramBlockSolver:
             if worst <= goal:
                 self._spent, self._steps_crawl = 0.0, attempts > 0
                 return
-            if not math.isfinite(worst) or time.monotonic() > self.deadline:
+            if not math.isfinite(worst) or self._is_late():
                 return
             n_free = _count_free(sub)
             if self._patience(sub, n_free) <= 0:
                 self._steps_crawl, self._spent, attempts = True, 0.0, attempts + 1
                 if attempts == 1 and self._newton.try_active_set(sub, n_free, worst, goal):
                     pass
-                elif time.monotonic() > self.deadline:
+                elif self._is_late():
                     return
                 elif not self._newton.try_face(sub, n_free, worst, attempts):
                     self._newton.interior_point(sub, n_free, worst, target)

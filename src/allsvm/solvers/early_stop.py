@@ -33,12 +33,15 @@ class BestModel:
     """`evidence` is of it, as yet not verified. It begins as the zero model."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.has_had_offer, self._last_offer = problem, False, time.monotonic()
+        self.problem, self._has_had_offer, self._last_offer = problem, False, time.monotonic()
 
     @property
     def is_due_an_offer(self) -> bool:
-        """Under `max_time`: at most 30 a second, and in a tenth of the time."""
-        pause = max(1 / 30, 10 * seconds_to_certify(self.problem))
+        """Under `max_time`: at most 30 a second, and in a tenth of the time.
+
+        The first comes sooner, as a round that is given up would otherwise leave the zero model.
+        """
+        pause = max(1 / 30, (10 if self._has_had_offer else 1) * seconds_to_certify(self.problem))
         return time.monotonic() >= self._last_offer + pause
 
     @cached_property
@@ -58,7 +61,7 @@ class BestModel:
         gradient = new.gradients(self.problem)
         if share := self._best_share(new, gradient):
             self._mix_in(new, gradient, share)
-        self.has_had_offer, self._last_offer = True, time.monotonic()
+        self._has_had_offer, self._last_offer = True, time.monotonic()
         return share == 1
 
     def _best_share(self, new: Evidence, gradient: ndarray) -> float:

@@ -107,7 +107,7 @@ class DualAscent:
             self.scores.reset(problem, self.state)
         self.penalty = Penalty(problem, self.state)
         self.reporter = Reporter(problem, self.state, settings)
-        self.solver = GramBlockSolver(backend, self.penalty, settings.deadline)
+        self.solver = GramBlockSolver(backend, self.penalty, settings.is_late)
         self.working_set = WorkingSet(problem, self.state.alpha)
         self._apply_and_choose(None)
         self.penalty.learn_unit(self.block.violation)
@@ -174,9 +174,8 @@ class DualAscent:
         return self._keeps_best and self.block.is_complete and not self.backend.is_remote
 
     def _may_give_up_round(self) -> bool:
-        """Only if a recent model is kept. Other rounds are short."""
-        is_kept = self._can_offer_model() and (self.best.has_had_offer or self.rounds <= 1)
-        return is_kept and self.settings.is_overdue()
+        """Only if a recent model is kept. With rows set aside, rounds are short."""
+        return self._can_offer_model() and self.settings.is_overdue()
 
     def _end_round(self, change: Change) -> None:
         if self.precision.is_outgrown(change.alpha, self.scores.largest):

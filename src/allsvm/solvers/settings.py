@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from allsvm.problem.state import State
+from allsvm.runtime.deadline import check_cancelled
 
 # Seconds after the deadline in which work that has begun may still end.
 GRACE = 0.4
@@ -41,7 +42,6 @@ class Settings:
     deadline: float = np.inf
     precision: str = "auto"
     on_round: Callable[[Round], None] | None = None
-    cancelled: Callable[[], bool] = lambda: False
     began: float = field(default_factory=time.monotonic)
     widest_gap: float = np.inf
     returns_model: bool = False
@@ -56,7 +56,9 @@ class Settings:
         return "max_time" if self.is_late() else None
 
     def is_late(self) -> bool:
-        return time.monotonic() >= self.deadline or self.cancelled()
+        """Every long loop asks this, so it also raises Cancelled for a thread that must end."""
+        check_cancelled()
+        return time.monotonic() >= self.deadline
 
     def is_overdue(self) -> bool:
-        return time.monotonic() >= self.deadline + GRACE or self.cancelled()
+        return time.monotonic() >= self.deadline + GRACE

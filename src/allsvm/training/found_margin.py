@@ -24,13 +24,16 @@ def margin_of(found: Any, violation: Any) -> Any:
     return np.where((margin > 0) & (margin < np.inf), margin, 1.0)
 
 
-def require_margin(data: TrainingRows, norm: float, mass: float) -> None:
-    """`norm` is ‖w‖² of any multipliers that sum to `mass`, and so at least the optimum's."""
+def require_margin(data: TrainingRows, norm: Any, mass: Any) -> None:
+    """`norm` is ‖w‖² of any multipliers that sum to `mass`, and so at least the optimum's.
+
+    Both may be arrays, with one for each part.
+    """
     space, rows = data.space(np.dtype(np.float64)), sample_of(data.rows, 32)
     gram = gram_matrix(space, space.embed(data.X, rows, Workers()), Workers())
     distances = gram.diagonal()[:, None] + gram.diagonal() - 2 * gram
     typical = np.median(distances[distances > 0]) if (distances > 0).any() else 0.0
-    if norm <= (_NARROWEST * mass) ** 2 * typical / 2:
+    if np.any(norm <= (_NARROWEST * mass) ** 2 * typical / 2):
         raise ValueError(
             "With this nu the classes have no margin: they overlap more than nu allows for, and "
             "w = 0 is optimal. Raise nu, or use SVC."

@@ -1,10 +1,8 @@
 """Scores the points of a grid by cross-validation."""
 
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
@@ -55,9 +53,7 @@ class Search:
     ) -> None:
         self.folds, self.grid, self._score, self._verbose = folds, grid, score, verbose
         self.results: dict[GridPoint, PointScores] = {}
-        self.timed_out, self._failed = False, threading.Event()
-        settings = replace(request.settings, cancelled=self._failed.is_set)
-        self._request = replace(request, settings=settings)
+        self._request, self.timed_out = request, False
         self._starts: dict[int, dict[Fold, WarmStarts]] = {}  # By gamma, where its last path ended.
 
     @property
@@ -68,7 +64,7 @@ class Search:
         while self.folds and not self.timed_out and (points := self.grid.next_points(self.means)):
             paths, placement = self._paths_of(points), self._request.placement
             at_once = min(placement.threads, len(paths)) if placement.backend == "cpu" else 1
-            with Workers(at_once) as workers, self._cancelling_on_error():
+            with Workers(at_once) as workers:
                 ends = workers.map(partial(self._run_path, placement.shared_among(at_once)), paths)
             self._starts.update(zip((path[0].gamma for path in paths), ends, strict=True))
 
@@ -80,31 +76,21 @@ class Search:
             return [[point] for point in points]
         return [[point for point in points if point.gamma == gamma] for gamma in gammas]
 
-    @contextmanager
-    def _cancelling_on_error(self) -> Iterator[None]:
-        """An error, or Ctrl-C, reaches only one thread, and must end the others' fits too."""
-        try:
-            yield
-        except BaseException:
-            self._failed.set()
-            raise
-
     def _run_path(self, placement: Placement, path: list[GridPoint]) -> dict[Fold, WarmStarts]:
         pool = BackendPool(placement, self._request.targets)
         trainer = FoldTrainer(pool, dict(self._starts.get(path[0].gamma, {})))
-        with self._cancelling_on_error():
-            for point in path:
-                request = self.grid.request_at(point, replace(self._request, placement=placement))
-                result = self._score_point(request, trainer)
-                # A fit that was cut short says nothing of its point.
-                if request.settings.is_late():
-                    self.timed_out = True
-                    break
-                self.results[point] = result
-                if self._verbose:
-                    parameters = self.grid.parameters(point)
-                    at = "  ".join(f"{name}={value}" for name, value in parameters.items())
-                    sys.stderr.write(f"{at}: {result.mean:.4f} in {sum(result.seconds):.2f} s\n")
+        for point in path:
+            request = self.grid.request_at(point, replace(self._request, placement=placement))
+            result = self._score_point(request, trainer)
+            # A fit that was cut short says nothing of its point.
+            if request.settings.is_late():
+                self.timed_out = True
+                break
+            self.results[point] = result
+            if self._verbose:
+                parameters = self.grid.parameters(point)
+                at = "  ".join(f"{name}={value}" for name, value in parameters.items())
+                sys.stderr.write(f"{at}: {result.mean:.4f} in {sum(result.seconds):.2f} s\n")
         return trainer.starts
 
     def _score_point(self, request: Request, trainer: FoldTrainer) -> PointScores:

@@ -5,7 +5,7 @@ then held at it, and those that violate are freed, hundreds at a time. A damping
 falls as the set settles, mostly keeps that from circling.
 """
 
-import time
+from collections.abc import Callable
 
 import numpy as np
 from numpy import ndarray
@@ -24,25 +24,27 @@ _DAMPING = 0.3
 _FEWEST_TO_FREE = 100
 
 
-def solve_by_active_set(sub: Subproblem, worst: float, goal: float, deadline: float) -> bool:
+def solve_by_active_set(
+    sub: Subproblem, worst: float, goal: float, is_late: Callable[[], bool]
+) -> bool:
     """Returns whether no violation is over `goal`. If one is, the block is left as it was."""
     arrays = sub.alpha, sub.scores, sub.intercept, sub.penalty.imbalance
     copies = [array.copy() for array in arrays]
-    if _settle(sub, worst, goal, deadline):
+    if _settle(sub, worst, goal, is_late):
         return True
     for array, copy in zip(arrays, copies, strict=True):
         array[:] = copy
     return False
 
 
-def _settle(sub: Subproblem, worst: float, goal: float, deadline: float) -> bool:
+def _settle(sub: Subproblem, worst: float, goal: float, is_late: Callable[[], bool]) -> bool:
     rho = max(RHO_FACTOR * sub.penalty.rho, sub.penalty.mean_kernel)
     damping, fewest_changes, patience = min(worst, sub.penalty.unit), np.inf, _PATIENCE
     is_freed, is_released = np.zeros(sub.alpha.shape, bool), np.zeros(len(sub.alpha), bool)
     for _ in range(_MOST_STEPS):
         partners = np.where(is_released, NONE, partners_of(sub.problem, sub.alpha))
         moves = _moves(sub, is_freed, partners)
-        if len(moves.rows) > MOST_MULTIPLIERS or time.monotonic() > deadline:
+        if len(moves.rows) > MOST_MULTIPLIERS or is_late():
             return False
         if not _step(sub, moves, rho, damping / max(float(sub.alpha.max()), 1e-300)):
             return False

@@ -4,18 +4,23 @@ Coordinate steps are quick to find which multipliers to free, and slow to settle
 kernel is ill-conditioned. This settles them at once, and never loses ground.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy import ndarray
 from scipy.linalg import lapack
 
 from allsvm.runtime.compiled import compiled
-from allsvm.runtime.deadline import check_time
+from allsvm.runtime.deadline import WORK_BETWEEN_CHECKS, check_time
 from allsvm.runtime.linalg import factorise, solve_factorised
 from allsvm.solvers.newton.quadratic import Quadratic
 
 
-def solve_face(program: Quadratic) -> ndarray | None:
-    """The optimum among points where no multiplier leaves a bound, or None if it is not convex."""
+def solve_face(is_late: Callable[[], bool], program: Quadratic) -> ndarray | None:
+    """The optimum among points where no multiplier leaves a bound, or None if it is not convex.
+
+    Once it `is_late`, the point that it has come to.
+    """
     system = program.hessian.copy()
     if not factorise(system):
         return None
@@ -23,13 +28,22 @@ def solve_face(program: Quadratic) -> ndarray | None:
     check_time()
     inverse = lapack.dpotri(system.T, lower=True, overwrite_c=True)[0].T
     check_time()
-    x = program.old.copy()
-    starts = np.searchsorted(program.groups, np.arange(len(program.limits) + 1))
-    _follow(inverse, direction, x, starts, program.limits, np.empty_like(inverse))
+    x, groups, limits = program.old.copy(), program.groups, program.limits
+    starts = np.searchsorted(groups, np.arange(len(limits) + 1))
+    at_zero, full = np.zeros(len(x), bool), np.zeros(len(limits), bool)
+    given = inverse, direction, x, starts, limits, np.empty_like(inverse), at_zero, full
+    # A bend reads all the earlier ones from memory, which is slow beside a product's multiply-adds.
+    bends = 1 + int(WORK_BETWEEN_CHECKS / (10 * len(x) ** 2))
+    for n_held in range(0, len(x), bends):
+        if _follow(*given, n_held, min(n_held + bends, len(x))) or is_late():
+            break
+    totals = np.bincount(groups, x)
+    fills = ((totals > limits) | (full & (totals > 0.999 * limits)))[groups]
+    x[fills] = x[fills] / totals[groups[fills]] * limits[groups[fills]]
     return x
 
 
-@compiled(allocates=True)
+@compiled
 def _follow(
     inverse: ndarray,
     direction: ndarray,
@@ -37,14 +51,18 @@ def _follow(
     starts: ndarray,
     limits: ndarray,
     held: ndarray,
-) -> None:
-    """Move x along `direction`. `inverse` is the Hessian's, in its upper triangle.
+    at_zero: ndarray,
+    full: ndarray,
+    n_held: int,
+    most_held: int,
+) -> bool:
+    """Move x along `direction`, and return whether it has arrived before `most_held` bends.
 
-    Holding a bound a·x still takes one rank from the inverse. Those ranks gather in `held`.
+    `inverse` is the Hessian's, in its upper triangle. Holding a bound a·x still takes one rank from
+    it. Those ranks gather in `held`.
     """
-    n, n_held = x.size, 0
-    at_zero, full = np.zeros(n, np.bool_), np.zeros(limits.size, np.bool_)
-    while n_held < n:
+    n = x.size
+    while n_held < most_held:
         length, first, last, group = 1.0, -1, -1, -1
         for g in range(limits.size):
             room, rate = limits[g], 0.0
@@ -58,7 +76,7 @@ def _follow(
             x[k] = 0.0 if at_zero[k] else max(0.0, x[k] + length * direction[k])
             direction[k] *= 1 - length
         if first < 0:
-            break
+            return True
         if group < 0:
             at_zero[first], x[first] = True, 0.0
         else:
@@ -79,16 +97,9 @@ def _follow(
         for member in range(first, last):
             size, rate = size + column[member], rate + direction[member]
         if not size > 0:
-            break
+            return True
         for k in range(n):
             direction[k] -= column[k] * (rate / size)
             column[k] *= 1 / np.sqrt(size)
         n_held += 1
-
-    for g in range(limits.size):
-        total = 0.0
-        for k in range(starts[g], starts[g + 1]):
-            total += x[k]
-        if total > limits[g] or (full[g] and total > 0.999 * limits[g]):
-            for k in range(starts[g], starts[g + 1]):
-                x[k] = x[k] / total * limits[g]
+    return False

@@ -1,6 +1,6 @@
 """An interior-point solve of a few hundred multipliers. Conditioning does not slow it."""
 
-import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,7 +8,9 @@ from allsvm.runtime.linalg import factorise, solve_factorised
 from allsvm.solvers.newton.quadratic import Quadratic
 
 
-def solve_interior(program: Quadratic, target: float, deadline: float) -> np.ndarray | None:
+def solve_interior(
+    program: Quadratic, target: float, is_late: Callable[[], bool]
+) -> np.ndarray | None:
     """The optimum by Mehrotra's predictor-corrector method, or None if it is not convex."""
     hessian, slope, old, groups, limits = program
     n, curvature = len(old), np.maximum(hessian.diagonal(), 1e-300)
@@ -28,14 +30,14 @@ def solve_interior(program: Quadratic, target: float, deadline: float) -> np.nda
     for _ in range(60):  # It mostly takes 10 to 20.
         residual = slope - hessian @ (primal[:n] - old) + dual[:n] - dual[n:][groups]
         unsettled = np.minimum(primal * effect * n**0.5, dual).max()
-        if max(np.abs(residual).max(), unsettled) < target / 10 or time.monotonic() > deadline:
+        if max(np.abs(residual).max(), unsettled) < target / 10 or is_late():
             break
         ratio = dual / primal
         system = hessian.copy()
         system[same_group] += ratio[n:][groups[same_group[0]]]
         system.flat[:: n + 1] += ratio[:n] * (1 + 1e-12) + ridge + 1e-14 * ratio[n:][groups]
         if not factorise(system):
-            if np.linalg.eigvalsh(hessian)[0] < -1e-6 * curvature.sum():
+            if not factorise(hessian + 1e-6 * curvature.sum() * np.eye(n)):
                 return None
             ridge *= 100
             continue

@@ -27,15 +27,15 @@ def price_of_newton(sub: Subproblem, n_free: int) -> float:
 class NewtonMethods:
     """One fit's attempts. Once the active set has circled, only the other two are used."""
 
-    def __init__(self, deadline: float) -> None:
-        self.deadline = deadline
+    def __init__(self, is_late: Callable[[], bool]) -> None:
+        self._is_late = is_late
         self.has_circled = self.negative_curvature = False
 
     def try_active_set(self, sub: Subproblem, n_free: int, worst: float, goal: float) -> bool:
         """Returns whether it met `goal`. If not, the block is as it was."""
         if self.has_circled or n_free > MOST_MULTIPLIERS:
             return False
-        self.has_circled = not solve_by_active_set(sub, worst, goal, self.deadline)
+        self.has_circled = not solve_by_active_set(sub, worst, goal, self._is_late)
         return not self.has_circled
 
     def try_face(self, sub: Subproblem, n_free: int, worst: float, attempt: int) -> bool:
@@ -43,7 +43,7 @@ class NewtonMethods:
         if attempt > _FACES_TO_TRY or n_free > MOST_MULTIPLIERS:
             return False
         chosen = np.flatnonzero(sub.problem.free_mask(sub.alpha))
-        return _improve(sub, chosen, sub.gradients(), solve_face, worst)
+        return _improve(sub, chosen, sub.gradients(), partial(solve_face, self._is_late), worst)
 
     def interior_point(self, sub: Subproblem, n_free: int, worst: float, target: float) -> None:
         """Solve for the free multipliers, and some of those that violate most."""
@@ -53,7 +53,7 @@ class NewtonMethods:
         count = min(max(200, int(1.3 * n_free)), MOST_MULTIPLIERS)
         chosen = np.sort(np.argsort(-priority.ravel(), kind="stable")[:count])
         chosen = chosen[problem.upper_bounds().flat[chosen] > 0]
-        method = partial(solve_interior, target=target, deadline=self.deadline)
+        method = partial(solve_interior, target=target, is_late=self._is_late)
         self.negative_curvature |= not _improve(sub, chosen, gradient, method, worst)
         if self.negative_curvature and sub.penalty.violation() > target:
             sub.penalty.raise_for_negative_curvature(float(np.abs(sub.gram).max()))

@@ -98,7 +98,7 @@ def _choose(
     sample, in_sample = replace(data, rows=data.rows[places]), np.searchsorted(places, candidates)
     is_drawn = np.isin(candidates, drawn)
     half_time = (time.monotonic() + settings.deadline) / 2
-    rough = Settings(max_rounds=_ROUGH_ROUNDS, deadline=half_time, cancelled=settings.cancelled)
+    rough = Settings(max_rounds=_ROUGH_ROUNDS, deadline=half_time)
     with abandoned_once(rough.is_late):
         check_time()
         coefficients, scores = _rough_fit(sample, problem, in_sample[is_drawn], rough, workers)

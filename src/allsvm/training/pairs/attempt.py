@@ -35,16 +35,23 @@ class Attempt:
         self.settings = settings if is_plain else replace(settings, widest_gap=np.inf)
         self.precision = "float32"
 
-    def run(self) -> dict[int, WarmStart | None]:
-        """Returns the numbers of the pairs that are left, with what each may start from."""
-        programs, settings, status = self.programs, self.settings, self.pairs.status
+    def run(self) -> list[int]:
+        """Returns the numbers of the pairs that are left, if there is any time for them."""
+        pairs, settings = self.pairs, self.settings
         if self._may_have_room() and not settings.is_overdue():
             with suppress(OutOfTime), abandoned_once(settings.is_overdue):
                 self._solve()
-        left = status != SOLVED
-        if settings.is_late():  # Only a warm start that has no score yet is still worth a look.
-            left = (status == WAITING) & bool(len(programs.given))
-        return {number: self._start_of(number) for number in left.nonzero()[0].tolist()}
+        if not len(left := (pairs.status != SOLVED).nonzero()[0]) or settings.is_late():
+            return []
+        if pairs.finds_margin and len(begun := left[pairs.status[left] != WAITING]):
+            require_margin(self.programs.data, pairs.norm[begun], 2 * pairs.masses[begun])
+        return left.tolist()
+
+    def start_of(self, number: int) -> WarmStart | None:
+        """What the general solver may begin a pair from."""
+        if self.pairs.status[number] == WAITING:
+            return self.programs.given_start(number)
+        return self.programs.start_of(number)
 
     def _may_have_room(self) -> bool:
         """A guess that spares making the rows ready for nothing."""
@@ -52,14 +59,6 @@ class Attempt:
         smallest = np.sort(starts[1:] - starts[:-1])[:2].sum()
         cost = 0 if sparse.issparse(X) else min(row_width(X), 1024) / 2
         return bool(smallest <= most_places(self.pairs, cost))
-
-    def _start_of(self, number: int) -> WarmStart | None:
-        programs, pairs = self.programs, self.pairs
-        if pairs.status[number] == WAITING:
-            return programs.given_start(number)
-        if pairs.finds_margin:
-            require_margin(programs.data, pairs.norm[number], 2 * pairs.masses[number])
-        return programs.start_of(number)
 
     def _solve(self) -> None:
         data, settings = self.programs.data, self.settings

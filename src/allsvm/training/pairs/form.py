@@ -38,6 +38,12 @@ class PairForm(NamedTuple):
             return weighted
         return np.concatenate([weighted, (first - second) / (2 * self.slope)], axis=-1)
 
+    def levels_of(self, intercept: np.ndarray) -> np.ndarray:
+        """The inverse of `intercept_of`."""
+        weighted, rest = np.split(intercept, [len(self.code)], axis=-1)
+        apart = self.slope * rest.sum(axis=-1, keepdims=True) * [1, -1]
+        return (weighted @ self.code)[..., None] + apart
+
 
 _forms: WeakKeyDictionary[Table, PairForm | None] = WeakKeyDictionary()
 

@@ -15,7 +15,11 @@ from allsvm.training.plan import Plan
 
 
 class PairPrograms:
-    """`pairs` is in SMO's units, and `starts` is where each class's rows begin."""
+    """`pairs` is in SMO's units, and `starts` is where each class's rows begin.
+
+    A pair that `has_start` holds the multipliers and the intercept of its warm start, until SMO
+    has been at it.
+    """
 
     def __init__(self, plan: Plan, form: PairForm, given: WarmStarts) -> None:
         self.plan, self.form, self.given, self.part = plan, form, given, distinct(plan.parts)[0]
@@ -60,27 +64,41 @@ class PairPrograms:
             )
         )
         if form.share_of_mass:
-            self.pairs.masses[:] = form.share_of_mass * self.total_costs()
+            self.pairs.masses[:] = form.share_of_mass * self._total_costs()
+        self.has_start = np.zeros(len(classes), bool)
         if len(given):
             self._take_starts()
 
-    def total_costs(self) -> ndarray:
+    def _total_costs(self) -> ndarray:
         """Of each pair's rows."""
         by_class = np.add.reduceat(self.pairs.costs, self.starts[:-1])
         if len(by_class) == 1:
             return by_class * self.pairs.prices[0, 0]
         return (by_class[self.pairs.classes] * self.pairs.prices).sum(axis=1)
 
+    def objectives_at_zero(self) -> ndarray:
+        """Each pair's, where its outputs are all zero."""
+        pairs = self.pairs
+        losses = (pairs.targets * [[1], [-1]]).clip(0) * pairs.costs
+        by_side = np.add.reduceat(losses, self.starts[:-1], axis=1)[[0, 1], pairs.classes]
+        return (by_side * pairs.prices).sum(axis=1, where=pairs.classes != NO_CLASS)
+
     def _take_starts(self) -> None:
         given, C, singles = self.given, self.plan.request.C, dict[int, WarmStart | None]()
         if not isinstance(given, PairStarts):
             singles.update(enumerate(given))
         elif np.array_equal(given.class_starts, self.starts):
-            given.write_to(self.pairs.alpha, C)
+            self.pairs.levels[:] = self.form.levels_of(given.write_to(self.pairs.alpha, C))
+            self.has_start[:] = np.diff(given.coefficients.indptr)
             singles.update(given.others)
         for number, start in singles.items():
             if start is not None and start.shape == self._multipliers_of(number).shape:
-                self.set_multipliers(number, start.state_at(C).alpha * self.form.squared_code)
+                self._set_state(number, start.state_at(C))
+
+    def _set_state(self, number: int, state: State) -> None:
+        self.set_multipliers(number, state.alpha * self.form.squared_code)
+        intercept = program_of(self.part.table).outputs_of(state.intercept)
+        self.pairs.levels[number], self.has_start[number] = self.form.levels_of(intercept), True
 
     def _runs(self, number: int) -> list[ndarray]:
         """Views of a pair's multipliers, by class: each of shape (rows, constraints)."""

@@ -23,14 +23,16 @@ def solved_pairs(programs: PairPrograms, precision: str, later: Mapping[int, Sol
     is_solved, others = pairs.status == SOLVED, dict[int, WarmStart | None]()
     has_curved, is_converged, cause = bool(np.isnan(pairs.dual.sum())), bool(is_solved.all()), None
     if not is_converged:
-        others = _give_up_bad_models(programs)
-        others.update((number, each.start) for number, each in later.items())
-        later = _take_better_models(programs, later)
-        if later and len(is_solved) == 1:
-            return joined([later[0]._replace(rounds=int(pairs.rounds[0]))])
         has_all = is_solved.sum() + len(later) == len(is_solved)
         cause = first_cause(list(later.values())) if has_all else "max_time"
         is_converged = bool(has_all) and all(each.certificate.converged for each in later.values())
+        others = _give_up_bad_models(programs)
+        others.update((number, each.start) for number, each in later.items())
+        later = _take_better_models(programs, later)
+        if np.isnan(pairs.norm).any():  # No audit has allowed a warm start's model less.
+            precision = "float64"
+        if later and len(is_solved) == 1:
+            return joined([later[0]._replace(rounds=int(pairs.rounds[0]))])
 
     margins: Any = 1.0
     if pairs.finds_margin:
@@ -108,21 +110,24 @@ def _linear_model(
 
 
 def _give_up_bad_models(programs: PairPrograms) -> dict[int, WarmStart | None]:
-    """The zero model takes the place of those that are worse, or have no score.
+    """The zero model takes the place of those that are worse. Returns their warm starts.
 
-    Returns the warm starts of the pairs that are not solved, where they have any.
+    A pair that was not begun keeps the model of its warm start, of which nothing is proved.
     """
-    pairs, starts, is_plain = programs.pairs, {}, programs.part.table.is_plain
-    at_zero = programs.total_costs() if is_plain else np.full(len(pairs.status), np.inf)
-    is_waiting = pairs.status == WAITING
-    is_bad = is_waiting | ((pairs.status != SOLVED) & (pairs.primal > at_zero))
-    has_start = (pairs.status != SOLVED) & (~is_waiting | bool(len(programs.given)))
-    for number in has_start.nonzero()[0].tolist():
-        starts[number] = (programs.given_start if is_waiting[number] else programs.start_of)(number)
-        if is_bad[number]:
-            programs.set_multipliers(number, None)
-    pairs.levels[is_bad], pairs.norm[is_bad], pairs.primal[is_bad] = 0, 0, at_zero[is_bad]
-    pairs.violation[is_bad] = 1.0 if is_plain else np.inf
+    pairs, is_plain = programs.pairs, programs.part.table.is_plain
+    # A model that finds its margin is divided by it, and some multiple of it is no worse than zero.
+    at_zero = programs.objectives_at_zero() + (np.inf if pairs.finds_margin else 0.0)
+    is_waiting, starts = pairs.status == WAITING, dict[int, WarmStart | None]()
+    is_worse = ~is_waiting & (pairs.status != SOLVED) & (pairs.primal > at_zero)
+    for number in is_worse.nonzero()[0].tolist():
+        starts[number] = programs.start_of(number)
+        programs.set_multipliers(number, None)
+    is_unscored = is_waiting & programs.has_start
+    is_zero = is_worse | (is_waiting & ~is_unscored)
+    pairs.levels[is_zero], pairs.norm[is_zero], pairs.primal[is_zero] = 0, 0, at_zero[is_zero]
+    pairs.violation[is_zero] = 1.0 if is_plain else np.inf
+    pairs.norm[is_unscored] = np.nan
+    pairs.primal[is_unscored] = pairs.violation[is_unscored] = np.inf
     pairs.dual[is_waiting] = 0.0 if is_plain else -np.inf
     return starts
 

@@ -70,10 +70,11 @@ class PairStarts(Sequence[WarmStart | None]):
         shape, intercept = (int(sum(sizes)), 1), self.intercept[number]
         return WarmStart(shape, places, abs(values), intercept, self.C, self.growth[number])
 
-    def write_to(self, alpha: ndarray, C: float) -> None:
-        """All but the `others`."""
+    def write_to(self, alpha: ndarray, C: float) -> ndarray:
+        """The multipliers of all but the `others`. Returns the intercepts that go with them."""
         given = self.coefficients
         numbers = np.repeat(np.arange(len(self)), np.diff(given.indptr))
         rivals = np.where(given.data > 0, self.classes[numbers, 1] - 1, self.classes[numbers, 0])
-        factors = factor_at(C, self.C, self.growth)[numbers]
-        alpha[rivals, self.support[given.indices]] = abs(given.data) * factors
+        factors = factor_at(C, self.C, self.growth)
+        alpha[rivals, self.support[given.indices]] = abs(given.data) * factors[numbers]
+        return self.intercept * np.maximum(factors, 1.0)[:, None]
