@@ -89,6 +89,13 @@ def test_what_other_processes_use_of_a_shared_limit_is_not_free(cgroups):
         SVC(n_components=1000).fit(*blobs(20_000))
 
 
+def test_the_landmarks_own_matrices_count_towards_the_limit(cgroups):
+    """The features take 64 MB, and two square matrices of float64 take 256."""
+    cgroups({"jobs/mine": (210, 10, 0)})
+    with pytest.raises(ValueError, match=r"Use 29\d\d components at most"):
+        SVC(n_components=4000).fit(*blobs(4000))
+
+
 COMMAND_UNDER_ULIMIT = """
 import resource
 from allsvm.cli import main

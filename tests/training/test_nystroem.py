@@ -157,5 +157,5 @@ def test_what_cannot_be_approximated_is_refused_by_name(parameters, message):
 
 def test_features_that_would_not_fit_in_memory_are_refused(monkeypatch):
     monkeypatch.setattr(plan, "memory", lambda: Memory(total=10**9, free=400_000))
-    with pytest.raises(ValueError, match="Use 90 components at most"):
+    with pytest.raises(ValueError, match="Use 70 components at most"):
         SVC(n_components=500).fit(*blobs(1000))

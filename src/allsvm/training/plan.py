@@ -212,11 +212,12 @@ def _check_approximation(plan: Plan, count: int) -> None:
     copied = sorted(sizes[list(part.classes or ())].sum() for part in plan.parts)
     n_rows = int(sizes.sum() + sum(copied[-plan.pool.workers.count :]))
     room = _SHARE_OF_FREE_MEMORY * memory().free
-    if 4 * count * n_rows > room:
+    # The features in float32, and the landmarks' factor and its inverse in float64.
+    if (needed := 4 * count * n_rows + 16 * count**2) > room:
+        most = int((math.sqrt(n_rows**2 + 4 * room) - n_rows) / 8)
         raise ValueError(
-            f"n_components={count} needs {4e-9 * count * n_rows:,.1f} GB for these rows, and "
-            f"there is room for {room / 1e9:,.1f}. Use {int(room / (4 * n_rows))} components at "
-            "most, or fewer rows."
+            f"n_components={count} needs {needed / 1e9:,.1f} GB for these rows, and there is "
+            f"room for {room / 1e9:,.1f}. Use {most} components at most, or fewer rows."
         )
 
 
