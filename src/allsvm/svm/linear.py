@@ -24,7 +24,7 @@ from allsvm.svm.one_output import only_output
 from allsvm.training.request import Placement, Request
 from allsvm.training.targets import Targets, checked_targets, checked_values
 from allsvm.training.train import RoundListener, Trained
-from allsvm.training.user_arrays import in_one_order, is_on_cluster
+from allsvm.training.user_arrays import in_one_order, is_on_cluster, on_host
 
 _LINEAR = make_kernel("linear")
 # Multiply-adds of a dense prediction that is over before threads or batches could help it. For
@@ -74,7 +74,7 @@ class LinearFace(HasDefaultScore, Face):
         self._check_parameters()
         if self._is_ours():
             return self._fit(X, y, sample_weight, checkpoint, callback)
-        X, y, sample_weight = in_one_order(X, y, sample_weight)
+        X, y, sample_weight = map(on_host, in_one_order(X, y, sample_weight))
         self._namesake.fit(self, X, y, sample_weight)
         self.certificate_: Any = None
         X = checked_features(self, X, reset=False)
