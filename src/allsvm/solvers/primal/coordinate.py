@@ -68,6 +68,8 @@ class CoordinateRounds:
         self.spent += now["work"].sum() + iterate.pass_price
 
     def _sweep(self, most_work: float, settings: Settings, t: int, places: ndarray) -> None:
+        if settings.is_late():  # A round may have a thousand programs.
+            return
         iterate, now, has_momentum = self.iterate, self._progress[t], len(self._velocity) > 0
         working, count = iterate.working_set(places), iterate.n_programs
         weights, centre = iterate.weights.reshape(count, -1)[t], self.centre.reshape(count, -1)[t]

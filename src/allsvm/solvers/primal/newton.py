@@ -104,6 +104,8 @@ class NewtonRounds:
         return all(self._is_solved)
 
     def _take_steps(self, settings: Settings, t: int, places: ndarray) -> int:
+        if settings.is_late():  # A round may have a thousand programs.
+            return PAUSED
         iterate, now, table, rows = self.iterate, self._progress[t], self._table, self._rows
         weights, of_alpha = self._weights_of(t)
         try:
