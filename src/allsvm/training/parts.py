@@ -24,7 +24,7 @@ from allsvm.training.zero_models import with_zero_models
 _LEAST_SECONDS = 0.02
 # What putting one more part into the model takes, even one that is not solved, and making a model
 # of its warm start.
-_SECONDS_A_PART, _SECONDS_A_START = 2e-6, 5e-5
+_SECONDS_A_PART, _SECONDS_A_START = 1e-6, 5e-5
 # A quick part is mostly Python, for which threads only queue. So parts of few rows run on one
 # thread until one of them takes this long.
 _FEW_ROWS, _SECONDS_WORTH_A_THREAD = 1000, 2.5e-3
