@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -123,3 +124,20 @@ def test_newtons_step_heeds_the_clock_between_bends_and_has_lost_no_ground(monke
     monkeypatch.setattr("allsvm.solvers.newton.face.WORK_BETWEEN_CHECKS", 0)
     np.testing.assert_array_equal(solve_face(lambda: False, program), whole)
     assert 0 < program.gain(solve_face(lambda: True, program)) < program.gain(whole)
+
+
+@pytest.mark.parametrize("steps", ["coordinate.ascend", "newton.take_steps"])
+def test_a_late_round_begins_no_more_of_its_one_vs_rest_programs(steps, monkeypatch):
+    X, y = clouds(3000, 20, 30, 0.3)
+    module, name = steps.split(".")
+    take, calls = getattr(import_module(f"allsvm.solvers.primal.{module}"), name), []
+
+    def counted(*arguments):
+        calls.append(None)
+        return take(*arguments)
+
+    monkeypatch.setattr(f"allsvm.solvers.primal.{steps}", counted)
+    monkeypatch.setattr(Settings, "is_late", lambda _: bool(calls))
+    model = SVC(100, kernel="linear", machine="ovr", max_time=100, n_jobs=1).fit(X, y)
+    assert len(calls) == 1
+    assert next(judged(model, X, y)).objective <= model.certificate_.primal

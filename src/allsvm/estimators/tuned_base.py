@@ -15,6 +15,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from allsvm.estimators.input_checks import unchanged_on_error
 from allsvm.runtime.messages import note
 from allsvm.training.request import Request
 from allsvm.training.user_arrays import cluster_kept_busy, in_one_order
@@ -101,17 +102,18 @@ class TunedEstimator(MetaEstimatorMixin, BaseEstimator):
                 timed = replace(request, settings=replace(request.settings, deadline=own_deadline))
                 searches.append(Search(timed, folds, grid, score, self.verbose))
                 searches[-1].run()
-        self._choose(searches)
-        for name in ("best_estimator_", "refit_time_", "feature_names_in_", "n_features_in_"):
-            self.__dict__.pop(name, None)
-            if hasattr(estimator, name):
-                setattr(self, name, getattr(estimator, name))
-        if request.targets.values is None:
-            self.classes_ = request.targets.classes
-        if self.refit:
-            began, best = time.monotonic(), clone(estimator).set_params(**self.best_params_)
-            self.best_estimator_ = self._refit(best, X, y, sample_weight, groups)
-            self.refit_time_ = time.monotonic() - began
+        with unchanged_on_error(self):
+            self._choose(searches)
+            for name in ("best_estimator_", "refit_time_", "feature_names_in_", "n_features_in_"):
+                self.__dict__.pop(name, None)
+                if hasattr(estimator, name):
+                    setattr(self, name, getattr(estimator, name))
+            if request.targets.values is None:
+                self.classes_ = request.targets.classes
+            if self.refit:
+                began, best = time.monotonic(), clone(estimator).set_params(**self.best_params_)
+                self.best_estimator_ = self._refit(best, X, y, sample_weight, groups)
+                self.refit_time_ = time.monotonic() - began
         return self
 
     def _checked_template(self) -> Any:

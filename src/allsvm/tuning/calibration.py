@@ -33,6 +33,7 @@ _SLOPE_SPREAD, _OFFSET_SPREAD = 0.5, 1.0
 _ROWS_FOR_A_SIGMOID = 10
 # The share of the log loss that it may cost to keep the decoder's winner on top.
 _PRICE_OF_AGREEING = 0.01
+_TOO_LATE = "max_time was reached first. Raise it"
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +86,8 @@ def held_out(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows that folds hold out, their outputs, and `copy_numbers`. Warns if there are none."""
     request, whole = final.request, final.request.targets
+    if request.settings.is_late():  # Making the folds of a million rows takes seconds.
+        return _none_held_out(_TOO_LATE)
     copies = copy_numbers(request.X, whole, request.kernel.is_precomputed)
     splits = []
     for train, test in splits_apart(whole, groups, copies, _N_FOLDS, request.random_state):
@@ -94,15 +97,19 @@ def held_out(
     folds = folds_of(request, splits)
     trainer = FoldTrainer(pool or BackendPool(request.placement, whole))
     rows, outputs = _held_out_outputs(final, folds, trainer)
-    if not len(rows):
-        units = "two different rows" if groups is None else "rows in two groups"
-        cause = f"there are too few rows to hold any out: no class has {units}"
-        cause = "max_time was reached first. Raise it" if folds else cause
-        warnings.warn(
-            f"The probabilities only rank the classes. They are not calibrated, as {cause}.",
-            stacklevel=4,
-        )
-    return rows, outputs, copies
+    if len(rows):
+        return rows, outputs, copies
+    units = "two different rows" if groups is None else "rows in two groups"
+    too_few = f"there are too few rows to hold any out: no class has {units}"
+    return _none_held_out(_TOO_LATE if folds else too_few)
+
+
+def _none_held_out(cause: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    warnings.warn(
+        f"The probabilities only rank the classes. They are not calibrated, as {cause}.",
+        stacklevel=5,
+    )
+    return np.empty(0), np.empty(0), np.empty(0)
 
 
 def _held_out_outputs(
