@@ -8,6 +8,10 @@ from allsvm.problem import kkt
 from allsvm.problem.constraints import Constraints, beta_of, gradients
 from allsvm.problem.program import Program
 
+# A multiplier that is within this share of its bound is at it: float32 steps, and Newton's balance,
+# come no closer.
+ALL_BUT_FULL = 2e-6
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:

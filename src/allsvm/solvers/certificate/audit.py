@@ -81,7 +81,7 @@ class LinearAudit(Audit):
         if self.problem.program.centred:  # The codes cannot see what rounding leaves of their mean.
             evidence.errors += np.abs(evidence.outputs.mean(axis=1))
         evidence.precision, self._last = "float64", evidence
-        return evidence.row_violations(self.problem, slice(None), self.dtype)
+        return evidence.row_violations(self.problem, slice(None))
 
     def _take_suggested(self, evidence: Evidence) -> float:
         """Take those of its weights that are the sums but for rounding, as they score far better.

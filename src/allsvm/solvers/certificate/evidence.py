@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from allsvm.problem.problem import Problem
+from allsvm.problem.problem import ALL_BUT_FULL, Problem
 from allsvm.problem.scan import scan
 from allsvm.problem.state import State
 
@@ -43,11 +43,9 @@ class Evidence:
     def gradients(self, problem: Problem) -> ndarray:
         return problem.gradients(problem.program.working_scores(self.outputs), self.state.intercept)
 
-    def row_violations(self, problem: Problem, rows: ndarray | slice, dtype: np.dtype) -> ndarray:
-        """By these outputs, without their errors. `dtype` is the solver's precision."""
-        # What the solver took to be at its bound must count as such here.
-        rounding = 0.0 if problem.program.is_squared else 16 * float(np.finfo(dtype).eps)
-        row_costs = problem.row_costs[rows] * (1 - rounding)
+    def row_violations(self, problem: Problem, rows: ndarray | slice) -> ndarray:
+        """By these outputs, without their errors."""
+        row_costs = problem.row_costs[rows] * (1 - ALL_BUT_FULL * (not problem.program.is_squared))
         alpha = np.ascontiguousarray(self.state.alpha[rows].T)
         scores = problem.with_offsets(problem.program.working_scores(self.outputs[rows]), rows)
         labels, violations = problem.labels[rows], np.empty(len(row_costs))

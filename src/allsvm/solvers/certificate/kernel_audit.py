@@ -60,7 +60,7 @@ class _Stages:
     def __init__(self, audit: KernelAudit, evidence: Evidence, limit: float) -> None:
         self.audit, self.evidence, self.limit = audit, evidence, limit
         self.program, self.dtype, self.depth = audit.problem.program, audit.dtype, audit.scale.depth
-        self.violations = evidence.row_violations(audit.problem, slice(None), audit.dtype)
+        self.violations = evidence.row_violations(audit.problem, slice(None))
 
     def run(self, checks_all: bool) -> None:
         audit, evidence, rows = self.audit, self.evidence, np.arange(len(self.violations))
@@ -138,4 +138,4 @@ class _Stages:
 
     def _replace(self, rows: ndarray, outputs: ndarray, errors: ndarray) -> None:
         self.evidence.outputs[rows], self.evidence.errors[rows] = outputs, errors
-        self.violations[rows] = self.evidence.row_violations(self.audit.problem, rows, self.dtype)
+        self.violations[rows] = self.evidence.row_violations(self.audit.problem, rows)

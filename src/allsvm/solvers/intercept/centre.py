@@ -4,13 +4,14 @@ w is unique, but where few multipliers are free a whole polytope of intercepts i
 analytic centre does not depend on the solver's path. With two classes that is the midpoint.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from allsvm.problem.moves import NONE, Moves, free_moves, move_products, partners_of
-from allsvm.problem.problem import Problem
+from allsvm.problem.problem import ALL_BUT_FULL, Problem
 from allsvm.problem.program import Program
 from allsvm.problem.state import State
 from allsvm.runtime.linalg import solve_semidefinite
@@ -20,6 +21,8 @@ from allsvm.solvers.intercept.balance import factorise_semidefinite
 def with_centred_intercept(problem: Problem, state: State, scores: ndarray, slack: float) -> State:
     """A state with the same `alpha`, in which no violation is larger by more than `slack`."""
     program, intercept = problem.program, state.intercept.copy()
+    # A solver may end at a corner of the polytope, held there by a multiplier that is all but full.
+    problem = replace(problem, row_costs=problem.row_costs * (1 - ALL_BUT_FULL))
     if problem.fit_intercept and (directions := _open_directions(problem, state.alpha)).size:
         normals, distances = _facets(problem, state.alpha, problem.gradients(scores, intercept))
         normals, distances = _nearest(normals, np.maximum(distances, 0) + slack, directions)
@@ -42,7 +45,7 @@ def _open_directions(problem: Problem, alpha: ndarray) -> ndarray:
 def _facets(problem: Problem, alpha: ndarray, gradient: ndarray) -> tuple[Any, ndarray]:
     """The polytope, as distance + normal · move ≥ 0: no multiplier at a bound may want to leave."""
     upper, partners = problem.upper_bounds(), partners_of(problem, alpha)
-    is_at_upper = (alpha == upper) & (upper > 0)
+    is_at_upper = (alpha >= upper) & (upper > 0)
     if problem.constraints.is_max:  # A full row could give up some of its partner.
         is_at_upper = np.arange(alpha.shape[1]) == partners[:, None]
     rows, columns = np.nonzero((alpha == 0) & (upper > 0) | is_at_upper)
