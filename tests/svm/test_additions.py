@@ -243,9 +243,8 @@ def test_a_linear_regression_finds_the_line_of_a_tiny_target(loss):
     assert model.fit(X, 5 + 1e-8 * X @ slopes).certificate_.converged
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_tol_that_dwarfs_the_target_is_named_unless_the_fit_is_optimal():
-    with pytest.warns(ConvergenceWarning, match="Standardise the target") as caught:
-        svm.NuSVR().fit(X, 1e-5 * VALUES)
-    assert caught[0].filename == __file__
-    assert not len(svm.SVR(epsilon=0.1).fit(X, 1e-5 * VALUES).support_)
+@pytest.mark.parametrize("kind, scaled", [("SVR", {"epsilon": 1e-6}), ("NuSVR", {})])
+def test_a_kernel_regression_finds_the_optimum_for_a_tiny_target(kind, scaled):
+    model = getattr(svm, kind)(C=1e-5, **scaled).fit(X, 1e-5 * VALUES)
+    expected = getattr(sklearn.svm, kind)(tol=1e-6).fit(X, VALUES).predict(X)
+    np.testing.assert_allclose(1e5 * model.predict(X), expected, atol=0.05 * VALUES.std())

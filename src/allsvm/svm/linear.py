@@ -236,14 +236,6 @@ class LinearSVR(LinearFace, svm.LinearSVR):
         machine = EpsilonRegression(float(self.epsilon), self.loss != "epsilon_insensitive")
         return machine, checked_values(y, weights, n_rows)
 
-    def _request(self, X: Any, y: Any, weights: Any, began: float) -> Request:
-        """LIBLINEAR's `tol` is relative. In a small target's own units, w = 0 would meet it."""
-        request = super()._request(X, y, weights, began)
-        targets: Any = request.targets
-        largest = float(np.abs(targets.values[targets.rows]).max())
-        tol = request.settings.tol * min(1.0, largest or 1.0)
-        return replace(request, settings=replace(request.settings, tol=tol))
-
     def _take(self, trained: Trained) -> None:
         super()._take(trained)
         self.coef_ = self.coef_[0]

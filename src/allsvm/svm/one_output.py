@@ -2,12 +2,10 @@
 
 import math
 import os
-import warnings
 from typing import Any, Self
 
 import numpy as np
 from sklearn import svm
-from sklearn.exceptions import ConvergenceWarning
 
 from allsvm.estimators.default_score import HasDefaultScore
 from allsvm.machines import EpsilonRegression, Machine, NuRegression, OneClass
@@ -17,8 +15,6 @@ from allsvm.training.train import RoundListener, Trained
 
 # It stands for C=inf, as a tube that holds every row need not exist, and nothing would bound it.
 _HUGE_C = 1e10
-# With a wider gap, the certificate proves next to nothing.
-_WIDE_GAP = 0.5
 
 
 def only_output(outputs: np.ndarray) -> np.ndarray:
@@ -34,21 +30,6 @@ class _OneOutput(KernelFace):
 class _Regression(HasDefaultScore, _OneOutput):
     def _targets(self, y: Any, weights: Any, n_rows: int) -> Targets:
         return checked_values(y, weights, n_rows)
-
-    def _take(self, trained: Trained) -> None:
-        super()._take(trained)
-        if not (trained.certificate.converged and trained.certificate.gap > _WIDE_GAP):
-            return
-        # A tighter `tol` would part from the namesake's model, and be as slow as a huge C.
-        targets: Any = trained.request.targets
-        tol, width = trained.request.settings.tol, np.ptp(targets.values[targets.rows])
-        if 0 < width < 100 * tol:
-            warnings.warn(
-                f"The fit may be far from its optimum, as tol={tol:g} is in the units of a target "
-                f"that spans only {width:.2g}. Standardise the target, or use allsvm.TunedSVR.",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
 
     def _finite_C(self) -> float:
         return float(self.C) if math.isfinite(self.C) else _HUGE_C

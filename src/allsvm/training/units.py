@@ -11,6 +11,8 @@ from allsvm.machines.base import EveryPair
 
 # Solvers need no help within this factor of 1, and rescaling would slow a small fit.
 _NEAR_ONE = 4.0
+# Offsets that vary by less than this share of their size are as good as constant.
+_ROUNDING = 1e-12
 
 
 def in_own_unit(parts: Sequence[Part]) -> tuple[Sequence[Part], float]:
@@ -40,7 +42,8 @@ def _spread(table: Table) -> float:
     if table.offsets is None:
         return margin
     centred = np.abs(table.offsets - table.offsets.mean(axis=0))
-    return max(float(centred.mean(axis=0).max()) or float(np.abs(table.offsets).max()), margin)
+    spread, size = float(centred.mean(axis=0).max()), float(np.abs(table.offsets).max())
+    return max(spread if spread > _ROUNDING * size else size, margin)
 
 
 def _divided(table: Table, unit: float) -> Table:
