@@ -77,7 +77,7 @@ class Model:
         def batch(span: slice, workers: Workers) -> np.ndarray:
             return finish(self._outputs(X, span, workers))
 
-        return _joined(batch, batches_of(X, X.shape[0], self._sums), threads)
+        return _joined(batch, batches_of(X, X.shape[0], self.sums), threads)
 
     def sure_winners(self, X: Any, threads: int = 1) -> np.ndarray:
         """The argmax of `class_scores` for most rows, found sooner, and `IN_DOUBT` for the rest.
@@ -92,13 +92,13 @@ class Model:
                 if screen:
                     sums, errors = screen.at(X, span, workers)
                 else:
-                    sums = self._sums.at(X, span, workers)
+                    sums = self.sums.at(X, span, workers)
                     errors = np.zeros(sums.shape[1], sums.dtype)
             except OverflowError:
                 return np.full(span.stop - span.start, IN_DOUBT)
             return self.decoder.sure_winners(sums, self.intercept, errors)
 
-        winners = _joined(batch, batches_of(X, X.shape[0], self._sums, screen), threads)
+        winners = _joined(batch, batches_of(X, X.shape[0], self.sums, screen), threads)
         return winners if self._numbers is None else self._numbers[winners]
 
     @property
@@ -118,13 +118,13 @@ class Model:
             return np.concatenate([self._outputs(Z, slice(0, Z.shape[0]), workers) for Z in pieces])
 
         none = np.empty((0, len(self.intercept)))
-        return np.concatenate([none, *batches_of(X, len(rows), self._sums).map(batch, workers)])
+        return np.concatenate([none, *batches_of(X, len(rows), self.sums).map(batch, workers)])
 
     @property
     def depth(self) -> float:
         """That of the `Space` in which it meets rows like its own vectors."""
-        assert isinstance(self._sums, KernelSums)
-        return self._sums.fastest.space.depth
+        assert isinstance(self.sums, KernelSums)
+        return self.sums.fastest.space.depth
 
     @cached_property
     def shift(self) -> np.ndarray | None:
@@ -143,7 +143,7 @@ class Model:
 
     def _outputs(self, X: Any, rows: slice | np.ndarray, workers: Workers) -> np.ndarray:
         try:
-            sums = self._sums.at(X, rows, workers)
+            sums = self.sums.at(X, rows, workers)
         except OverflowError:
             raise self.kernel.overflow() from None
         if not np.isfinite(sums).all():
@@ -151,7 +151,7 @@ class Model:
         return sums.T + self.intercept
 
     @cached_property
-    def _sums(self) -> KernelSums | LinearSums:
+    def sums(self) -> KernelSums | LinearSums:
         if self.kernel.is_linear:
             return LinearSums(self.vectors)
         own = self.kernel, self.vectors, self.coefficients, self.precision
@@ -159,7 +159,7 @@ class Model:
 
     @cached_property
     def _screens(self) -> Screens | None:
-        return Screens(self._sums) if isinstance(self._sums, KernelSums) else None
+        return Screens(self.sums) if isinstance(self.sums, KernelSums) else None
 
     @cached_property
     def _numbers(self) -> np.ndarray | None:

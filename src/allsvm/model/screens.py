@@ -17,6 +17,7 @@ from allsvm.kernels.fused import CHUNKS_A_SUM, VECTORS_A_CHUNK
 from allsvm.kernels.monomials import monomial_count, multiplied_out
 from allsvm.kernels.profiles import POWER
 from allsvm.kernels.rounding import RowSizes, bound_of, one_pass_deviations, sizes_of
+from allsvm.model.independence import long_sums, rounds_independently
 from allsvm.model.sums import KernelSums
 from allsvm.runtime.threads import Workers
 
@@ -100,6 +101,8 @@ class Screens:
         errors = self._errors_in(_FLOAT32)
         if not errors[self._place_of(np.median(self._sizes.sizes))] < _LARGEST_ERROR:
             return None
+        if not self._rounds_independently:
+            return None
         on_lattice = errors[self._place_of(self._sizes.sizes.max())]
         return Screen(replace(self.sums, precision="float32"), errors, on_lattice)
 
@@ -118,6 +121,14 @@ class Screens:
             # The weights were summed class by class, where terms of one sign pile up.
             of_weights = len(vectors) * self._errors_in(_FLOAT64)
             return Screen(expansion, errors + of_weights)
+
+    @property
+    def _rounds_independently(self) -> bool:
+        sums, outputs = self.sums, long_sums(self.sums.coefficients)
+        every = np.arange(sums.vectors.shape[0])
+        return not len(outputs) or rounds_independently(
+            sums, outputs, sums.vectors, every, self._sizes
+        )
 
     def _errors_in(self, dtype: np.dtype) -> ndarray:
         """Those of one pass over the vectors, as a `Screen` has them."""

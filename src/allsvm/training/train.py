@@ -25,6 +25,7 @@ from allsvm.training.plan import Plan, plan_for
 from allsvm.training.pool import BackendPool
 from allsvm.training.progress import long_fit_notice, progress_bar
 from allsvm.training.request import Request
+from allsvm.training.second_pass import second_pass
 from allsvm.training.solved import Solved
 from allsvm.training.user_arrays import row_width
 
@@ -35,6 +36,8 @@ RoundListener = Callable[[Round], None]
 _WIDEST_GAP, _WIDEST_GAP_OF_A_SMALL_FIT, _SMALL_ROWS = 30, 8, 2500
 # Beyond this unit either way, a model's coefficients could leave the range of float32.
 _FLOAT32_UNITS = 1e12
+# In that unit. Beside a tiny target, a `tol` in the target's own units would pass w = 0.
+_LOOSEST_TOL = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,15 +95,18 @@ def train(
             starts = list(saver.starts) if any(saver.starts) else starts
         bar = stack.enter_context(progress_bar(request.settings.tol)) if verbose else None
         listeners = [each for each in (saver, long_fit_notice(plan), bar, callback) if each]
+        settings = _settings_for(request, listeners)
         try:
-            solved = solve_parts(plan, _settings_for(request, listeners), starts)
+            trained = _assemble(plan, solve_parts(plan, settings, starts))
+            if second := second_pass(plan, settings, trained.solved, trained.model):
+                trained = _assemble(plan, second)
         except OverflowError:
             raise plan.data.kernel.overflow() from None
         if saver is not None:
-            saver.finish(solved.starts)
-        if solved.stopped_by == "max_time":
+            saver.finish(trained.starts)
+        if settings.is_late() or trained.solved.stopped_by == "max_time":
             plan.pool.kept.clear()  # A backend that was cut short may be half written.
-        return _assemble(plan, solved)
+        return trained
 
 
 def _settings_for(request: Request, listeners: Sequence[RoundListener]) -> Settings:
@@ -113,7 +119,8 @@ def _settings_for(request: Request, listeners: Sequence[RoundListener]) -> Setti
     settings, on_round = request.settings, tell_all if listeners else None
     if unit != 1:
         precision = settings.precision if 1 / _FLOAT32_UNITS < unit < _FLOAT32_UNITS else "float64"
-        settings = replace(settings, tol=settings.tol / unit, precision=precision)
+        tol = min(settings.tol / unit, max(settings.tol, _LOOSEST_TOL))
+        settings = replace(settings, tol=tol, precision=precision)
     gap = _WIDEST_GAP_OF_A_SMALL_FIT if request.X.shape[0] <= _SMALL_ROWS else _WIDEST_GAP
     widest_gap = gap if settings.returns_model else math.inf
     return replace(settings, began=time.monotonic(), on_round=on_round, widest_gap=widest_gap)
