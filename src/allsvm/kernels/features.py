@@ -108,7 +108,9 @@ class FeatureSpace:
             return rare
 
         pieces = workers.map(fill, tasks(len(rows), len(centre)))
-        largest = norms.max(initial=0) + (0 if kernel.uses_products else abs(dense).max(initial=0))
+        largest = norms.max(initial=0)
+        if not kernel.uses_products:  # `abs` would copy all the rows.
+            largest += np.maximum(dense.max(initial=0), -dense.min(initial=0))
         if not largest < np.finfo(self.dtype).max / 8:  # Sums of two rows must stay finite, too.
             raise OverflowError
         rare = sparse.vstack(pieces, format="csr") if pieces and pieces[0] is not None else None

@@ -155,7 +155,7 @@ def _leaving_time_to_certify(problem: Problem, backend: AnyBackend, settings: Se
     """With an earlier deadline, where certifying would take longer than the grace after it."""
     seconds, X = seconds_to_certify(problem) - 0.75 * GRACE, backend.data.X
     if sparse.issparse(X) and backend.data.kernel.is_linear:  # The audit's product of X and w.
-        seconds += SECONDS_A_NUMBER / 6 * X.nnz * problem.program.n_outputs
+        seconds += SECONDS_A_NUMBER / 12 * X.nnz * problem.program.n_outputs
     if seconds <= 0:
         return settings
     if time.monotonic() + 1.5 * seconds > settings.deadline:
