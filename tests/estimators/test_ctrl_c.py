@@ -16,11 +16,12 @@ from allsvm.solvers.settings import Settings
 @pytest.mark.parametrize(
     "model",
     [
+        SVC(probability=True, n_jobs=1),
         svm.SVC(probability=True, n_jobs=1),
         TunedSVC(SVC(n_jobs=1), Cs=[1], gammas=[0.1], cv=2),
         TunedSVR(svm.SVR(n_jobs=1), Cs=[1], gammas=[0.1], epsilons=[0.1], cv=2),
     ],
-    ids=["svm.SVC", "TunedSVC", "TunedSVR"],
+    ids=["SVC", "svm.SVC", "TunedSVC", "TunedSVR"],
 )
 def test_ctrl_c_at_any_look_at_the_clock_leaves_the_earlier_fit_whole(model, monkeypatch):
     before = dict(vars(model.fit(*clouds(60, 3, 2))))

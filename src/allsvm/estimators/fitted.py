@@ -25,7 +25,7 @@ _is_installed = cache(find_spec)
 # By what stopped the solver.
 _ADVICE = {
     "max_iter": "max_iter was reached. Raise it, or scale the features",
-    "max_time": "max_time was reached. Raise it, or scale the features",
+    "max_time": "max_time was too short. Raise it, or scale the features",
     "stall": "the solver can make no more progress. Scale the features, for instance with "
     "StandardScaler, lower C, or raise tol",
     None: "rounding errors are too large. {}, scale the features or lower C. A "

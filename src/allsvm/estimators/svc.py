@@ -196,18 +196,17 @@ class SVC(HasDefaultScore, KnowsFamiliarRows, ClassifierMixin, BaseEstimator):
         check_parameters(self)
         X, y, weights, groups = in_one_order(X, y, sample_weight, groups, backend=self.backend)
         starts = getattr(self, "_starts", ()) if self.warm_start else ()
-        with cluster_kept_busy(self.backend):
-            with unchanged_on_error(self):
-                request = request_of(self, X, y, weights, began)
-                trained = train(
-                    request, starts, checkpoint=checkpoint, callback=callback, verbose=self.verbose
-                )
-                self._remember_rows(request.X, request.targets)
+        with cluster_kept_busy(self.backend), unchanged_on_error(self):
+            request = request_of(self, X, y, weights, began)
+            trained = train(
+                request, starts, checkpoint=checkpoint, callback=callback, verbose=self.verbose
+            )
+            self._remember_rows(request.X, request.targets)
             self.__dict__.update(fitted_attributes(trained), _starts=trained.starts)
             self.grades_, self.costs_ = request.targets.grades, request.targets.costs
-            warn_unless_optimal(trained)
             if self.probability:
                 self.calibration_ = calibrate(trained, groups)
+        warn_unless_optimal(trained)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
