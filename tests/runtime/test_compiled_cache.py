@@ -142,6 +142,12 @@ def test_code_for_a_generic_processor_does_not_depend_on_this_one(copy):
     assert run(copy, script, NUMBA_CPU_NAME="generic") == ["64", "False", "0.125", "0"]
 
 
+def test_with_the_jit_disabled_kept_code_runs_and_the_lack_of_it_is_explained(copy):
+    assert "Unset NUMBA_DISABLE_JIT" in start(copy, NUMBA_DISABLE_JIT="1").communicate()[1]
+    run(copy)
+    assert run(copy, NUMBA_DISABLE_JIT="1") == ["0.125", "1"]
+
+
 def test_compiled_functions_read_only_files_that_seal_the_cache():
     sealed = set(compiled_sources(PACKAGE))
     assert (PACKAGE / "runtime" / "lanes.py").read_bytes() in sealed

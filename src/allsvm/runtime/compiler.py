@@ -8,7 +8,7 @@ becomes machine code. Other users of Numba in the process are left as they were.
 from functools import cache, partial
 from typing import Any
 
-from numba.core import codegen, compiler, datamodel
+from numba.core import codegen, compiler, config, datamodel
 from numba.core.datamodel.models import PrimitiveModel
 from numba.core.registry import cpu_target
 from numba.core.types.containers import BaseNamedTuple
@@ -81,6 +81,11 @@ def target() -> Any:
 
 class Compiler(compiler.Compiler):
     def __init__(self, typing: Any, _: Any, library: Any, *others: Any) -> None:
+        if config.DISABLE_JIT:  # Numba's own helpers are then plain Python, and ours cannot be.
+            raise RuntimeError(
+                "allsvm must compile code for this call, and Numba's compiler is switched off. "
+                "Unset NUMBA_DISABLE_JIT for one run. The code is kept, and then runs with it set."
+            )
         super().__init__(typing, target(), library, *others)
         state = self.state
         if state.flags.no_cpython_wrapper:
