@@ -2,11 +2,13 @@
 
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 
 import pytest
-from reference import clouds
+from reference import ROOT, clouds
 
 from allsvm import SVC, TunedSVC, TunedSVR, svm
 from allsvm.solvers.lp.generation import Generation
@@ -75,3 +77,29 @@ def test_ctrl_c_ends_a_search_whose_first_thread_only_waits_for_another(monkeypa
         search.fit(*clouds(60, 3, 3))
     (other,) = set(threads) - {caller}
     assert threads.count(other) == 1 and not other.is_alive()
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs signals")
+def test_a_signal_inside_compiled_code_is_a_keyboard_interrupt_and_no_crash():
+    script = """
+import signal, time
+from reference import clouds
+from allsvm import SVC
+model, rows = SVC(C=10, n_jobs=1), clouds(600, 10, 4, 0.5)
+model.fit(*rows)
+began = time.monotonic()
+model.fit(*rows)
+seconds = time.monotonic() - began
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for step in range(1, 50):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, seconds * step / 50)
+        model.fit(*rows)
+        time.sleep(1)
+    except KeyboardInterrupt:
+        print("interrupted")
+"""
+    ended = subprocess.run(
+        [sys.executable, "-c", script], cwd=ROOT / "tests", capture_output=True, text=True
+    )
+    assert ended.stdout.split() == ["interrupted"] * 49, ended.stderr

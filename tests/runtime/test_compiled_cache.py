@@ -142,6 +142,11 @@ def test_code_for_a_generic_processor_does_not_depend_on_this_one(copy):
     assert run(copy, script, NUMBA_CPU_NAME="generic") == ["64", "False", "0.125", "0"]
 
 
+def test_a_function_that_python_calls_may_not_return_an_array():
+    with pytest.raises(TypeError, match="only numbers"):
+        compiled(lambda n: (n, np.zeros(n)), allocates=True)(3)
+
+
 def test_with_the_jit_disabled_kept_code_runs_and_the_lack_of_it_is_explained(copy):
     assert "Unset NUMBA_DISABLE_JIT" in start(copy, NUMBA_DISABLE_JIT="1").communicate()[1]
     run(copy)

@@ -91,6 +91,20 @@ def free_moves(
 
 
 @compiled(allocates=True)
+def fill_free_products(
+    table: Constraints, labels: ndarray, row_costs: ndarray, alpha: ndarray, products: ndarray
+) -> None:
+    """The `move_products` of the free moves, each of weight 1."""
+    moves, room = free_moves(table, labels, row_costs, alpha)
+    for k in range(room.size):
+        room[k] = 1.0
+    found = move_products(table, labels, moves, room)
+    for r in range(len(found)):
+        for t in range(len(found)):
+            products[r, t] = found[r, t]
+
+
+@compiled(allocates=True)
 def move_products(table: Constraints, labels: ndarray, moves: Moves, weights: ndarray) -> ndarray:
     """Σ weight · code codeᵀ over the moves' codes, centred if they are: (outputs, outputs)."""
     n_outputs = table.metric.size - (table.metric[-1] < 0)

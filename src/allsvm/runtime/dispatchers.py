@@ -7,7 +7,7 @@ from typing import Any
 
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
-from numba.core.types.containers import BaseTuple
+from numba.core.types.containers import BaseNamedTuple, BaseTuple
 from numba.core.types.misc import unliteral
 from numba.core.types.npytypes import Array
 
@@ -51,6 +51,18 @@ class Entry(CPUDispatcher):
         if shared != signature:
             self._insert([kind._code for kind in signature], entry_point, False)
         return entry_point
+
+    def add_overload(self, result: Any) -> None:
+        """To return an array or a named tuple, Numba runs Python code, and crashes on a Ctrl-C."""
+        if _holds_objects(result.signature.return_type):
+            raise TypeError(f"{self.__name__} is called from Python, and may return only numbers.")
+        super().add_overload(result)
+
+
+def _holds_objects(kind: Any) -> bool:
+    if isinstance(kind, BaseTuple):
+        return isinstance(kind, BaseNamedTuple) or any(map(_holds_objects, kind))
+    return isinstance(kind, Array)
 
 
 def _shared_type(kind: Any) -> Any:

@@ -132,9 +132,10 @@ class GramBlockSolver:
             max(problem.program.sensitivity, 2.0),
         )
         pace = self._pace._replace(rho=penalty.rho)
-        left, goal, spent, self._pace = ascend(
+        left, goal, spent, fields = ascend(
             problem.constraints, sub.arrays(), task, pace, self._lines
         )
+        self._pace = Pace._make(fields)
         penalty.rho, penalty.mean_kernel = self._pace.rho, self._pace.own
         return left, goal, spent
 

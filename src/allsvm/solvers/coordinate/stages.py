@@ -79,8 +79,8 @@ class Pace(NamedTuple):
 @compiled(allocates=True)
 def ascend(
     table: Constraints, block: BlockArrays, task: Task, pace: Pace, lines: ndarray
-) -> tuple[float, float, float, Pace]:
-    """Returns the violation that is left, the goal, the multiply-adds spent and the pace.
+) -> tuple[float, float, float, tuple[float, float, float, int]]:
+    """Returns the violation that is left, the goal, the multiply-adds spent and the `Pace`.
 
     `lines` is room for those of packed cells. Any overshoot leaves the scores untrue.
     """
@@ -97,9 +97,9 @@ def ascend(
         pull = VIOLATION_PER_PULL * pace.rho * excess
         largest = max(_measure(table, block, block.scores, gradient, violations), pull)
         if is_done:  # A later block sees to what the last stage has not seen.
-            return min(largest, goal), goal, spent, pace
+            return min(largest, goal), goal, spent, pace[:]
         if spent and (spent >= task.budget or not (largest > goal or 0 < roam < most_roam)):
-            return largest, goal, spent, pace
+            return largest, goal, spent, pace[:]
 
         centre = centre_amid(block.gram, block.violations, task.has_intercept, block.to_centre)
         typical = centre.typical**0.25 * (earlier or centre.typical) ** 0.75 or earlier
@@ -235,9 +235,11 @@ def _close(
         most[i] = 2 * stage.nudge / abs(centre.distances[i] + stage.rho)
         for j in range(old.shape[1]):
             old[i, j] = block.alpha[i, j]
-    for i in spread_imbalance(
-        table, block.labels, block.row_costs, block.alpha, block.imbalance, most
-    ):
+    rows = np.empty(len(old), np.int64)
+    count = spread_imbalance(
+        table, block.labels, block.row_costs, block.alpha, block.imbalance, most, rows
+    )
+    for i in rows[:count]:
         add_beta(table, block.labels[i], block.alpha[i], old[i], added)
     for t in range(added.size):
         block.imbalance[t] += added[t]

@@ -15,9 +15,9 @@ _NO_PIVOT = 1e-13
 
 def balance(problem: Problem, alpha: ndarray, imbalance: ndarray) -> tuple[ndarray, ndarray]:
     """The rows that `spread_imbalance` would change, and their new `alpha`."""
-    new = alpha.copy()
+    new, rows = alpha.copy(), np.empty(len(alpha), np.int64)
     fixed = problem.constraints, problem.labels, problem.row_costs
-    rows = spread_imbalance(*fixed, new, imbalance, np.full(len(new), np.inf))
+    rows = rows[: spread_imbalance(*fixed, new, imbalance, np.full(len(new), np.inf), rows)]
     return rows, new[rows]
 
 
@@ -29,11 +29,12 @@ def spread_imbalance(
     alpha: ndarray,
     imbalance: ndarray,
     most: ndarray,
-) -> ndarray:
-    """Take Σβ off the free multipliers in `alpha`, each by its room. Returns their rows.
+    rows: ndarray,
+) -> int:
+    """Take Σβ off the free multipliers in `alpha`, each by its room.
 
-    `most` limits the moves of each row's. A multiplier that was off its bound only by that
-    imbalance lands on the bound.
+    Lists their `rows`, and returns how many. `most` limits the moves of each row's. A multiplier
+    that was off its bound only by that imbalance lands on the bound.
     """
     moves, room = free_moves(table, labels, row_costs, alpha)
     for k in range(room.size):
@@ -43,7 +44,7 @@ def spread_imbalance(
     factorise_semidefinite(products, _NO_PIVOT)
     _solve(products, levels)
     _take_off_mean(table, levels)
-    rows, count = np.empty(room.size, np.int64), 0
+    count = 0
     for k in range(room.size):
         i, j, partner = moves.rows[k], moves.columns[k], moves.partners[k]
         share = code_value(table, labels[i], j, levels)
@@ -56,7 +57,7 @@ def spread_imbalance(
             alpha[i, partner] = _stepped(alpha[i, partner], -step, upper)
         rows[count] = i
         count += k + 1 == room.size or moves.rows[k + 1] != i
-    return rows[:count]
+    return count
 
 
 @compiled

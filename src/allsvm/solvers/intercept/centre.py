@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from allsvm.problem.moves import NONE, Moves, free_moves, move_products, partners_of
+from allsvm.problem.moves import NONE, Moves, fill_free_products, partners_of
 from allsvm.problem.problem import ALL_BUT_FULL, Problem
 from allsvm.problem.program import Program
 from allsvm.problem.state import State
@@ -34,8 +34,8 @@ def with_centred_intercept(problem: Problem, state: State, scores: ndarray, slac
 def _open_directions(problem: Problem, alpha: ndarray) -> ndarray:
     """A basis (outputs, q) of the intercept's moves that change no free multiplier's gradient."""
     table, span = problem.constraints, problem.program.code_span
-    moves, room = free_moves(table, problem.labels, problem.row_costs, alpha)
-    pinned = move_products(table, problem.labels, moves, np.sign(room))
+    pinned = np.empty((len(span), len(span)))
+    fill_free_products(table, problem.labels, problem.row_costs, alpha, pinned)
     if factorise_semidefinite(pinned.copy(), 1e-10) >= span.shape[1]:
         return span[:, :0]
     levels, directions = np.linalg.eigh(span.T @ pinned @ span)
