@@ -64,6 +64,9 @@ HABITS = {
     "clock": _with_clock,
     "two sites": lambda X, random: X + 10 ** random.uniform(1, 4) * (X[:, :1] > 0),
     "mixed units": lambda X, random: X * 10 ** random.uniform(-2, 2, X.shape[1]),
+    "pressure": lambda X, random: np.column_stack([X, 101325 + 50 * random.normal(size=len(X))]),
+    "tiny unit": lambda X, random: X * 10 ** random.uniform(-6, -2),
+    "huge unit": lambda X, random: X * 10 ** random.uniform(2, 5),
     "pixels": _pixels,
     "yes or no": lambda X, random: (X[:, :6] > 0).astype(float),
     "copies": lambda X, random: X[random.integers(1 + len(X) // 20, size=len(X))],
@@ -113,7 +116,7 @@ def draw(seed, seconds=4.0, most_rows=4000):
     settings = {
         "machine": machine,
         "kernel": kernel,
-        "C": spread(0.01, 1000),
+        "C": spread(*pick([(0.01, 1000)] * 4 + [(1e-5, 0.01)])),
         "gamma": pick([1 / X.shape[1], spread(0.1, 10) / (X.shape[1] * _variance(X))]),
         "coef0": pick([0.0, 1.0]),
         "degree": pick([2, 3]),

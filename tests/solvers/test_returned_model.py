@@ -129,3 +129,10 @@ def test_the_bound_on_float32_holds_at_every_row(name, width, gamma, tails, n_ki
     roundings = terms.deviations(model.depth) + terms.of_totals(abs(exact[:, 0]))
     errors = abs(data.outputs_of(model, rows, Workers()) - exact)[:, 0]
     assert (errors <= bound_of(roundings, np.dtype(np.float32))).all()
+
+
+@pytest.mark.parametrize("C", [1e-4, 1e-2, 1.0])
+def test_multipliers_that_were_once_far_larger_leave_no_rounding_in_a_pairs_proof(C):
+    X, y = clouds(600, 90, 3, 0.5)
+    X = 3000 * (X + 4000 * (X[:, :1] > 0))
+    assert_proved(SVC(C, kernel="linear", machine="ovo").fit(X, y), X, y)

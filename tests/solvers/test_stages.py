@@ -45,7 +45,7 @@ def test_rows_with_more_rivals_than_a_stage_takes_reach_the_optimum():
 def test_a_far_row_moves_neither_the_centre_nor_the_typical_distance():
     X = np.random.default_rng(0).normal(size=(40, 5))
     near, X[0] = X[1:].copy(), 1e4
-    centre = centre_amid(X @ X.T, np.zeros(40), True, np.zeros(40))
+    centre = centre_amid.py_func(X @ X.T, np.zeros(40), True, np.zeros(40))
     expected = ((near - near.mean(axis=0)) ** 2).sum(axis=1)
     assert np.median(centre.distances[1:]) == pytest.approx(np.median(expected), rel=0.3)
     assert expected.min() < centre.typical < expected.max()

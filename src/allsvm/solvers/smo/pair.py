@@ -1,7 +1,6 @@
 """One pair from start to certificate, in stages of steps.
 
-After each stage its changes reach every row's residual in float64, so no rounding gathers, and the
-pair is audited.
+After each stage its changes reach every row's residual in float64, and the pair is audited.
 """
 
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from numpy import ndarray
 from allsvm.problem.kkt import FAR
 from allsvm.runtime.compiled import compiled
 from allsvm.solvers.smo.lines import PairKernel, apply_changes
-from allsvm.solvers.smo.proof import Rounding, prove
+from allsvm.solvers.smo.proof import Rounding, length_of_terms, prove
 from allsvm.solvers.smo.scratch import MIDDLE, N_MADE, SIZE, Scratch, lay_out
 from allsvm.solvers.smo.stage import run_stage
 from allsvm.solvers.smo.steps import NO_ROW
@@ -22,6 +21,9 @@ WAITING, SOLVED, TOO_COARSE, UNFINISHED = range(4)
 # A stage takes up to so many steps for each line, at first and at last. A shorter one shrinks
 # sooner, and each ends with a pass over the lines that it used.
 _FIRST_STEPS_A_LINE, _LAST_STEPS_A_LINE = 3.0, 50.0
+# Residuals keep the rounding of all the terms that they have held, and the audit allows only for
+# today's. So they are summed afresh once the terms have shrunk by this factor.
+_MOST_SHRINKING = 4.0
 
 
 class Pairs(NamedTuple):
@@ -94,8 +96,7 @@ def _take_start(pairs: Pairs, number: int, scratch: Scratch) -> None:
             if row != NO_ROW:
                 whole.upper[k] = pairs.costs[row] * pairs.prices[number, side]
                 whole.beta[k], target = min(alpha[row], whole.upper[k]), pairs.targets[side, row]
-            whole.lower[k] = scratch.applied[k] = scratch.squares[k] = 0
-            scratch.targets[k] = scratch.residuals[k] = target
+            whole.lower[k], scratch.targets[k] = 0.0, target
             of_side += whole.beta[k]
     mass = pairs.masses[number] if pairs.masses[number] else min(of_first, of_side)
     for side in range(2):
@@ -103,6 +104,15 @@ def _take_start(pairs: Pairs, number: int, scratch: Scratch) -> None:
         _set_mass(whole.beta[own], whole.upper[own], of_side if side else of_first, mass)
     for k in range(counts[MIDDLE], counts[SIZE]):
         whole.lower[k], whole.beta[k], whole.upper[k] = -whole.upper[k], -whole.beta[k], 0.0
+    _clear_residuals(scratch)
+
+
+@compiled(inner=True)
+def _clear_residuals(scratch: Scratch) -> None:
+    """To those of β = 0."""
+    for k in range(scratch.counts[SIZE]):
+        scratch.applied[k] = scratch.squares[k] = 0
+        scratch.residuals[k] = scratch.targets[k]
 
 
 @compiled(inner=True, inline=False)
@@ -148,10 +158,16 @@ def _solve(
     status, steps_a_line, is_stuck = WAITING, _FIRST_STEPS_A_LINE, False
     are_apart = pairs.masses[number] > 0 and scratch.counts[MIDDLE] < size
     masses = pairs.masses[number], pairs.masses[number] * are_apart
+    longest = 0.0
     while status == WAITING:
+        length = length_of_terms(scratch, rounding)
+        if longest > _MOST_SHRINKING * length:
+            _clear_residuals(scratch)
+            longest = 0.0
+        longest = max(longest, length)
         work += size * (200.0 + 2 * apply_changes(kernel, scratch))
         levels, violation, n_free = _best_levels(scratch, extra, are_apart)
-        proof = prove(scratch, rounding, levels, masses)
+        proof = prove(scratch, rounding, length, levels, masses)
         if pairs.finds_margin:
             tol = room = limits.tol * max(levels[1] - levels[0], 1e-300) / 2
         of_lines = (scratch.counts[N_MADE] - lines_before) * size * kernel.price_of_a_value

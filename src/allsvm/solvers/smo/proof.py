@@ -42,10 +42,17 @@ class Proof(NamedTuple):
 
 @compiled(inner=True, inline=False)
 def prove(
-    scratch: Scratch, rounding: Rounding, levels: tuple[float, float], masses: tuple[float, float]
+    scratch: Scratch,
+    rounding: Rounding,
+    length: float,
+    levels: tuple[float, float],
+    masses: tuple[float, float],
 ) -> Proof:
-    """Each side has its intercept in `levels`, and in `masses` the Σ|β| asked of it, or 0."""
-    whole, length, size = scratch.whole, _length_of_terms(scratch, rounding), scratch.counts[SIZE]
+    """Each side has its intercept in `levels`, and in `masses` the Σ|β| asked of it, or 0.
+
+    `length` is the `length_of_terms`. The residuals must never have held far longer ones.
+    """
+    whole, size = scratch.whole, scratch.counts[SIZE]
     violation = allowance = norm = doubt = total = linear = loss = 0.0
     of_sums = 2e-16 * size  # Those here round too, as a share of their terms.
     for k in range(size):
@@ -75,7 +82,8 @@ def prove(
 
 
 @compiled(inner=True)
-def _length_of_terms(scratch: Scratch, rounding: Rounding) -> float:
+def length_of_terms(scratch: Scratch, rounding: Rounding) -> float:
+    """‖β × amplitudes‖, as in `Rounding`."""
     beta, totals, apart, merged = scratch.whole.beta, scratch.of_copies, 0.0, 0.0
     for k in range(scratch.counts[SIZE]):
         row = scratch.rows[k]
