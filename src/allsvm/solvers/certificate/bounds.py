@@ -22,7 +22,9 @@ def bounds_on_optimum(
     that is not positive semi-definite can make it.
     """
     alpha, gradient = evidence.state.alpha, evidence.gradients(problem)
-    errors = problem.program.sensitivity * evidence.errors
+    # A huge intercept rounds each gradient, and its own price, which cancels much of the loss.
+    of_intercept = 4 * np.spacing(np.abs(evidence.state.intercept).max())
+    errors = problem.program.sensitivity * (evidence.errors + of_intercept)
     # Σ‖w_t‖², of the multipliers' w and of the model's. They differ where w has been rounded.
     of_multipliers = of_model = float(evidence.products.trace())
     if evidence.weights is not None:
