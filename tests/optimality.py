@@ -95,9 +95,15 @@ def judged(model, X, y, weights=None):
         paid = loss[:, None] if is_max else 0.0
         may_rise = np.where(used < caps * (1 - 1e-5), short, 0)
         may_fall = np.where(alpha > 1e-9 * abs(every).max(axis=1, keepdims=True), paid - short, 0)
-        imbalance = abs(beta.sum(axis=1)).max() / (abs(beta).sum() or 1.0) * model.fit_intercept
+        imbalance = imbalance_of(beta, exact, model.C) * model.fit_intercept
         violation = max(may_rise.max(), may_fall.max())
         yield Verdict(scored_by, objective, doubt, violation, imbalance)
+
+
+def imbalance_of(beta, outputs, C):
+    """Where a constant has no loss, β is mere rounding, which need not balance."""
+    is_dust = abs(beta).sum() <= 1e-6 * C and np.ptp(outputs, axis=0).max() < 1e-3
+    return 0.0 if is_dust else abs(beta.sum(axis=1)).max() / (abs(beta).sum() or 1.0)
 
 
 def _over(values, divisors):

@@ -3,7 +3,7 @@
 from itertools import combinations
 
 import numpy as np
-from optimality import Verdict, dense, gram_of
+from optimality import Verdict, dense, gram_of, imbalance_of
 
 
 def judged(model, X, y, weights=None):
@@ -30,9 +30,11 @@ def judged(model, X, y, weights=None):
     own = model.predict(X) if name.endswith("SVR") else model.decision_function(X)
     every = np.zeros((X.shape[0], len(beta)))
     every[model.support_] = beta.T
-    imbalance = abs(beta.sum(axis=1)).max() / (abs(beta).sum() or 1.0)
+    imbalance = imbalance_of(beta, exact, getattr(model, "C", 0.0))
     if name == "OneClassSVM":
         imbalance = abs(beta.sum() / (model.nu * weights.sum()) - 1)
+    if name.endswith("SVR"):  # Each free row's error is rounded here too.
+        doubt += 1e-15 * model.C * weights[model.support_] @ abs(y[model.support_])
     has_multipliers = not model.certificate_.approximate
     for scored_by, f in ("float64", exact + model.intercept_), ("the model", own):
         f = f.astype(float).reshape(every.shape)
