@@ -78,3 +78,10 @@ def test_float32_is_not_trusted_where_thousands_of_terms_round_alike(n_rows, is_
     errors = abs(model.decision_function(X[:200]) - exact - model.intercept_)
     assert model.certificate_.converged and errors.max() < 2e-5
     assert (errors.max() > 1e-8) == is_trusted
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_one_class_fit_keeps_its_multipliers_where_the_optimum_is_zero(seed):
+    X = np.random.default_rng(seed).normal(size=(800, 60))
+    model = svm.OneClassSVM(kernel="linear", nu=0.5).fit(1e4 * X)
+    assert model.dual_coef_.sum() == pytest.approx(0.5 * len(X), rel=1e-3)

@@ -38,9 +38,12 @@ def second_pass(plan: Plan, settings: Settings, solved: Solved, model: Model) ->
     second = second._replace(rounds=solved.rounds + second.rounds)
     if not is_finer:
         return second
-    if not second.certificate.violation <= settings.tol:
+    proof = second.certificate
+    # One that was stopped ends with the best model that it met, which may be the zero model.
+    is_better = len(second.support) and proof.primal <= solved.certificate.primal
+    if not (proof.converged or is_better and proof.violation <= settings.tol):
         return None
-    return second._replace(certificate=replace(second.certificate, converged=True), stopped_by=None)
+    return second._replace(certificate=replace(proof, converged=True), stopped_by=None)
 
 
 def _tol_for_faint_outputs(plan: Plan, tol: float, solved: Solved, model: Model) -> float | None:
