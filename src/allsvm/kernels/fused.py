@@ -19,6 +19,7 @@ from allsvm.runtime.lanes import (
     SQUARE,
     add,
     add_product,
+    add_product_by_vnni,
     aligned,
     exponent,
     load,
@@ -29,6 +30,7 @@ from allsvm.runtime.lanes import (
     width,
     zeros,
 )
+from allsvm.runtime.processor import HAS_VNNI
 
 # A panel is as many rows as there are lanes, stored feature by feature.
 _PANELS_A_STRIP = 4
@@ -96,6 +98,7 @@ class _Strip(NamedTuple):
     norms: ndarray
     values: ndarray  # (vectors of a chunk, rows), flat
     sums: ndarray  # (outputs, rows), flat
+    has_vnni: bool  # Of this process, which need not be the one that made the machine code.
 
 
 def _strip(depth: int, chunk: int, n_outputs: int, given: np.dtype, dtype: np.dtype) -> _Strip:
@@ -105,7 +108,7 @@ def _strip(depth: int, chunk: int, n_outputs: int, given: np.dtype, dtype: np.dt
         line = ROWS_A_STRIP * 4 // dtype.itemsize
         sizes = depth * line, line, chunk * line, n_outputs * line
         panels, norms, values, sums = aligned(dtype, *sizes)
-        strip = _Strip(panels.view(given), norms.view(given), values, sums)
+        strip = _Strip(panels.view(given), norms.view(given), values, sums, HAS_VNNI)
         _of_this_thread.kept = (depth, chunk, given, dtype), n_outputs, strip
     return strip
 
@@ -140,19 +143,19 @@ def pack(
 
 @compiled(inner=True)
 def _products(
-    panels: ndarray, at: int, features: ndarray, six: tuple, first: int, last: int
+    add_to: Any, panels: ndarray, at: int, features: ndarray, six: tuple, first: int, last: int
 ) -> tuple:
     """Those of a panel's rows with six vectors, over some of the features."""
     (a, b, c, d, e, f), lanes, depth = six, width(panels), features.shape[1]
     sa = sb = sc = sd = se = sf = zeros(panels)
     for k in range(first, last):
         x = load(panels, (at + k) * lanes)
-        sa = add_product(sa, x, spread(features, a * depth + k))
-        sb = add_product(sb, x, spread(features, b * depth + k))
-        sc = add_product(sc, x, spread(features, c * depth + k))
-        sd = add_product(sd, x, spread(features, d * depth + k))
-        se = add_product(se, x, spread(features, e * depth + k))
-        sf = add_product(sf, x, spread(features, f * depth + k))
+        sa = add_to(sa, x, spread(features, a * depth + k))
+        sb = add_to(sb, x, spread(features, b * depth + k))
+        sc = add_to(sc, x, spread(features, c * depth + k))
+        sd = add_to(sd, x, spread(features, d * depth + k))
+        se = add_to(se, x, spread(features, e * depth + k))
+        sf = add_to(sf, x, spread(features, f * depth + k))
     return sa, sb, sc, sd, se, sf
 
 
@@ -166,6 +169,7 @@ def store_arguments(
     values: ndarray,
     places: tuple,
     shift: int,
+    has_vnni: bool,
 ) -> None:
     """What `apply_profile` takes, for six vectors and one panel of `rows`.
 
@@ -173,10 +177,15 @@ def store_arguments(
     """
     panels, panel_norms, panel = rows
     lanes, depth = width(panels), features.shape[1]
-    run = FEATURES_A_SUM if panels.dtype.type(0.5) else depth  # Whole numbers round nothing.
-    ta, tb, tc, td, te, tf = _products(panels, panel * depth, features, six, 0, min(run, depth))
+    are_whole, at = not panels.dtype.type(0.5), panel * depth
+    run = depth if are_whole else FEATURES_A_SUM  # Whole numbers round nothing.
+    if are_whole and has_vnni:
+        totals = _products(add_product_by_vnni, panels, at, features, six, 0, depth)
+    else:
+        totals = _products(add_product, panels, at, features, six, 0, min(run, depth))
+    ta, tb, tc, td, te, tf = totals
     for part in range(run, depth, run):
-        more = _products(panels, panel * depth, features, six, part, min(part + run, depth))
+        more = _products(add_product, panels, at, features, six, part, min(part + run, depth))
         ta, tb, tc = add(ta, more[0]), add(tb, more[1]), add(tc, more[2])
         td, te, tf = add(td, more[3]), add(te, more[4]), add(tf, more[5])
     na = nb = nc = nd = ne = nf = zeros(panels)
@@ -205,7 +214,7 @@ def _kernel_values(
     n_panels: int,
 ) -> None:
     """strip.values[a, i] ← k(vector `first + a`, the strip's row i)"""
-    panels, panel_norms, values, _ = strip
+    panels, panel_norms, values, _, has_vnni = strip
     lanes, depth, last = width(panels), features.shape[1], first + count - 1
     line, ahead = _PANELS_A_STRIP * lanes, 6 * depth // _PANELS_A_STRIP
     ahead *= depth > FEATURES_A_SUM  # Narrower vectors stay in the cache, and need no fetching.
@@ -218,7 +227,7 @@ def _kernel_values(
             for place in range(start, start + ahead, 64 // features.itemsize):
                 prefetch(features, place)
             rows = panels, panel_norms, panel
-            store_arguments(features, norms, six, rows, factor, values, places, shift)
+            store_arguments(features, norms, six, rows, factor, values, places, shift, has_vnni)
         # A strip that is not full leaves gaps, which the range steps over.
         end = shift + min(6, last + 1 - a) * line
         run = end - shift if n_panels == _PANELS_A_STRIP else n_panels * lanes

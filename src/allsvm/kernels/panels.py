@@ -74,7 +74,7 @@ def fill_lines(
             shift, stop = offset - starts[run], min(head + _PANELS_A_PASS, end)
             for panel in range(head, stop):
                 rows = packed, packed_norms, panel
-                store_arguments(features, norms, six, rows, factor, lines, places, shift)
+                store_arguments(features, norms, six, rows, factor, lines, places, shift, False)
             for k in range(a, f + 1):
                 at = slots[k] * length + shift
                 apply_profile(factor, lines, at + head * lanes, at + stop * lanes)

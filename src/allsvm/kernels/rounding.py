@@ -9,7 +9,7 @@ number that is rounded. An operation errs evenly within that, or less, so by abo
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -40,6 +40,9 @@ class RowSizes:
     sizes: ndarray
     fingerprints: ndarray
     precision: np.dtype = _FLOAT64
+
+    def at(self, places: ndarray) -> "RowSizes":
+        return replace(self, sizes=self.sizes[places], fingerprints=self.fingerprints[places])
 
     @property
     def are_far(self) -> ndarray:

@@ -44,3 +44,5 @@ def _chosen() -> Processor:
 
 
 PROCESSOR = _chosen()
+# Too few loops gain from it to be worth a level, so those that do ask as they run.
+HAS_VNNI = PROCESSOR.has("avx512bw") and "+avx512vnni" in codegen.get_host_cpu_features()

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from allsvm.backends.rows import TrainingRows
 from allsvm.kernels.matrices import as_floats, sample_of
 from allsvm.machines import Values
 from allsvm.model.independence import long_sums, rounds_independently
@@ -87,6 +86,6 @@ def _float32_is_bounded(plan: Plan, settings: Settings, solved: Solved, model: M
     if settings.precision == "auto" and needs_float64(data, settings.tol, workers):
         return True
     rows = plan.targets.rows[solved.support]
-    sizes = TrainingRows(data.kernel, data.X, rows, centre=model.centre).sizes(workers)
+    sizes = data.sizes(workers).at(solved.support)
     assert isinstance(model.sums, KernelSums)
     return rounds_independently(model.sums, outputs, data.X, rows, sizes)
