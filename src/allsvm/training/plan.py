@@ -56,6 +56,8 @@ class Plan:
         if self.features is not None:
             return self.features.rows_at(places)
         kernel, X, rows = self.data.kernel, self.data.X, self.targets.rows[places]
+        if not kernel.is_linear and np.array_equal(rows, self.data.rows):
+            return self.data  # What has been measured of them is kept.
         # Centred features round far less.
         origin = centre_of(X, rows) if kernel.is_linear and self.may_shift_features else None
         return TrainingRows(kernel, X, rows, origin, self.data.shift)
