@@ -1,5 +1,7 @@
 """Tiles, dense and sparse and in both precisions, against scikit-learn's kernels."""
 
+import threading
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,13 +11,14 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 from allsvm import SVC
 from allsvm.backends.cpu.cache import ColumnCache
-from allsvm.kernels import loops
+from allsvm.kernels import fused, loops
 from allsvm.kernels.expansion import Expansion
 from allsvm.kernels.gram import gram_matrix
 from allsvm.kernels.lattice import on_lattice
 from allsvm.kernels.named import make_kernel
 from allsvm.kernels.spaces import space_for
 from allsvm.runtime.lanes import HAS_FAST_PAIRS
+from allsvm.runtime.processor import HAS_VNNI
 from allsvm.runtime.threads import Workers
 
 
@@ -83,6 +86,16 @@ def test_whole_numbers_give_the_kernel_of_the_floats(dtype, shape, levels, step)
         gram = gram_matrix(*found, Workers())
         expected = pairwise_kernels(Z.astype(float), metric="rbf", gamma=kernel.gamma)
         np.testing.assert_allclose(gram, expected, atol=3e-7)
+
+
+@pytest.mark.skipif(not HAS_VNNI, reason="needs VNNI")
+def test_a_processor_without_vnni_finds_the_same_values(monkeypatch):
+    Z = np.random.default_rng(0).integers(256, size=(150, 77)).astype(float)
+    found = on_lattice(make_kernel("rbf", gamma=1e-6), Z, np.arange(len(Z)), Workers())
+    expected = gram_matrix(*found, Workers())
+    monkeypatch.setattr(fused, "HAS_VNNI", False)
+    monkeypatch.setattr(fused, "_of_this_thread", threading.local())
+    np.testing.assert_array_equal(gram_matrix(*found, Workers()), expected)
 
 
 @pytest.mark.parametrize("stray", [1e-4, 0.5, 1e6])
