@@ -127,7 +127,7 @@ class Screens:
         sums, outputs = self.sums, long_sums(self.sums.coefficients)
         every = np.arange(sums.vectors.shape[0])
         return not len(outputs) or rounds_independently(
-            sums, outputs, sums.vectors, every, self._sizes
+            sums, outputs, sums.vectors, every, self._sizes, Workers()
         )
 
     def _errors_in(self, dtype: np.dtype) -> ndarray:

@@ -88,4 +88,4 @@ def _float32_is_bounded(plan: Plan, settings: Settings, solved: Solved, model: M
     rows = plan.targets.rows[solved.support]
     sizes = data.sizes(workers).at(solved.support)
     assert isinstance(model.sums, KernelSums)
-    return rounds_independently(model.sums, outputs, data.X, rows, sizes)
+    return rounds_independently(model.sums, outputs, data.X, rows, sizes, workers)
