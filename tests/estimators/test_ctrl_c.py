@@ -46,6 +46,7 @@ def test_ctrl_c_at_any_look_at_the_clock_leaves_the_earlier_fit_whole(model, mon
 
 @pytest.mark.skipif(os.name == "nt", reason="needs signals")
 def test_ctrl_c_ends_a_search_whose_first_thread_only_waits_for_another(monkeypatch):
+    pytest.importorskip("polars")  # Its signal handler resumes any wait that has no timeout.
     caller, both_run, is_waiting = (
         threading.current_thread(),
         threading.Barrier(2),

@@ -63,14 +63,20 @@ class _Job:
     def __init__(self, call: Callable[[], None]) -> None:
         self._call: Callable[[], None] | None = call
         self._context, self._running = copy_context(), threading.Lock()
+        self._ended = threading.Lock()
+        self._ended.acquire()
 
     def run(self) -> None:
         with self._running:
             if self._call is not None:
                 self._context.run(self._call)
+        self._ended.release()
 
     def withdraw(self) -> None:
         """Waits for it, if it has begun."""
+        # Ctrl-C ends no wait without a timeout on Windows, nor once Polars has been imported.
+        while self._running.locked() and not self._ended.acquire(timeout=0.1):
+            pass
         with self._running:
             self._call = None
 
