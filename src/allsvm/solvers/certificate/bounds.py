@@ -67,12 +67,20 @@ def _dual(
         length = (np.abs(factors - 1) * mass * np.sqrt(problem.constraints.norms[:, None])).sum()
         squared_norm = max(0.0, squared_norm + 2 * along + largest_kernel * length**2)
         linear, most = float((factors * mass * margins).sum()), 1 / factors.max()
-    return _at_best_multiple(linear, squared_norm, most)
+    return _at_best_multiple(linear, squared_norm, most / _fullness(problem, evidence.state.alpha))
+
+
+def _fullness(problem: Problem, alpha: ndarray) -> float:
+    """At least 1. A row that pays for its worst constraint may have passed its cost by rounding."""
+    if not problem.constraints.is_max:
+        return 1.0
+    is_costed = problem.row_costs > 0
+    return float((alpha.sum(axis=1)[is_costed] / problem.row_costs[is_costed]).max(initial=1.0))
 
 
 def _at_best_multiple(linear: float, quadratic: float, most: float) -> float:
     """The largest of t·linear − ½t²·quadratic, for t up to `most`."""
-    scale = max(0.0, min(most, linear / quadratic)) if quadratic > 0 else most
+    scale = max(0.0, min(most, linear / float(quadratic))) if quadratic > 0 else most
     return max(0.0, scale * linear - scale**2 * quadratic / 2)
 
 
@@ -86,14 +94,15 @@ def _dual_with_terms(
     """`_dual` where rows of one class differ: in their offsets, or in the room that they have."""
     program, labels, alpha = problem.program, problem.labels, evidence.state.alpha
     new: ndarray | None = alpha
-    is_priced, most = problem.fit_intercept and problem.balance is not None, 1.0
+    is_priced = problem.fit_intercept and problem.balance is not None
+    most = 1 / _fullness(problem, alpha)
     if is_priced:
-        new = evenly_balanced(problem, alpha)
+        new = evenly_balanced(problem, alpha * most)
     elif problem.fit_intercept:
         mass, unused = np.zeros((2, *problem.constraints.margins.shape))
         _sum_by_constraint(labels, alpha, gradient, mass, unused)
         factors = _balancing_factors(program, mass)
-        new, most = alpha * factors[labels], 1 / (factors.max() or 1.0)
+        new, most = alpha * factors[labels], most / (factors.max() or 1.0)
     if new is None:
         return -np.inf
     # The gradients at w = 0. Less the true ones, they are what the codes read from w.
