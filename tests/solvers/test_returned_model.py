@@ -136,3 +136,15 @@ def test_multipliers_that_were_once_far_larger_leave_no_rounding_in_a_pairs_proo
     X, y = clouds(600, 90, 3, 0.5)
     X = 3000 * (X + 4000 * (X[:, :1] > 0))
     assert_proved(SVC(C, kernel="linear", machine="ovo").fit(X, y), X, y)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_row_that_pays_for_its_worst_rival_stays_within_its_cost():
+    """Beside a clock, the kernel's differences are lost in rounding, and gradients are huge."""
+    X, y = clouds(600, 5, 5)
+    X[:, 0] = 1.7e9 + np.random.default_rng(1).uniform(0, 100, len(X))
+    model = SVC(1000, kernel="poly", gamma=0.1, machine="crammer-singer", max_iter=1, max_time=0.3)
+    paid = [0.0]
+    with pytest.warns(ConvergenceWarning):
+        model.fit(X, y, callback=lambda now: paid.append(now.state.alpha.sum(axis=1).max()))
+    assert max(paid) <= 1000 * (1 + 1e-8)

@@ -42,7 +42,7 @@ class Precision:
     def _prepare(self, name: str) -> None:
         self.dtype = np.dtype(name)
         self.scale = self.backend.prepare(self.dtype)
-        if not self.scale.largest < np.finfo(self.dtype).max ** 0.5:
+        if not self.scale.largest < float(np.finfo(self.dtype).max) ** 0.5:
             raise OverflowError
 
     def use_float64(self) -> None:

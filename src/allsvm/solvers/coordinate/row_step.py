@@ -101,6 +101,17 @@ def _solve_coupled(row: RowScratch, n: int, diagonal: float, coupling: float, ro
         total, still_free = _step_at_level(row, n, level, inverse)
         if still_free == n_free:
             break
+    if total > room:  # Where the gradients dwarf the kernel, the level's rounding is a long step.
+        _scale_to_fit(row, n, room)
+
+
+@compiled(inner=True)
+def _scale_to_fit(row: RowScratch, n: int, room: float) -> None:
+    most, total = room, 1e-300
+    for k in range(n):
+        most, total = most + row.old[k], total + row.new[k]
+    for k in range(n):
+        row.new[k] *= min(most / total, 1.0)
 
 
 @compiled(inner=True)

@@ -40,7 +40,7 @@ class PairValues:
         space, points = self.space, self.space.embed(data.X, data.rows, workers)
         self._points, self._tiles_of = points, space
         self.largest = space.largest(points)
-        if not self.largest < np.finfo(dtype).max ** 0.5:
+        if not self.largest < float(np.finfo(dtype).max) ** 0.5:
             raise OverflowError
         self.rounding = _rounding(data, space.depth, dtype, workers)
         # By class, and last those of NO_CLASS.
