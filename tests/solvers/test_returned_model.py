@@ -79,6 +79,12 @@ def test_components_of_unscaled_rows_are_certified_as_the_model_scores_them():
     assert_proved(model, X, y)
 
 
+def test_the_bounds_allow_for_the_rounding_of_crowded_landmarks_at_two_far_sites():
+    X, y = clouds(1500, 2, 5)
+    X += 100 * (X[:, :1] > 0)
+    assert_proved(SVC(0.15, gamma=0.5, n_components=150, tol=1e-6).fit(X, y), X, y)
+
+
 @pytest.mark.parametrize("C", [100, 1e6, np.inf])
 def test_the_primal_is_the_models_own_objective_and_the_gap_is_narrow(C):
     X, y = clouds(400, 10, 3)

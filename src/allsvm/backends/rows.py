@@ -111,6 +111,10 @@ class TrainingRows:
         terms = math.sqrt(2 + self.X.shape[1]) * (math.sqrt(largest * squares) + of_origin)
         return bound_of(terms / 2, np.dtype(np.float64))
 
+    def norm_error(self, model: Model, workers: Workers) -> float:
+        """How far a `linear_model`'s own Σ‖w‖² can be from that of the weights that made it."""
+        return 0.0
+
 
 def _copy_of(X: Any, rows: ndarray, workers: Workers) -> Any:
     """X[rows] as floats. Threads share a large copy, whose fresh pages are slow to touch."""

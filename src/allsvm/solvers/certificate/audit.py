@@ -78,6 +78,7 @@ class LinearAudit(Audit):
         evidence.outputs[:] = self.backend.evaluate(model, np.arange(len(data.rows))) - intercept
         evidence.errors[:] = data.linear_errors(evidence.weights, self.scale.largest, workers)
         evidence.errors += of_norm
+        evidence.norm_error = data.norm_error(model, workers)
         if self.problem.program.centred:  # The codes cannot see what rounding leaves of their mean.
             evidence.errors += np.abs(evidence.outputs.mean(axis=1))
         evidence.precision, self._last = "float64", evidence

@@ -33,7 +33,7 @@ def bounds_on_optimum(
         of_multipliers = 2 * of_multipliers - of_model
     # Σ‖w‖² = Σ α (margin − gradient) less the intercept's part, so it errs by Σ α × error.
     amounts = alpha.sum(axis=1)
-    doubt = float(errors @ amounts)
+    doubt = float(errors @ amounts) + evidence.norm_error
     dual_of = _dual if problem.is_plain else _dual_with_terms
     dual = dual_of(problem, evidence, gradient, max(0.0, of_multipliers) + doubt, largest_kernel)
     gradient += errors[:, None]

@@ -20,6 +20,7 @@ class Evidence:
     errors : (rows,), bounds how far an output is from the exact one, and from any that is predicted
     precision : that in which the model must predict
     weights : the w_t of a linear kernel
+    norm_error : bounds how far the model's Σ‖w‖² is from that of `weights`
     vectors : the support vectors, if they have been fetched
     violation : bounds the largest KKT violation, errors included
     allowance : the errors' part of that, which more rounds cannot remove
@@ -31,6 +32,7 @@ class Evidence:
     errors: ndarray
     precision: str
     weights: Any = None
+    norm_error: float = 0.0
     vectors: Any = None
     violation: float = np.inf
     allowance: float = 0.0

@@ -157,3 +157,11 @@ class _FeatureRows(TrainingRows):
         deviations = Terms(original.sizes(workers), coefficients).deviations(original.X.shape[-1])
         of_sum = bound_of(deviations[self.rows], np.dtype(np.float64))
         return super().linear_errors(weights, largest, workers) + of_sum
+
+    def norm_error(self, model: Model, workers: Workers) -> float:
+        """U holds the rounding of the landmarks' kernel values, and large weights magnify it."""
+        original, coefficients = self.source.data, model.coefficients.T
+        sizes = original.sizes(workers).at(self.source.landmarks)
+        at_landmarks = Terms(sizes, coefficients).deviations(original.X.shape[-1])
+        of_terms = np.linalg.norm(coefficients * at_landmarks[:, None])
+        return bound_of(float(of_terms), np.dtype(np.float64))
