@@ -92,6 +92,15 @@ class Backend(Protocol):
     def correct(self, errors: np.ndarray) -> None:
         """Take these off the scores, just after `all_scores`."""
 
+    def sums_from_memory(
+        self, vectors: np.ndarray, weights: np.ndarray, rows: np.ndarray
+    ) -> np.ndarray | None:
+        """kernel(rows, vectors) @ weights, summed in float64 from the values that it has kept.
+
+        None if some are missing, or if `evaluate` is as quick.
+        """
+        return None
+
     def evaluate(self, model: Model, rows: np.ndarray) -> np.ndarray:
         """A model's outputs at these ascending rows, as it predicts them: (rows, outputs)."""
         return self.data.outputs_of(model, rows, self.workers)

@@ -5,7 +5,9 @@ import numpy as np
 from allsvm.backends.base import Backend, Block, BlockRequest, Scale
 from allsvm.backends.rows import TrainingRows
 from allsvm.backends.scored_rows import ScoredRows
+from allsvm.kernels.expansion import Lines
 from allsvm.kernels.gram import gram_matrix
+from allsvm.kernels.picking import COST_OF_PICKING, picked_sums
 from allsvm.kernels.stored import add_stored
 from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change
@@ -24,7 +26,7 @@ class FullGramBackend(Backend):
             self._gram = np.empty(0)  # Frees one matrix before the other is made.
             space, points = self.data.fastest_points(dtype, self.workers)
             self._gram = gram_matrix(space, points, self.workers)
-            self._scale = Scale.of(space, points, is_split=False)
+            self._scale, self._cost = Scale.of(space, points, is_split=False), space.cost
         return self._scale
 
     def reset(self, problem: Problem, alpha: np.ndarray) -> None:
@@ -42,6 +44,13 @@ class FullGramBackend(Backend):
 
     def gram(self, rows: np.ndarray) -> np.ndarray:
         return self._gram
+
+    def sums_from_memory(
+        self, vectors: np.ndarray, weights: np.ndarray, rows: np.ndarray
+    ) -> np.ndarray | None:
+        if self._cost < COST_OF_PICKING:
+            return None
+        return picked_sums(Lines(vectors, self._gram), rows, weights, self.workers)
 
     def all_scores(self) -> np.ndarray:
         return self._scores

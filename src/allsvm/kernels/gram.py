@@ -1,12 +1,13 @@
-"""The kernel's values among one set of rows. Half are computed, and half mirrored."""
+"""The kernel's values among one set of rows. Half are computed or picked, and half mirrored."""
 
 from typing import Any
 
 import numpy as np
 
 from allsvm.kernels import fused, loops
-from allsvm.kernels.expansion import FIXED_COST, WORTH_A_THREAD
+from allsvm.kernels.expansion import FIXED_COST, WORTH_A_THREAD, Lines
 from allsvm.kernels.features import Features, FeatureSpace
+from allsvm.kernels.picking import pick_upper
 from allsvm.kernels.spaces import Space
 from allsvm.runtime.deadline import WORK_BETWEEN_CHECKS
 from allsvm.runtime.threads import Workers, spans
@@ -41,6 +42,25 @@ def gram_matrix(
         workers.map(fill_columns, bands[::-1])
     else:
         workers.map(fill_lines, bands)
+    return gram
+
+
+def gram_from_columns(
+    space: Space, points: Any, cached: Lines, places: np.ndarray, workers: Workers, memory: Any
+) -> np.ndarray:
+    """`gram_matrix` where some columns are `cached`. In those, the points stand at `places`."""
+    n, (slots, columns) = len(points), cached
+    gram = np.ndarray((n, n), space.dtype, memory)
+
+    def fill_lines(band: slice) -> None:
+        if len(lines := band.start + np.flatnonzero(slots[band] < 0)):
+            tile = np.empty((len(lines), n - lines[0]), space.dtype)
+            space.tile(points[lines], points[lines[0] :], tile)
+            gram[lines, lines[0] :] = tile
+        pick_upper(columns, slots, places, band.start, band.stop, gram)
+        loops.mirror(gram, band, slice(band.start, n))
+
+    workers.map(fill_lines, spans(n, 2 * fused.VECTORS_A_CHUNK))
     return gram
 
 

@@ -63,6 +63,7 @@ def _larger_fits(precision: str) -> None:
         X, y = _rows(*shape)
         for machine, rows in product(("unified", "ovo"), (X, _pixels(X))):
             _use(SVC(10, machine=machine, precision=precision, cache_size=cache_size), rows, y)
+    _use(SVC(100, gamma=1e-3, precision=precision), *_rows(2600, 420))  # Picks from its cache.
     X, y = _rows(3000, 100, 24)
     X[:, :24] += 5 * np.eye(24)[y]  # Most rows are far from the margin, and have few rivals.
     for rows in X, _counts(X):

@@ -8,8 +8,9 @@ from allsvm.backends.cpu.shard import Shard
 from allsvm.backends.cpu.shrinking import Parking, SetAside, add_rows, near_rows
 from allsvm.backends.rows import TrainingRows
 from allsvm.backends.scored_rows import ScoredRows
-from allsvm.kernels.expansion import FIXED_COST
-from allsvm.kernels.gram import gram_matrix
+from allsvm.kernels.expansion import FIXED_COST, Lines
+from allsvm.kernels.gram import gram_from_columns, gram_matrix
+from allsvm.kernels.picking import COST_OF_PICKING, picked_sums
 from allsvm.problem.problem import Problem
 from allsvm.problem.state import Change
 from allsvm.runtime.lanes import aligned
@@ -145,7 +146,24 @@ class CpuBackend(Backend):
     def gram(self, rows: np.ndarray) -> np.ndarray:
         if len(self._for_gram) < (size := len(rows) ** 2 * self.space.dtype.itemsize):
             [self._for_gram] = aligned(np.dtype(np.uint8), size)
-        return gram_matrix(self.space, self.points[rows], self.workers, self._for_gram)
+        space, points, cached = self.space, self.points[rows], self._cached(rows)
+        if space.cost < COST_OF_PICKING or (cached.lines < 0).all():
+            return gram_matrix(space, points, self.workers, self._for_gram)
+        places = self.scored.places_of(rows)[1]
+        return gram_from_columns(space, points, cached, places, self.workers, self._for_gram)
+
+    def sums_from_memory(
+        self, vectors: np.ndarray, weights: np.ndarray, rows: np.ndarray
+    ) -> np.ndarray | None:
+        cached, (is_held, places) = self._cached(vectors), self.scored.places_of(rows)
+        if self.space.cost < COST_OF_PICKING or (cached.lines < 0).any() or not is_held.all():
+            return None
+        return picked_sums(cached, places, weights, self.workers)
+
+    def _cached(self, vectors: np.ndarray) -> Lines:
+        """A line of −1 is none."""
+        cache = self._parking.shard.cache
+        return Lines(cache.slot_of[vectors].astype(np.int64), cache.columns)
 
     def all_scores(self) -> np.ndarray:
         self._wake()

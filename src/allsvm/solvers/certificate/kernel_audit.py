@@ -1,7 +1,8 @@
 """The audit of a kernel model, for which scoring every row again would cost as much as the fit.
 
-A row is cleared if a bound on its rounding cannot change the verdict. The others are scored by the
-model itself, and those that are still in doubt by the model in float64.
+A row is cleared if a bound on its rounding cannot change the verdict. The others are summed afresh
+from kernel values in memory, if those are dear. Those still in doubt are scored by the model
+itself, and at last by the model in float64.
 """
 
 import math
@@ -11,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 from numpy import ndarray
 
-from allsvm.backends.base import Scale
+from allsvm.backends.base import Backend, Scale
 from allsvm.kernels.rounding import Terms, bound_of
 from allsvm.model.model import Model
 from allsvm.problem.state import Change, State
@@ -26,6 +27,8 @@ _SHARE_OF_GAP = 4
 
 
 class KernelAudit(Audit):
+    backend: Backend
+
     def note_reset(self, dtype: np.dtype, scale: Scale, state: State) -> None:
         super().note_reset(dtype, scale, state)
         self.sizes = self.data.sizes(self.backend.workers)
@@ -76,8 +79,12 @@ class _Stages:
         evidence.errors += math.sqrt(2) * self._errors_of_one_pass(rows, depth)
         if not (checks_all or len(rows := self._in_doubt())):
             return
-        model = self._model(len(rows))
-        self._score_by_model(model, rows)
+        weights = self._weights(len(rows))
+        model = self._model(weights)
+        if self.dtype != np.float64 and not checks_all:
+            rows = self._left_after_summing_afresh(model, weights, rows)
+        if len(rows):
+            self._take_sums(audit.backend.evaluate(model, rows), rows, model, 1.0)
         rows = rows[self._could_violate()[rows]]
         if len(rows) and self.dtype != np.float64:
             self._score_in_float64(replace(model, precision="float64"), rows)
@@ -98,21 +105,32 @@ class _Stages:
             in_doubt |= amounts > 0
         return np.flatnonzero(in_doubt)
 
-    def _model(self, n_rows: int) -> Model:
+    def _weights(self, n_rows: int) -> ndarray:
         """A kernel of distances gets further outputs, Σ β² k, which give a sharper bound."""
+        coefficients = self.evidence.coefficients
+        if self.audit.data.kernel.is_distance and n_rows > coefficients.shape[1]:
+            return np.hstack([coefficients, coefficients**2])
+        return coefficients
+
+    def _model(self, weights: ndarray) -> Model:
         check_time()
-        data, coefficients = self.audit.data, self.evidence.coefficients
-        if data.kernel.is_distance and n_rows > coefficients.shape[1]:
-            coefficients = np.hstack([coefficients, coefficients**2])
-        model = data.kernel_model(coefficients, self.dtype.name, self.audit.backend.workers)
+        model = self.audit.data.kernel_model(weights, self.dtype.name, self.audit.backend.workers)
         self.evidence.vectors = model.vectors
         return model
 
-    def _score_by_model(self, model: Model, rows: ndarray) -> None:
-        sums = self.audit.backend.evaluate(model, rows)
+    def _left_after_summing_afresh(self, model: Model, weights: ndarray, rows: ndarray) -> ndarray:
+        """That sheds the rounding of all the rounds. Returns the rows that are still in doubt."""
+        vectors = np.flatnonzero(weights.any(axis=1))
+        if (sums := self.audit.backend.sums_from_memory(vectors, weights[vectors], rows)) is None:
+            return rows
+        self._take_sums(sums, rows, model, math.sqrt(2))  # These values round, and the model's too.
+        return rows[self._could_violate()[rows]]
+
+    def _take_sums(self, sums: ndarray, rows: ndarray, model: Model, factor: float) -> None:
+        """They are of `_weights`, and err by `factor` times as much as one pass of the model."""
         outputs, squares = np.hsplit(sums, [self.program.n_outputs])
         errors = self._errors_of_one_pass(rows, max(self.depth, model.depth), squares)
-        self._replace(rows, outputs, errors)
+        self._replace(rows, outputs, factor * errors)
 
     def _score_in_float64(self, model: Model, rows: ndarray) -> None:
         """Where float32 is then seen to be too coarse, the model must predict in float64."""
