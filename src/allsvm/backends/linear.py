@@ -93,6 +93,9 @@ class LinearBackend:
             )
         return bool(_FLOAT32_ERROR * spread < error) and bool(abs(sample).max() > 1e-15)
 
+    def sums_from_memory(self, vectors: ndarray, weights: ndarray, rows: ndarray) -> None:
+        """It keeps no kernel values."""
+
     def evaluate(self, model: Model, rows: ndarray) -> ndarray:
         return self.data.outputs_of(model, rows, self.workers)
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 from numpy import ndarray
 
-from allsvm.backends.base import Backend, Scale
+from allsvm.backends.base import Scale
 from allsvm.kernels.rounding import Terms, bound_of
 from allsvm.model.model import Model
 from allsvm.problem.state import Change, State
@@ -27,8 +27,6 @@ _SHARE_OF_GAP = 4
 
 
 class KernelAudit(Audit):
-    backend: Backend
-
     def note_reset(self, dtype: np.dtype, scale: Scale, state: State) -> None:
         super().note_reset(dtype, scale, state)
         self.sizes = self.data.sizes(self.backend.workers)
